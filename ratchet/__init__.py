@@ -1,0 +1,12 @@
+"""Ratchet's public API. Everything else in the package is internal and may change."""
+
+import importlib
+from typing import Any
+
+_HOMES = {"RatchetError": "ratchet.errors", "tool": "ratchet.runtime.tools"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ratchet' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

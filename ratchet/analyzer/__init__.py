@@ -1,0 +1,1 @@
+"""What the stored episodes say about why an agent fails."""

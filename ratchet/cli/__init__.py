@@ -1,0 +1,61 @@
+"""The `ratchet` command.
+
+Each public module here is one command: it defines `command` (a function) or `app` (a group), and imports
+anything heavy inside its functions so that `--help` stays quick.
+"""
+
+import importlib
+import json
+import os
+import pkgutil
+import sys
+
+import typer
+
+from ratchet.errors import RatchetError
+from ratchet.text import printable
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        name="ratchet",
+        help="Find out why your agent fails, get a fix, and see whether the fix is real.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    app.callback(invoke_without_command=True)(_options)
+    for found in pkgutil.iter_modules(__path__):
+        if not found.name.startswith("_"):
+            module = importlib.import_module(f"{__name__}.{found.name}")
+            name = found.name.rstrip("_")
+            if hasattr(module, "app"):
+                app.add_typer(module.app, name=name)
+            else:
+                app.command(name)(module.command)
+    return app
+
+
+def _options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    if version:
+        from importlib.metadata import version as installed
+
+        print(installed("agent-ratchet"))
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        build_app()(arguments, prog_name="ratchet")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (RatchetError, OSError) as error:
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}."
+        print(f"Error: {printable(message)}", file=sys.stderr)
+        if "--json" in arguments:
+            print(json.dumps({"error": message}))
+        sys.exit(getattr(error, "exit_status", 2))

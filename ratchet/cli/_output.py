@@ -1,0 +1,79 @@
+"""What commands print. Text from users, models and tools is never read as markup or terminal codes."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ratchet.text import printable
+
+if TYPE_CHECKING:
+    from ratchet.stats.summary import Summary
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document; progress goes to stderr.")]
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def note(text: str = "") -> None:
+    """Progress and warnings, on standard error."""
+    print(printable(text), file=sys.stderr)
+
+
+def print_json(document: Any) -> None:
+    """Records, dataclasses and dates are converted; NaN becomes null."""
+    import msgspec
+
+    plain = json.dumps(msgspec.to_builtins(document, enc_hook=str, str_keys=True))
+    print(json.dumps(json.loads(plain, parse_constant=lambda _: None), indent=2))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for name in header:
+        grid.add_column(Text(printable(name)), overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 160).print(grid)
+
+
+def percent(rate: float | None, interval: Sequence[float] | None = None) -> str:
+    if rate is None:
+        return "n/a"
+    return f"{rate:.1%}" + (f" ({interval[0]:.1%} to {interval[1]:.1%})" if interval else "")
+
+
+def summary_line(summary: "Summary") -> str:
+    counts = f"{summary.passed:,} passed, {summary.failed:,} failed, {summary.errored:,} errored"
+    counts += f", {summary.unscored:,} unscored" if summary.unscored else ""
+    if summary.pass_rate is None or summary.interval is None:
+        return f"{counts}. Nothing was scored, so there is no pass rate."
+    low, high = summary.interval
+    return f"{counts}. Pass rate {summary.pass_rate:.1%} (95% interval {low:.1%} to {high:.1%})."
+
+
+@contextmanager
+def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
+    """A bar on standard error; call what it yields for each item done. Users' prints go there too."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    console = Console(stderr=True)
+    with redirect_stdout(sys.stderr), Progress(*columns, console=console, refresh_per_second=4) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda: bar.advance(task)

@@ -1,0 +1,5 @@
+"""ratchet.yaml and the project folder around it."""
+
+from ratchet.config.project import Config, Project
+
+__all__ = ["Config", "Project"]

@@ -1,0 +1,41 @@
+"""The `agent` and `prices` blocks of ratchet.yaml."""
+
+from pydantic import Field
+
+from ratchet.spec import AgentSettings, Section
+
+
+class AgentConfig(AgentSettings):
+    """The tunable settings, and where the agent's parts are."""
+
+    base_url: str | None = None
+    """An OpenAI-compatible endpoint. Defaults to OPENAI_BASE_URL, then to OpenAI's."""
+    api_key_env: str = "OPENAI_API_KEY"
+    """The environment variable that holds the key."""
+    prompt: str | None = None
+    """The file that holds the system prompt."""
+    tools: tuple[str, ...] = ()
+    """Python files whose `@ratchet.tool` functions the agent may call."""
+    entry: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
+    """`module:function` of an agent that does not use Ratchet's runtime."""
+    command: tuple[str, ...] | None = None
+    """A program to run for each case, with its arguments."""
+    url: str | None = None
+    """An HTTP endpoint to post each case to."""
+
+
+class Price(Section):
+    """What a model costs for a million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached: float | None = Field(None, ge=0)
+    """For cached input tokens. Defaults to `input`."""
+
+    def cost(
+        self, input_tokens: int | None, output_tokens: int | None, cached_tokens: int | None
+    ) -> float | None:
+        if input_tokens is None or output_tokens is None:
+            return None
+        discount = 0.0 if self.cached is None else (cached_tokens or 0) * (self.input - self.cached)
+        return (input_tokens * self.input - discount + output_tokens * self.output) / 1e6

@@ -1,0 +1,147 @@
+"""Reads ratchet.yaml, with errors that name the line and the fix."""
+
+import difflib
+import typing
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from ratchet.config.agent import AgentConfig, Price
+from ratchet.config.analysis import AnalysisConfig
+from ratchet.config.optimize import OptimizeConfig
+from ratchet.config.store import StoreConfig
+from ratchet.config.suites import SuiteConfig
+from ratchet.errors import RatchetError
+from ratchet.spec import AgentSettings, AgentSpec, Section
+from ratchet.text import digest
+
+FILE_NAME = "ratchet.yaml"
+
+
+class Config(Section):
+    agent: AgentConfig = AgentConfig()
+    suites: dict[str, SuiteConfig] = {}
+    prices: dict[str, Price] = {}
+    """By model name. Without a price, cost is unknown."""
+    max_errored: float = Field(0.05, ge=0, le=1)
+    """With a larger share of errored episodes, a run cannot be judged."""
+    analysis: AnalysisConfig = AnalysisConfig()
+    optimize: OptimizeConfig = OptimizeConfig()
+    store: StoreConfig = StoreConfig()
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    config: Config
+
+    @classmethod
+    def load(cls, root: Path | str = ".", *, required: bool = True) -> "Project":
+        """With `required=False`, a folder without ratchet.yaml gets the defaults."""
+        root = Path(root).resolve()
+        if (root / FILE_NAME).exists():
+            return cls(root, parse_config(read_text(root, FILE_NAME)))
+        if required:
+            raise RatchetError(
+                f"There is no {FILE_NAME} in {root}. Run `ratchet init`, or go to your project."
+            )
+        return cls(root, Config())
+
+    def spec(self, prompt: str | None = None) -> AgentSpec:
+        """The agent as the files describe it now; `prompt` stands in for the prompt file's text."""
+        agent = self.config.agent
+        if not (agent.model or agent.entry or agent.command or agent.url):
+            raise RatchetError(f"{FILE_NAME}: set agent.model (or agent.entry, agent.command or agent.url).")
+        if prompt is None:
+            prompt = read_text(self.root, agent.prompt, "agent.prompt") if agent.prompt else ""
+        code = [read_text(self.root, name, "agent.tools") for name in self.source_files()]
+        target = [agent.entry, agent.command, agent.url]
+        return AgentSpec(
+            **{name: getattr(agent, name) for name in AgentSettings.model_fields},
+            prompt=prompt.replace("\r\n", "\n").strip(),
+            code=digest([code, target]) if code or any(target) else "",
+        )
+
+    def source_files(self) -> list[str]:
+        """The project's files that hold the agent's code, as far as ratchet.yaml names them."""
+        agent = self.config.agent
+        named = list(agent.command or ())
+        if agent.entry:
+            module = agent.entry.partition(":")[0].replace(".", "/")
+            named += [f"{module}.py", f"{module}/__init__.py"]
+        scripts = [
+            n for n in named if len(n) < 255 and not Path(n).is_absolute() and (self.root / n).is_file()
+        ]
+        return [*agent.tools, *(n for n in scripts if b"\0" not in (self.root / n).read_bytes())]
+
+
+def read_text(root: Path, name: str, setting: str | None = None) -> str:
+    """A UTF-8 file of the project, with plain newlines and no byte-order mark."""
+    try:
+        return (root / name).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise RatchetError(f"{name} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+    except OSError as error:
+        fix = f" Create it, or correct {setting} in {FILE_NAME}." if setting else ""
+        raise RatchetError(f"Cannot read {name}: {error.strerror}.{fix}") from None
+
+
+def parse_config(text: str) -> Config:
+    try:
+        return Config.model_validate(YAML(typ="safe", pure=True).load(text) or {})
+    except MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise RatchetError(f"{FILE_NAME}{line}: {error.problem}. Check the indentation and quotes.") from None
+    except ValidationError as error:
+        tree = YAML().load(text)
+        raise RatchetError("\n".join(_explain(problem, tree) for problem in error.errors()[:5])) from None
+    except (YAMLError, ValueError, RecursionError) as error:
+        raise RatchetError(f"{FILE_NAME} is not valid YAML: {error}") from None
+
+
+def _explain(problem: ErrorDetails, tree: Any) -> str:
+    path = problem["loc"]
+    place = f"{FILE_NAME}{_line(tree, path)}: {'.'.join(map(str, path)) or 'the file'}"
+    if problem["type"] == "extra_forbidden":
+        known = _known_keys(path[:-1])
+        if path[-1] == "api_key":
+            return f"{place} is not allowed. Keys come only from the environment, such as OPENAI_API_KEY."
+        close = difflib.get_close_matches(str(path[-1]), known, n=1)
+        fix = f"Did you mean {close[0]}?" if close else f"The settings here are: {', '.join(known)}."
+        return f"{place} is not a setting. {fix}"
+    if problem["type"] == "missing":
+        return f"{place} is missing. Add it."
+    shapes = {"tuple_type": "a list, such as [a, b]", "model_type": "a block of `key: value` settings"}
+    if shape := shapes.get(problem["type"]):
+        return f"{place} should be {shape}."
+    return f"{place}: {problem['msg'].removeprefix('Value error, ')}."
+
+
+def _line(tree: Any, path: Sequence[str | int]) -> str:
+    line = ""
+    for key in path:
+        if isinstance(tree, Mapping) and key in tree and key in (tree.lc.data or ()):  # type: ignore[attr-defined]
+            line = f", line {tree.lc.key(key)[0] + 1}"  # type: ignore[attr-defined]
+        elif not (isinstance(tree, list) and isinstance(key, int) and key < len(tree)):
+            break
+        tree = tree[key]
+    return line
+
+
+def _known_keys(path: Sequence[str | int]) -> list[str]:
+    def section_in(annotation: Any) -> type[BaseModel] | None:
+        if typing.get_origin(annotation) is None and isinstance(annotation, type):
+            return annotation if issubclass(annotation, BaseModel) else None
+        return next(filter(None, map(section_in, typing.get_args(annotation))), None)
+
+    section: type[BaseModel] = Config
+    for key in path:
+        if key in section.model_fields:
+            section = section_in(section.model_fields[str(key)].annotation) or section
+    return list(section.model_fields)

@@ -1,0 +1,1 @@
+"""Streamlit pages over the store and the proposals."""

@@ -1,0 +1,1 @@
+"""Where episodes are kept, and the ways they get there."""

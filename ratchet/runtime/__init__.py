@@ -1,0 +1,1 @@
+"""The agent loop, model clients and tools."""

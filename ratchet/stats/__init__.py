@@ -1,0 +1,1 @@
+"""Pure statistics: no files, no clock, no global random state."""

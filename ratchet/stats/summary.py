@@ -1,0 +1,58 @@
+"""The counts that `eval` and `analyze` both report, computed one way."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from ratchet.stats.rates import Interval, clustered_wilson, pass_hat_k
+
+
+class CaseCounts(NamedTuple):
+    """The episodes of one case. An episode without a case is a case of its own."""
+
+    unit: str  # the case's group, or else its id
+    passed: int
+    failed: int
+    errored: int
+    unscored: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    episodes: int
+    passed: int
+    failed: int
+    errored: int
+    unscored: int
+    pass_rate: float | None
+    interval: Interval | None
+    pass_hat_k: dict[str, float]
+
+    def can_be_judged(self, max_errored: float) -> bool:
+        return self.passed + self.failed > 0 and self.errored <= max_errored * (self.episodes - self.unscored)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def summarise(cases: Iterable[CaseCounts]) -> Summary:
+    """Errored episodes count against the pass rate: dropping them would flatter it."""
+    rows = list(cases)
+    passed, failed, errored, unscored = (sum(int(row[i]) for row in rows) for i in range(1, 5))
+    tries = [(row.passed, row.passed + row.failed + row.errored) for row in rows]
+    units: dict[str, tuple[int, int]] = defaultdict(lambda: (0, 0))
+    for row, (passes, attempts) in zip(rows, tries, strict=True):
+        if attempts:
+            units[row.unit] = (units[row.unit][0] + passes, units[row.unit][1] + attempts)
+    judged = passed + failed + errored
+    return Summary(
+        judged + unscored,
+        passed,
+        failed,
+        errored,
+        unscored,
+        passed / judged if judged else None,
+        clustered_wilson(list(units.values())),
+        {str(k): value for k, value in pass_hat_k(tries).items()},
+    )

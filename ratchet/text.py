@@ -1,0 +1,39 @@
+"""Small text helpers that every layer needs."""
+
+import hashlib
+import json
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_MARKDOWN = re.compile(r"([!-/:-@\[-`{-~])")
+
+
+def digest(value: object, length: int = 12) -> str:
+    """A stable hash of JSON-like data; key order does not matter."""
+    canonical = json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
+    return hashlib.sha256(canonical.encode()).hexdigest()[:length]
+
+
+def fold(text: str) -> str:
+    """The text with case and spacing folded."""
+    return " ".join(text.casefold().split())
+
+
+def printable(text: str) -> str:
+    """The text with control characters (all but tab and newline) written as escapes."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shorten(text: str, width: int) -> str:
+    """One printable line of at most `width` characters."""
+    line = printable(" ".join(text[: width * 20].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def markdown_text(text: str) -> str:
+    """One line that Markdown shows literally: no markup, link, image or HTML takes effect."""
+    return _MARKDOWN.sub(r"\\\1", printable(" ".join(text.split())))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

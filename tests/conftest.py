@@ -1,0 +1,99 @@
+import json
+import os
+import sys
+import textwrap
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from ratchet.cli import main
+from ratchet.config import Project
+from ratchet.recorder.store import Store
+from tests.support.server import ScriptedServer
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    """No test can reach a hosted model or use a real key by accident."""
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the public data folder ../shared/data is absent")
+    return SHARED
+
+
+@pytest.fixture
+def serve():
+    """serve(script) starts a scripted model server."""
+    servers = []
+
+    def start(script):
+        servers.append(ScriptedServer(script))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def write(folder):
+    """write(name, text), or write(name, [objects]) for JSONL, in the working directory."""
+
+    def write_file(name, content):
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lines = not isinstance(content, str)
+        path.write_text(
+            "".join(json.dumps(row) + "\n" for row in content) if lines else textwrap.dedent(content)
+        )
+        return path
+
+    return write_file
+
+
+@pytest.fixture
+def store(folder):
+    return Store(Project.load(folder, required=False))
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(folder, capsys):
+    """cli("eval", "--json") runs the command in this process, in the working directory."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = 0
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code or 0
+        return Result(status, *capsys.readouterr())
+
+    return run
