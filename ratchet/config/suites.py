@@ -1,11 +1,44 @@
 """The `suites` block of ratchet.yaml."""
 
-from pydantic import Field
+from typing import Any, Self
+
+from pydantic import Field, model_validator
 
 from ratchet.spec import Section
+
+
+class Shares(Section):
+    """How cases without a `split` are shared out."""
+
+    train: float = Field(0.3, ge=0, le=1)
+    validation: float = Field(0.2, ge=0, le=1)
+    holdout: float = Field(0.5, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _add_up(self) -> Self:
+        if abs(self.train + self.validation + self.holdout - 1) > 1e-6:
+            raise ValueError("train, validation and holdout should add up to 1")
+        return self
 
 
 class SuiteConfig(Section):
     cases: str
     """The case file."""
+    columns: dict[str, str | None] = {}
+    """The file's name for a field, such as `input: question`. With null, the field is not read."""
+    sheet: str | None = None
+    """The sheet of a workbook that holds the cases."""
+    encoding: str | None = None
+    """Of a text file that is neither UTF-8 nor UTF-16, such as cp1251."""
+    scorers: tuple[Any, ...] = ()
+    """Each is a name, `name: value` or `name: {options}`."""
+    loose: bool = False
+    """Compare strings in expected calls with case, spacing and punctuation folded."""
+    splits: Shares = Shares()
     repeats: int = Field(1, ge=1, le=1000)
+    concurrency: int | None = Field(None, ge=1, le=1024)
+    """Episodes at a time."""
+    tools: tuple[str, ...] | None = None
+    """Python files that replace `agent.tools` for this suite."""
+    user_model: str | None = None
+    """The model that plays the simulated user. Defaults to the agent's."""

@@ -1,0 +1,74 @@
+"""`Case`: one task, and what counts as doing it right."""
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from ratchet.records import ExpectedCall, Record, Split, Step, ToolSchema
+from ratchet.text import digest, fold
+
+_TASK = ("input", "vars", "turns", "user", "tools", "tool_results", "state")
+_EXPECTATIONS = ("expected", "expected_calls", "expected_state", "scorers")
+
+
+class ToolResult(Record, frozen=True):
+    """A recorded answer that stands in for running a tool."""
+
+    name: str
+    result: str = ""
+    arguments: dict[str, Any] | None = None  # compared like an expected call's; None fits any
+    error: bool = False
+
+
+class Case(Record, frozen=True, dict=True):
+    id: str
+    input: str | tuple[Step, ...]  # the request, or a conversation so far (steps marked `given`)
+    expected: Any = None
+    expected_calls: tuple[ExpectedCall, ...] | None = None  # () means that no call is expected
+    tags: tuple[str, ...] = ()
+    split: Split = "train"
+    group: str | None = None
+    vars: dict[str, str] = {}
+    must_pass: bool = False
+    turns: tuple[str, ...] = ()  # what the user says after each answer
+    user: str | None = None  # instructions for a simulated user
+    tools: tuple[ToolSchema, ...] | None = None  # offered instead of the agent's
+    tool_results: tuple[ToolResult, ...] = ()
+    state: dict[str, Any] = {}  # each episode starts from its own copy
+    expected_state: dict[str, Any] | None = None
+    scorers: tuple[Any, ...] = ()  # in addition to the suite's, written the same way
+    place: str = ""  # file and row, for messages
+
+    @property
+    def text(self) -> str:
+        """The user's words."""
+        if isinstance(self.input, str):
+            return self.input
+        said = [step for step in self.input if step.kind == "user"] or self.input
+        return "\n".join(step.content for step in said)
+
+    @cached_property
+    def request(self) -> str:
+        """A hash of everything said to the agent, with case and spacing folded."""
+        said = [self.input] if isinstance(self.input, str) else [step.content for step in self.input]
+        return digest(fold(" ".join([*said, *self.turns, self.user or ""])), 16)
+
+    @property
+    def unit(self) -> str:
+        """Cases with the same unit share a split and count as one in a comparison."""
+        return self.group or self.request
+
+    @cached_property
+    def task(self) -> str:
+        """A hash of what the agent is given."""
+        return self._digest(_TASK)
+
+    @cached_property
+    def hash(self) -> str:
+        """A hash of the task and its expectations; id, tags, split, group and must_pass are left out."""
+        return self._digest(_TASK + _EXPECTATIONS)
+
+    def _digest(self, names: tuple[str, ...]) -> str:
+        fields = msgspec.to_builtins(self, str_keys=True)
+        return digest({name: fields[name] for name in names if name in fields})

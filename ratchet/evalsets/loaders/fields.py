@@ -1,0 +1,178 @@
+"""Reads each field of a case from what a file holds: JSON-like data, or the text of a cell."""
+
+import json
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+from ratchet.evalsets.cases import ToolResult
+from ratchet.evalsets.loaders.rows import BadValue
+from ratchet.records import ExpectedCall, Step, ToolCall, ToolSchema
+from ratchet.text import fold, shorten
+
+_SPLITS = {"train": "train", "validation": "validation", "holdout": "holdout"}
+_SPLITS |= {"training": "train", "val": "validation", "dev": "validation", "test": "holdout"}
+_FLAGS = dict.fromkeys(("true", "yes", "y", "1", "x"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+_ROLES: dict[str, Any] = {role: role for role in ("system", "user", "assistant", "tool")}
+_ROLES["developer"] = "system"
+
+
+def show(value: Any) -> str:
+    return shorten(json.dumps(value, ensure_ascii=False, default=str), 60)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _wrong(shape: str, value: Any) -> BadValue:
+    return BadValue(f"should be {shape}, not {show(value)}")
+
+
+def _decoded(value: Any) -> Any:
+    """Lists and objects are written as JSON in a cell."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+        return value
+    try:
+        return json.loads(value)
+    except json.JSONDecodeError as error:
+        raise BadValue(f"is not valid JSON ({error.msg}, character {error.pos + 1}): {show(value)}") from None
+
+
+def _items(value: Any) -> list[Any]:
+    value = _decoded(value)
+    return value if isinstance(value, list) else [value]
+
+
+def _object(value: Any) -> dict[str, Any]:
+    value = _decoded(value)
+    if not isinstance(value, dict):
+        raise _wrong('an object, such as {"key": "value"}', value)
+    return value
+
+
+def _named(value: Any, keys: Collection[str], example: str) -> dict[str, Any]:
+    """An object with a name. OpenAI's `{"type": "function", "function": ...}` wrapper is taken off."""
+    if isinstance(value, dict) and isinstance(value.get("function"), dict):
+        value = value["function"]
+    if not (isinstance(value, dict) and isinstance(value.get("name"), str) and value["name"]):
+        raise _wrong(f"a list such as [{example}]", value)
+    if unknown := [key for key in value if key != "name" and key not in keys]:
+        raise BadValue(f"has the unknown key {unknown[0]!r}. Write each like {example}")
+    return value
+
+
+def _arguments(call: dict[str, Any]) -> dict[str, Any] | None:
+    arguments = _decoded(call.get("arguments"))
+    if not isinstance(arguments, dict | None):
+        raise BadValue(f"has arguments for {call['name']} that are not an object: {show(arguments)}")
+    return arguments
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, dict | list):
+        raise _wrong("text", value)
+    return as_text(value).strip()
+
+
+def _message(message: Any) -> Step:
+    if not (isinstance(message, dict) and str(message.get("role")) in _ROLES):
+        raise _wrong('text, or a list of messages such as {"role": "user", "content": "Hi"}', message)
+    content = message.get("content")
+    if isinstance(content, list):
+        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+            raise BadValue("has a message part that is not text. Only text is supported")
+        content = "\n".join(part["text"] for part in content)
+    calls = []
+    for item in _items(message.get("tool_calls") or []):
+        call = _named(item, ("arguments", "id"), '{"id": "1", "name": "search", "arguments": {}}')
+        calls.append(ToolCall(call["name"], _arguments(call) or {}, str(item.get("id") or "")))
+    return Step(
+        _ROLES[message["role"]],
+        "" if content is None else as_text(content),
+        tuple(calls),
+        name=_label(message.get("name") or "") or None,
+        call_id=_label(message.get("tool_call_id") or "") or None,
+        given=True,
+    )
+
+
+def _input(value: Any) -> str | tuple[Step, ...]:
+    if isinstance(value, str) and re.match(r'\s*\[\s*\{\s*"(role|content)"', value):
+        value = _decoded(value)
+    if not isinstance(value, list):
+        return as_text(value)
+    steps = tuple(map(_message, value))
+    return steps[0].content if len(steps) == 1 and steps[0].kind == "user" else steps
+
+
+def _expected_calls(value: Any) -> tuple[ExpectedCall, ...]:
+    calls = []
+    for item in _items(value):
+        if isinstance(item, str) and re.fullmatch(r"[\w.-]+", item.strip()):
+            item = {"name": item.strip()}
+        call = _named(item, ("arguments", "loose", "id"), '{"name": "search", "arguments": {"city": "Oslo"}}')
+        calls.append(ExpectedCall(call["name"], _arguments(call), _flag(call.get("loose", False))))
+    return tuple(calls)
+
+
+def _tags(value: Any) -> tuple[str, ...]:
+    value = _decoded(value)
+    tags = re.split(r"[,;|\n]", value) if isinstance(value, str) else _items(value)
+    return tuple(dict.fromkeys(filter(None, map(_label, tags))))
+
+
+def _split(value: Any) -> str:
+    if split := _SPLITS.get(fold(str(value))):
+        return split
+    raise _wrong("train, validation or holdout", value)
+
+
+def _flag(value: Any) -> bool:
+    if (flag := _FLAGS.get(fold(str(value)))) is None:
+        raise _wrong("true or false", value)
+    return flag
+
+
+def _turns(value: Any) -> tuple[str, ...]:
+    turns = _items(value)
+    if not all(isinstance(turn, str) and turn.strip() for turn in turns):
+        raise _wrong('a list of what the user says next, such as ["Yes, please"]', value)
+    return tuple(turns)
+
+
+def _tool(value: Any) -> ToolSchema:
+    example = '{"name": "search", "description": "...", "parameters": {...}}'
+    tool = _named(value, ("description", "parameters", "mutates", "strict", "type"), example)
+    return ToolSchema(
+        tool["name"],
+        _label(tool.get("description") or ""),
+        _object(tool.get("parameters") or {"type": "object", "properties": {}}),
+        None if tool.get("mutates") is None else _flag(tool["mutates"]),
+    )
+
+
+def _tool_result(value: Any) -> ToolResult:
+    item = _named(value, ("arguments", "result", "error"), '{"name": "search", "result": "..."}')
+    result = as_text(item.get("result", ""))
+    return ToolResult(item["name"], result, _arguments(item), _flag(item.get("error", False)))
+
+
+READERS: dict[str, Callable[[Any], Any]] = {
+    "id": _label,
+    "input": _input,
+    "expected": lambda value: value,
+    "expected_calls": _expected_calls,
+    "tags": _tags,
+    "split": _split,
+    "group": _label,
+    "vars": lambda value: {name: as_text(item) for name, item in _object(value).items()},
+    "must_pass": _flag,
+    "turns": _turns,
+    "user": _label,
+    "tools": lambda value: tuple(map(_tool, _items(value))),
+    "tool_results": lambda value: tuple(map(_tool_result, _items(value))),
+    "state": _object,
+    "expected_state": _object,
+    "scorers": lambda value: tuple(_items(value)),
+}

@@ -1,0 +1,54 @@
+"""The scorers by name, and how ratchet.yaml and cases ask for them."""
+
+import difflib
+from typing import Any
+
+from pydantic import ValidationError
+
+from ratchet.evalsets.loaders.fields import show
+from ratchet.evalsets.scorers.actions import Budget, Calls, Forbidden, State
+from ratchet.evalsets.scorers.answers import Contains, Exact, JsonSchema, Numeric, Regex
+from ratchet.evalsets.scorers.base import Scorer
+
+SCORERS: dict[str, type[Scorer]] = {
+    "exact": Exact,
+    "contains": Contains,
+    "regex": Regex,
+    "numeric": Numeric,
+    "json_schema": JsonSchema,
+    "calls": Calls,
+    "forbidden": Forbidden,
+    "state": State,
+    "budget": Budget,
+}
+DEFAULTS = {"expected": "exact", "expected_calls": "calls", "expected_state": "state"}
+
+
+def parse_scorer(written: Any) -> tuple[str, Scorer]:
+    """Read `name`, `{name: value}` or `{name: {options}}`. A ValueError gives the cause and the fix."""
+    if isinstance(written, str):
+        written = {written.strip(): None}
+    if not (isinstance(written, dict) and len(written) == 1):
+        raise ValueError(
+            f"write a scorer as `name`, `name: value` or `name: {{option: value}}`, not {show(written)}"
+        )
+    ((name, options),) = written.items()
+    if name not in SCORERS:
+        close = difflib.get_close_matches(str(name), SCORERS, n=1)
+        fix = f"Use {close[0]}" if close else f"The scorers are {', '.join(SCORERS)}"
+        raise ValueError(f"there is no scorer called {name!r}. {fix}")
+    kind = SCORERS[name]
+    known = list(kind.model_fields)
+    is_value = isinstance(options, dict) and (
+        "$any" in options or (kind is JsonSchema and "value" not in options)
+    )
+    if options is not None and (is_value or not isinstance(options, dict)):
+        options = {known[0] if known else "value": options}
+    try:
+        return name, kind.model_validate(options or {})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        option = ".".join(map(str, (name, *problem["loc"])))
+        if problem["type"] == "extra_forbidden":
+            raise ValueError(f"{option} is not an option. It has {', '.join(known) or 'none'}") from None
+        raise ValueError(f"{option}: {problem['msg'].removeprefix('Value error, ')}") from None

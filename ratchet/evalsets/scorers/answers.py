@@ -1,0 +1,175 @@
+"""Scorers of the agent's final answer."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from ratchet.config import Project
+from ratchet.evalsets.cases import Case
+from ratchet.evalsets.loaders.fields import as_text, show
+from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict
+from ratchet.matching import value_matches
+from ratchet.text import fold, shorten
+
+_FENCE = re.compile(r"```[\w-]*[ \t]*\n(.*)```", re.DOTALL)
+_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)(\.\d+)?")
+_NUMBER = re.compile(
+    r"(?:(?<![\w)])(-)[$€£]?)?(?<![\w.])((?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)([eE][-+]?\d{1,3})?"
+)
+_NOT_JSON = object()
+
+
+def _options(expected: Any) -> Sequence[Any]:
+    choices = expected.get("$any") if isinstance(expected, dict) else None
+    return choices if isinstance(choices, list) else [expected]
+
+
+def _normal(text: str) -> str:
+    text = fold(unicodedata.normalize("NFC", text).replace("’", "'"))
+    return text[:-1].rstrip() if text.endswith((".", "!")) and text.strip(".!") else text
+
+
+def _json(text: str) -> Any:
+    """The answer as JSON, which may stand in a code fence."""
+    fenced = _FENCE.fullmatch(text.strip())
+    try:
+        return json.loads(fenced[1] if fenced else text, parse_constant=int)  # int refuses NaN
+    except (ValueError, RecursionError):
+        return _NOT_JSON
+
+
+class _Comparison(Scorer):
+    """Compares the answer with `value`, or else with the case's `expected`. `$any` gives alternatives."""
+
+    relation: ClassVar[str]
+    value: Any = None
+    negate: bool = False
+
+    def covers(self) -> tuple[str, ...]:
+        return ("expected",) if self.value is None else ()
+
+    def wanted(self, case: Case) -> Any:
+        return case.expected if self.value is None else self.value
+
+    def holds(self, output: str, wanted: Any) -> bool:
+        raise NotImplementedError
+
+    async def check(self, attempt: Attempt) -> Verdict:
+        wanted = self.wanted(attempt.case)
+        holds = any(self.holds(attempt.output, option) for option in _options(wanted))
+        relation = f"{'does' if holds else 'does not'} {self.relation}"
+        return Verdict(holds != self.negate, f"The answer {show(attempt.output)} {relation} {show(wanted)}.")
+
+
+class Exact(_Comparison):
+    relation = "equal"
+    strict: bool = False
+    """Case, spacing and a closing full stop count."""
+
+    def holds(self, output: str, wanted: Any) -> bool:
+        if isinstance(wanted, dict | list):
+            return value_matches(_json(output), wanted)
+        if self.strict:
+            return output == as_text(wanted)
+        answer = _normal(output)
+        if type(wanted) in (int, float) and _PLAIN_NUMBER.fullmatch(answer):
+            return Decimal(answer) == Decimal(str(wanted))
+        if answer == _normal(as_text(wanted)):
+            return True
+        # A cell can hold an object only as text.
+        parsed = _json(wanted) if str(wanted).startswith(("{", "[")) else None
+        return isinstance(parsed, dict | list) and any(self.holds(output, one) for one in _options(parsed))
+
+
+class Contains(_Comparison):
+    """A list asks for all of its items."""
+
+    relation = "contain"
+    strict: bool = False
+    """Case and spacing count."""
+
+    def prepare(self, project: Project, case: Case) -> None:
+        if any(not part.strip() for one in _options(self.wanted(case)) for part in self._parts(one) or [""]):
+            raise ValueError("every answer contains empty text. Say what to look for")
+
+    def holds(self, output: str, wanted: Any) -> bool:
+        if self.strict:
+            return all(part in output for part in self._parts(wanted))
+        answer = fold(unicodedata.normalize("NFC", output))
+        return all(fold(unicodedata.normalize("NFC", part)) in answer for part in self._parts(wanted))
+
+    @staticmethod
+    def _parts(wanted: Any) -> list[str]:
+        return [as_text(part) for part in (wanted if isinstance(wanted, list) else [wanted])]
+
+
+class Regex(_Comparison):
+    relation = "match"
+
+    def prepare(self, project: Project, case: Case) -> None:
+        for pattern in _options(self.wanted(case)):
+            try:
+                re.compile(as_text(pattern))
+            except re.error as error:
+                raise ValueError(f"{show(pattern)} is not a regular expression: {error}") from None
+
+    def holds(self, output: str, wanted: Any) -> bool:
+        return re.search(as_text(wanted), output) is not None
+
+
+class Numeric(_Comparison):
+    """Takes the last number in the answer."""
+
+    relation = "end with a number close enough to"
+    tolerance: float = Field(0, ge=0)
+    relative: float = Field(0, ge=0)
+    """A share of the expected number. Meeting either tolerance is enough."""
+
+    def prepare(self, project: Project, case: Case) -> None:
+        for wanted in _options(self.wanted(case)):
+            if not _NUMBER.fullmatch(as_text(wanted).strip()):
+                raise ValueError(f"{show(wanted)} is not a number. Write it like 1234.5")
+
+    def holds(self, output: str, wanted: Any) -> bool:
+        found, target = _last_number(output), _last_number(as_text(wanted))
+        if found is None or target is None:
+            return False
+        allowed = max(Decimal(str(self.tolerance)), Decimal(str(self.relative)) * abs(target))
+        return abs(found - target) <= allowed
+
+
+def _last_number(text: str) -> Decimal | None:
+    found = _NUMBER.findall(text.replace("−", "-"))
+    return Decimal("".join(found[-1]).replace(",", "")) if found else None
+
+
+class JsonSchema(Scorer):
+    """With no schema, any JSON passes."""
+
+    value: dict[str, Any] = {}
+
+    def prepare(self, project: Project, case: Case) -> None:
+        import jsonschema
+
+        try:
+            jsonschema.validators.validator_for(self.value).check_schema(self.value)
+        except jsonschema.SchemaError as error:
+            raise ValueError(f"the schema is not valid: {error.message}") from None
+
+    async def check(self, attempt: Attempt) -> Verdict:
+        import jsonschema
+        from referencing import Registry
+
+        answer = _json(attempt.output)
+        if answer is _NOT_JSON:
+            return Verdict(False, f"The answer {show(attempt.output)} is not JSON.")
+        # An empty registry keeps a `$ref` from being fetched over the network.
+        validator = jsonschema.validators.validator_for(self.value)(self.value, registry=Registry())
+        if problem := jsonschema.exceptions.best_match(validator.iter_errors(answer)):
+            return Verdict(False, f"At {problem.json_path}: {shorten(problem.message, 200)}.")
+        return Verdict(True, "The answer is JSON that fits the schema.")

@@ -1,0 +1,32 @@
+"""Which split a case is in. It follows from the case alone, so adding cases moves none."""
+
+from collections.abc import Sequence
+
+from ratchet.config.suites import Shares
+from ratchet.errors import RatchetError
+from ratchet.evalsets.cases import Case
+from ratchet.records import Split
+from ratchet.text import digest
+
+
+def split_of(unit: str, shares: Shares) -> Split:
+    position = int(digest(unit, 12), 16) / 16**12
+    if position < shares.train:
+        return "train"
+    return "validation" if position < shares.train + shares.validation else "holdout"
+
+
+def refuse_leaks(cases: Sequence[Case]) -> None:
+    """A request or a group in two splits would let a proposer see what it is later tested on."""
+    first: dict[tuple[str, str], Case] = {}
+    for case in cases:
+        keys = [("have the same input", case.request)]
+        if case.group:
+            keys.append((f"are both in the group {case.group!r}", case.group))
+        for key in keys:
+            other = first.setdefault(key, case)
+            if other.split != case.split:
+                raise RatchetError(
+                    f"{other.place} and {case.place} {key[0]}, but one is in {other.split} and the other "
+                    f"in {case.split}. Give both the same `split` and `group`, or remove one."
+                )

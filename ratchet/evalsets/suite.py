@@ -1,0 +1,131 @@
+"""`Suite`: the cases of one entry under `suites`, and how their episodes are scored."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from ratchet.config import Project
+from ratchet.config.project import FILE_NAME
+from ratchet.config.suites import SuiteConfig
+from ratchet.errors import RatchetError
+from ratchet.evalsets.cases import Case
+from ratchet.evalsets.loaders import load_cases
+from ratchet.evalsets.scorers import DEFAULTS, parse_scorer
+from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer
+from ratchet.records import OUTSIDE_FAULTS, Episode, Score
+from ratchet.text import digest, shorten
+
+_SPLITS = ("train", "validation", "holdout")
+_DEFAULTS = {expectation: parse_scorer(name) for expectation, name in DEFAULTS.items()}
+
+
+class Suite:
+    def __init__(
+        self,
+        project: Project,
+        name: str,
+        config: SuiteConfig,
+        cases: Sequence[Case],
+        warnings: Sequence[str] = (),
+    ) -> None:
+        self.project = project
+        self.name = name
+        self.config = config
+        self.cases = tuple(cases)
+        self.repeats = config.repeats
+        self.warnings = list(warnings)  # about the case file; commands print them
+        try:
+            self._shared = [parse_scorer(written) for written in config.scorers]
+        except ValueError as error:
+            raise RatchetError(f"{FILE_NAME}: suites.{name}.scorers: {error}.") from None
+        self._plans: dict[str, dict[str, Scorer]] = {}
+        used = {id(scorer): scorer for case in self.cases for scorer in self.scorers(case).values()}
+        outside = {digest(mark) for scorer in used.values() if (mark := scorer.fingerprint(project))}
+        options = [(kind, scorer.model_dump(exclude_defaults=True)) for kind, scorer in self._shared]
+        self.scorer_hash = digest([options, sorted(outside)])
+
+    def select(
+        self, *, tags: Collection[str] = (), split: str | None = None, ids: Collection[str] = ()
+    ) -> list[Case]:
+        """The cases that have any of the tags, are in the split and have one of the ids."""
+        if split is not None and split not in _SPLITS:
+            raise RatchetError(f"There is no split {split!r}. Use train, validation or holdout.")
+        wanted_tags, wanted_ids = set(tags or ()), set(ids or ())
+        if unknown := sorted(wanted_ids - {case.id for case in self.cases}):
+            raise RatchetError(f"{self.config.cases} has no case {unknown[0]!r}. See `ratchet cases list`.")
+        return [
+            case
+            for case in self.cases
+            if (not wanted_tags or not wanted_tags.isdisjoint(case.tags))
+            and split in (None, case.split)
+            and (not wanted_ids or case.id in wanted_ids)
+        ]
+
+    def scorers(self, case: Case) -> dict[str, Scorer]:
+        """By score name: the suite's, the case's own, and a default for each expectation they leave."""
+        if case.hash not in self._plans:
+            try:
+                self._plans[case.hash] = self._plan(case)
+            except ValueError as error:
+                raise RatchetError(f"{case.place or case.id}: {error}.") from None
+        return self._plans[case.hash]
+
+    def _plan(self, case: Case) -> dict[str, Scorer]:
+        chosen = [(kind, scorer) for kind, scorer in self._shared if scorer.applies(case)]
+        for kind, scorer in map(parse_scorer, case.scorers):
+            if not scorer.applies(case):
+                raise ValueError(f"the scorer {kind} needs `{scorer.covers()[0]}`. Add it to the case")
+            chosen.append((kind, scorer))
+        covered = {name for _, scorer in chosen for name in scorer.covers()}
+        chosen += [
+            default
+            for name, default in _DEFAULTS.items()
+            if name not in covered and getattr(case, name) is not None
+        ]
+        plan, seen = {}, Counter[str]()
+        for kind, scorer in chosen:
+            try:
+                scorer.prepare(self.project, case)
+            except ValueError as error:
+                raise ValueError(f"scorer {kind}: {error}") from None
+            seen[kind] += 1
+            plan[kind if seen[kind] == 1 else f"{kind}_{seen[kind]}"] = scorer
+        return plan
+
+    async def score(
+        self, case: Case, episode: Episode, state: dict[str, Any] | None = None
+    ) -> tuple[Score, ...]:
+        """A scorer that breaks gives a score marked `error`. `state` defaults to `episode.meta["state"]`."""
+        if episode.stop in OUTSIDE_FAULTS:
+            return ()
+        attempt = Attempt(self.project, case, episode, episode.meta.get("state") if state is None else state)
+        at = time.time()
+        scores = []
+        for name, scorer in self.scorers(case).items():
+            try:
+                verdict = await scorer.check(attempt)
+                scores.append(Score(name, verdict.passed, verdict.value, verdict.reason, at=at))
+            except CannotScore as error:
+                scores.append(Score(name, reason=str(error), error=True, at=at))
+            except RatchetError:
+                raise
+            except Exception as error:
+                reason = f"The scorer crashed: {type(error).__name__}: {shorten(str(error), 300)}"
+                scores.append(Score(name, reason=reason, error=True, at=at))
+        return tuple(scores)
+
+
+def load_suite(project: Project, name: str | None = None) -> Suite:
+    """The suite of that name, or the only one."""
+    suites = project.config.suites
+    if not suites:
+        raise RatchetError(
+            f"{FILE_NAME} has no suite. Add one, such as `suites: {{main: {{cases: evals/main.jsonl}}}}`."
+        )
+    if name is None and len(suites) == 1:
+        (name,) = suites
+    if name not in suites:
+        problem = "has several suites" if name is None else f"has no suite {name!r}"
+        raise RatchetError(f"{FILE_NAME} {problem}. Name one of: {', '.join(suites)}.")
+    return Suite(project, name, suites[name], *load_cases(project.root, suites[name]))
