@@ -33,13 +33,14 @@ class Batch(Record, frozen=True):
 
 
 _encoder = msgspec.json.Encoder(enc_hook=str)
+_sorting = msgspec.json.Encoder(enc_hook=str, order="deterministic")
 _decoder = msgspec.json.Decoder(Batch)
 
 
-def encode(value: Any) -> bytes:
+def encode(value: Any, *, canonical: bool = False) -> bytes:
     """JSON with NaN as null and lone surrogates replaced, both of which break DuckDB's JSON functions."""
     try:
-        return _encoder.encode(value)
+        return (_sorting if canonical else _encoder).encode(value)
     except UnicodeEncodeError:
         text = json.dumps(msgspec.to_builtins(value, enc_hook=str), ensure_ascii=False)
         return _encoder.encode(json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")))

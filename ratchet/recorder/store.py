@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 
 WAIT_SECONDS = 10.0
 _FOLD_BYTES = 32 << 20
-_SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "storage_compatibility_version": "latest"}
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "enable_external_access": False,
+    "storage_compatibility_version": "latest",
+}
 
 
 class StoreBusy(CannotJudge):

@@ -1,0 +1,32 @@
+"""What an importer is. Each format is one module with these three members."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+from ratchet.recorder.importers.values import Json, count, first
+from ratchet.records import Episode
+
+UNNUMBERED = -1  # a `repeat` that the import fills in, by counting the attempts at the case
+
+
+class Found(NamedTuple):
+    """An episode. Its id and run are set by the import."""
+
+    episode: Episode
+    system: str = ""  # what was being tested, if the file says; each system gets a run of its own
+    name: str | None = None  # for that run, in place of the file's name
+
+
+class Importer(Protocol):
+    NAME: str
+
+    def accepts(self, record: Json, header: Json) -> bool:
+        """Whether the record looks like this format. `header` is the object around the records, if any."""
+
+    def read(self, record: Json, header: Json) -> Iterable[Found]:
+        """Raises `BadRecord` for one that it cannot read."""
+
+
+def repeat_of(record: Json) -> int:
+    found = count(first(record, "trial", "repeat"))
+    return UNNUMBERED if found is None else found

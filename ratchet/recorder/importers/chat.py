@@ -1,0 +1,99 @@
+"""Conversations in OpenAI's or Anthropic's shape: `{"messages": [...]}`, or a request with its response."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from ratchet.recorder.importers import messages
+from ratchet.recorder.importers.base import Found, repeat_of
+from ratchet.recorder.importers.values import (
+    BadRecord,
+    Json,
+    bounded,
+    dig,
+    first,
+    label,
+    mapping,
+    moment,
+    number,
+    objects,
+    outcome,
+    text,
+    unwrap,
+)
+from ratchet.records import Episode, ExpectedCall, Step, message_indexes
+
+NAME = "chat"
+
+_HISTORY = ("messages", "conversation", "conversations", "input")
+
+
+def _request(record: Json) -> Json:
+    request = mapping(record.get("request")) or record
+    return request if "messages" in request else mapping(request.get("body")) or request
+
+
+def accepts(record: Json, header: Json) -> bool:
+    request = _request(record)
+    listed = objects(first(request, *_HISTORY))
+    return "messages" in request or (bool(listed) and messages.is_message(listed[0]))
+
+
+def read(record: Json, header: Json) -> Iterator[Found]:
+    request = _request(record)
+    history = objects(unwrap(first(request, *_HISTORY)), "messages")
+    if not history:
+        raise BadRecord("it has no messages")
+    prompt = first(request, "system", "instructions")
+    if prompt and messages.role_of(history[0]) != "system":
+        history = [{"role": "system", "content": messages.content_text(prompt)}, *history]
+    steps = messages.conversation(history)
+    response = dig(record, "response", "body") or record.get("response")
+    response = response or (record if "choices" in record else None)
+    error = dig(response, "error")
+    if error:
+        steps.append(
+            Step("event", text(dig(error, "message") or error), name="model_error", error="provider")
+        )
+    elif response and (isinstance(response, dict) or steps[-1].kind != "assistant"):
+        answer = messages.response_steps(response)
+        if [*message_indexes(steps)][-1] != len(history) - 1 or len(answer) > 1:
+            answer = [replace(step, source_index=len(history)) for step in answer]
+        steps = messages.named(steps + answer)
+    metadata = mapping(record.get("metadata"))
+    about = metadata | record
+    tags = about.get("tags")
+    episode = Episode(
+        "",
+        steps=tuple(steps),
+        stop="provider_error" if error else None,
+        error=steps[-1].content if error else None,
+        output=messages.last_answer(steps),
+        scores=outcome(about),
+        tools=messages.tool_schemas(request.get("tools") or request.get("functions")),
+        model=label(first(request, "model") or dig(response, "model") or about.get("model")),
+        case_id=label(first(about, "case_id", "task_id", "case", "custom_id", "id")),
+        repeat=repeat_of(about),
+        tags=tuple(map(text, tags)) if isinstance(tags, list) else (),
+        expected=bounded(about.get("expected")),
+        expected_calls=reference_calls(about.get("expected_calls")),
+        started_at=moment(first(about, "started_at", "timestamp", "created_at", "created"))
+        or moment(dig(response, "created"))
+        or steps[0].started_at,
+        latency_ms=number(about.get("latency_ms")),
+        cost=number(about.get("cost")),
+        meta=bounded(metadata),
+        **({} if response is record else messages.usage(record.get("usage"))),
+    )
+    yield Found(episode)
+
+
+def reference_calls(listed: object) -> tuple[ExpectedCall, ...] | None:
+    if listed is None:
+        return None
+    calls = []
+    for entry in objects(listed, "reference calls"):
+        given = first(entry, "arguments", "kwargs", "args", "function")
+        call = messages.tool_call(entry | {"arguments": given} if "kwargs" in entry else entry)
+        calls.append(ExpectedCall(call.name, None if given is None else call.arguments))
+    return tuple(calls)

@@ -1,0 +1,242 @@
+"""Streams the records of a file: JSON, JSON Lines, CSV, Parquet or a zip archive of JSON, gzipped or not."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from ratchet.recorder.importers.values import TOO_DEEP, BadRecord, Json
+
+MAX_RECORD = 64 << 20
+TOO_LARGE = f"it is larger than {MAX_RECORD >> 20} MB"
+# The members under which files keep their records.
+LISTS = ("simulations", "samples", "resourceSpans", "batches", "spans", "data", "traces", "results")
+LISTS += ("episodes", "conversations", "records", "items")
+
+_CHUNK = 1 << 20
+_SPACE = re.compile(r"[\s\ufeff]*")
+_DECODER = json.JSONDecoder()
+
+
+class Item(NamedTuple):
+    value: Any  # a BadRecord if it could not be read
+    place: str
+    header: Json  # the other members of the object that holds the records
+
+
+class _Overflow(BadRecord):
+    pass
+
+
+class _Scanner:
+    """Decodes one JSON value at a time from a sliding window of the text."""
+
+    def __init__(self, stream: IO[str], start: str) -> None:
+        self._stream, self._text = stream, start
+        self._at = self._counted = 0
+        self._line = 1
+
+    def _more(self, size: int = _CHUNK) -> bool:
+        self.line()
+        chunk = self._stream.read(size)
+        kept = max(0, self._at - 200)  # enough to see the record's indentation
+        self._text, self._at = self._text[kept:] + chunk, self._at - kept
+        self._counted = self._at
+        return bool(chunk)
+
+    def line(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    def peek(self) -> str:
+        while True:
+            if space := _SPACE.match(self._text, self._at):
+                self._at = space.end()
+            if self._at < len(self._text) or not self._more():
+                return self._text[self._at : self._at + 1]
+
+    def take(self, mark: str) -> bool:
+        found = self.peek() == mark
+        self._at += found
+        return found
+
+    def value(self, limit: int = MAX_RECORD) -> Any:
+        self.peek()
+        while True:
+            held = len(self._text) - self._at
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                cut = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
+                line = self.line() + self._text.count("\n", self._at, error.pos)
+                if cut and held >= limit:
+                    raise _Overflow(TOO_LARGE) from None
+                if not (cut and self._more(min(max(held, _CHUNK), limit - held))):
+                    cause = error.msg.removesuffix(" at").removesuffix(" starting")
+                    raise BadRecord(f"it is not valid JSON ({cause}, line {line})") from None
+            except RecursionError:
+                raise BadRecord(TOO_DEEP) from None
+            except ValueError:
+                raise BadRecord("it holds a number with too many digits") from None
+            else:
+                if isinstance(value, int | float) and end > len(self._text) - 16 and self._more():
+                    continue
+                self._at += end - self._at if not isinstance(value, int | float) else self._width()
+                return value
+
+    def _width(self) -> int:
+        return _DECODER.raw_decode(self._text, self._at)[1] - self._at
+
+    def recover(self) -> bool:
+        """Skip to the next line that opens an object at the indentation of the broken one."""
+        indent = self._text[self._text.rfind("\n", 0, self._at) + 1 : self._at]
+        if indent.strip(" \t\ufeff") and indent.strip() != "[":
+            return False
+        opening = "\n" + ("" if "[" in indent else indent.strip("\ufeff")) + "{"
+        while (found := self._text.find(opening, self._at)) < 0:
+            self._at = max(self._at, len(self._text) - len(opening))
+            if not self._more():
+                return False
+        self._at = found + 1
+        return True
+
+    def items(self) -> Iterator[Item]:
+        while mark := self.peek():
+            place = f"line {self.line()}"
+            try:
+                if mark == "[":
+                    yield from self._list({})
+                    continue
+                try:
+                    yield Item(self.value(4 * _CHUNK), place, {})
+                except _Overflow:
+                    yield from self._large_object(place)
+            except _GaveUp:
+                return
+            except BadRecord as error:
+                yield Item(error, place, {})
+                if not self.recover():
+                    return
+
+    def _list(self, header: Json) -> Iterator[Item]:
+        self.take("[")
+        position = 0
+        messages: list[Any] = []  # a bare list of messages is one conversation
+        opened = f"line {self.line()}"
+        while not self.take("]"):
+            position += 1
+            ended = not self.peek()
+            place = f"record {position} (line {self.line()})"
+            try:
+                if ended:
+                    raise BadRecord("the file ends before the list does")
+                value = self.value()
+            except BadRecord as error:
+                if messages:
+                    raise
+                resumed = not ended and self.recover()
+                cause = error if resumed or ended else BadRecord(f"{error}; nothing after it was read")
+                yield Item(cause, place, header)
+                if not resumed:
+                    raise _GaveUp from None
+                continue
+            if messages or (position == 1 and isinstance(value, dict) and "role" in value):
+                messages.append(value)
+            else:
+                yield Item(value, place, header)
+            self.take(",")
+        if messages:
+            yield Item(messages, opened, header)
+
+    def _large_object(self, place: str) -> Iterator[Item]:
+        if not self.take("{"):
+            raise BadRecord(TOO_LARGE)
+        header: Json = {}
+        streamed = False
+        while not self.take("}"):
+            key = self.value()
+            if not isinstance(key, str) or not self.take(":"):
+                raise BadRecord(f"it is not valid JSON (line {self.line()})")
+            if key in LISTS and self.peek() == "[" and "messages" not in header:
+                streamed = True
+                yield from self._list(header)
+            else:
+                header[key] = self.value()
+            self.take(",")
+        if not streamed:
+            yield Item(header, place, {})
+
+
+class _GaveUp(Exception):
+    pass
+
+
+def _decoded(binary: io.BufferedReader | gzip.GzipFile) -> IO[str]:
+    start = binary.peek(4)[:4]
+    encoding = "utf-8-sig" if len(start) < 4 else json.detect_encoding(start)
+    return io.TextIOWrapper(binary, "utf-8-sig" if encoding == "utf-8" else encoding, errors="ratchet-cp1252")
+
+
+def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
+    """Bytes that are not UTF-8 were nearly always saved by Windows."""
+    assert isinstance(error, UnicodeDecodeError)
+    return bytes(error.object[error.start : error.end]).decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("ratchet-cp1252", _as_cp1252)
+
+
+def _archive(path: Path) -> Iterator[Item]:
+    """An Inspect .eval log: a header, and one member for each sample."""
+
+    def load(name: str) -> Any:
+        try:
+            if archive.getinfo(name).file_size > MAX_RECORD:
+                return BadRecord(TOO_LARGE)
+            return json.loads(archive.read(name))
+        except RecursionError:
+            return BadRecord(TOO_DEEP)
+        except (ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            return BadRecord(f"it is damaged ({error})")
+
+    with zipfile.ZipFile(path) as archive:
+        names = dict.fromkeys(archive.namelist())
+        headers = [load(name) for name in ("header.json", "_journal/start.json") if name in names]
+        header = next((found for found in headers if isinstance(found, dict)), None)
+        if header is None:
+            raise BadRecord("it is a zip archive but no Inspect log. Unpack it, or save the sheet as CSV")
+        for name in names:
+            if name.startswith("samples/") and name.endswith(".json"):
+                yield Item(load(name), name, header)
+
+
+def read_items(path: Path) -> Iterator[Item]:
+    from ratchet.recorder.importers import table
+
+    try:
+        with ExitStack() as stack:
+            binary: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
+            if binary.peek(4).startswith(b"PK\x03\x04"):
+                yield from _archive(path)
+                return
+            if binary.peek(2).startswith(b"\x1f\x8b"):
+                binary = stack.enter_context(gzip.GzipFile(fileobj=binary))
+            stream = _decoded(binary)
+            start = stream.read(_CHUNK >> 4)
+            if re.search(r"\A\s*[{\[]|^\{\"", start, re.MULTILINE):
+                yield from _Scanner(stream, start).items()
+            elif start.strip():
+                yield from (Item(row, place, {}) for row, place in table.rows(start, stream))
+    except BadRecord as error:
+        yield Item(error, "", {})
+    except (OSError, EOFError, ValueError, NotImplementedError, zlib.error, zipfile.BadZipFile) as error:
+        cause = getattr(error, "strerror", None) or error
+        yield Item(BadRecord(f"it cannot be read to its end ({cause})"), "", {})

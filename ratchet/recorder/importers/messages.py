@@ -1,0 +1,302 @@
+"""Messages to steps.
+
+Traces quote messages in the shape of whichever provider or framework made them, so one reader takes them
+all: OpenAI chat and Responses, Anthropic, Gemini, Bedrock, LangChain and OpenTelemetry's GenAI parts.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from ratchet.recorder.importers.values import (
+    BadRecord,
+    Json,
+    bounded,
+    count,
+    dig,
+    first,
+    label,
+    mapping,
+    moment,
+    objects,
+    text,
+    unwrap,
+)
+from ratchet.records import ErrorKind, Step, StepKind, ToolCall, ToolSchema, pair_calls
+
+_ROLES: dict[str, StepKind] = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model", "gpt", "agent", "aimessagechunk"), "assistant"),
+    **dict.fromkeys(("tool", "function", "ipython"), "tool"),
+}
+_CALLS = ("tool_use", "tool_call", "tool-call", "function_call", "custom_tool_call")
+_CALLS += ("server_tool_use", "mcp_tool_use")
+_RESULTS = ("tool_result", "tool-result", "tool_call_response", "_call_output")
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length")
+
+_ERROR = re.compile(
+    r"""[\s\[<*"]*(?:
+        (?:tool[ _](?:call[ _]|use[ _]|execution[ _])?)?(?:error|exception|fatal|failure|failed)
+            (?:\s*[:!\]>(*]|\s+-|\.?\s*$|\s+(?:\d{3}|\w+ing|occurred|while|when|in|on|from|to|with|code:)(?!\w))
+        | (?-i:[\w.]*[a-z](?:Error|Exception))(?:[:(]|$)
+        | traceback\ \(most\ recent | an?\ (?:\w+\ )?(?:error|exception)\ (?:has\ )?occurred
+        | (?P<unknown>(?:unknown|no\ such)\ (?:tool|function|action)\b)
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ERROR_MEMBER = re.compile(r"""["'](?:error|errors|is_?[eE]rror|success|ok)["']""")
+
+
+def result_error(content: str, flag: Any = None) -> ErrorKind | None:
+    """Whether a tool's result is an error: as its producer flagged it, else by the way it starts."""
+    if flag is not None:
+        return "tool_error" if flag else None
+    if content.startswith("{"):
+        if not _ERROR_MEMBER.search(content):
+            return None
+        body = unwrap(content)
+        if not isinstance(body, dict):  # printed by Python, or cut short
+            return "tool_error" if re.match(r"""\{\s*["']error["']:\s*["'{][^"'}]""", content) else None
+        failed = first(body, "error", "is_error", "isError") or body.get("status") == "error"
+        failed = failed or (isinstance(body.get("errors"), list) and body["errors"] and not body.get("data"))
+        return "tool_error" if failed or first(body, "success", "ok") is False else None
+    found = _ERROR.match(content[:200])
+    return found and ("unknown_tool" if found["unknown"] else "tool_error")
+
+
+def tool_call(source: Json) -> ToolCall:
+    inner = source["function"] if isinstance(source.get("function"), dict) else source.get("custom", source)
+    inner = mapping(inner)
+    name = first(inner, "name", "function", "toolName", "tool_name", "tool.name")
+    if not isinstance(name, str):
+        raise BadRecord("a tool call has no name")
+    given = first(inner, "arguments", "input", "args", "parameters", "tool.args")
+    call_id = text(first(source, "call_id", "id", "toolUseId", "toolCallId", "tool_call_id"))
+    arguments = {} if given in (None, "", "null") else unwrap(given)
+    if isinstance(arguments, dict):
+        return ToolCall(name, bounded(arguments), call_id)
+    if source.get("type") in ("custom", "custom_tool_call"):  # free text by design
+        return ToolCall(name, {"input": text(given)}, call_id)
+    return ToolCall(name, None, call_id, text(given))
+
+
+def tool_schemas(source: Any) -> tuple[ToolSchema, ...]:
+    found = []
+    for entry in objects(unwrap(source)):
+        tool = mapping(entry.get("function")) or entry
+        shape = first(tool, "parameters", "input_schema", "parameters_json_schema", "inputSchema")
+        if name := label(tool.get("name")):
+            found.append(ToolSchema(name, text(tool.get("description")), bounded(mapping(unwrap(shape)))))
+    return tuple(found)
+
+
+def usage(source: Any) -> Json:
+    """The token fields of a step. Anthropic and Inspect count cached input apart; ours includes it."""
+    if not isinstance(source, dict):
+        return {}
+    taken = count(first(source, "prompt_tokens", "input_tokens"))
+    read = count(first(source, "cache_read_input_tokens"))
+    if taken is not None and "prompt_tokens" not in source:
+        taken += (read or 0) + (count(source.get("cache_creation_input_tokens")) or 0)
+    details = first(source, "prompt_tokens_details", "input_tokens_details")
+    return {
+        "input_tokens": taken,
+        "output_tokens": count(first(source, "completion_tokens", "output_tokens")),
+        "cached_tokens": count(dig(details, "cached_tokens")) if read is None else read,
+    }
+
+
+def finished(step: Step, reason: Any, **fields: Any) -> Step:
+    """An assistant step with what the provider said about it."""
+    finish = label(reason) or step.finish_reason
+    cut = finish is not None and finish.lower() in _CUT_OFF
+    known = {name: value for name, value in fields.items() if value is not None}
+    return replace(step, finish_reason=finish, error="truncated" if cut else step.error, **known)
+
+
+def content_text(content: Any) -> str:
+    """The text of a result or a prompt, which may be a list of typed blocks."""
+    if isinstance(content, list) and content and all(_is_block(block) for block in content):
+        return "\n".join(_block_text(block) for block in content)
+    return text(content)
+
+
+def _is_block(block: Any) -> bool:
+    kinds = ("text", "input_text", "output_text", "image", "image_url", "input_image", "document")
+    return isinstance(block, dict) and (block.get("type") in kinds or block.keys() == {"text"})
+
+
+def _block_text(block: Json) -> str:
+    kind = text(block.get("type"))
+    if "text" in kind or "text" in block or kind == "refusal":
+        return text(first(block, "text", "content", "refusal"))
+    return f"[{kind or next(iter(block), 'empty')}]"  # images, audio and files are not kept
+
+
+def _result(source: Json) -> Step:
+    content = content_text(first(source, "content", "output", "response", "result"))
+    flag = first(source, "is_error", "isError", "error")
+    if source.get("status") == "error":
+        flag = True
+    if flag and not isinstance(flag, bool):
+        content = content or text(dig(flag, "message") or flag)
+    return Step(
+        "tool",
+        content,
+        name=label(first(source, "name", "function", "toolName", "tool_name")),
+        call_id=label(
+            first(source, "tool_call_id", "tool_use_id", "call_id", "toolUseId", "toolCallId", "id")
+        ),
+        error=result_error(content, flag),
+    )
+
+
+def _blocks(kind: StepKind, blocks: list[Any]) -> Iterator[Step]:
+    """Results become steps of their own, and what is between them one step."""
+    words: list[str] = []
+    calls: list[ToolCall] = []
+    thoughts: list[str] = []
+
+    def gathered() -> Step:
+        data = {"reasoning": "\n".join(thoughts)} if any(thoughts) else {}
+        step = Step(kind, "\n".join(filter(None, words)), tuple(calls), data=data)
+        for part in (words, calls, thoughts):
+            part.clear()
+        return step
+
+    for block in blocks:
+        if not isinstance(block, dict):
+            words.append(text(block))
+            continue
+        sort = text(block.get("type"))
+        if call := block if sort in _CALLS else first(block, "functionCall", "function_call", "toolUse"):
+            calls.append(tool_call(mapping(call)))
+        elif result := (
+            block
+            if sort.endswith(_RESULTS)
+            else first(block, "functionResponse", "function_response", "toolResult")
+        ):
+            if words or calls:
+                yield gathered()
+            yield _result(mapping(result))
+        elif sort in _THOUGHTS:
+            thoughts.append(
+                content_text(first(block, "thinking", "reasoning", "content", "text", "summary") or "")
+            )
+        else:
+            words.append(_block_text(block))
+    if words or calls or thoughts or not blocks:
+        yield gathered()
+
+
+def role_of(message: Json) -> StepKind | None:
+    role = first(message, "role", "from", "type")
+    return _ROLES.get(role.lower()) if isinstance(role, str) else None
+
+
+def is_message(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    sort = text(value.get("type"))
+    loose = sort in _CALLS or sort.endswith(_RESULTS) or sort in (*_THOUGHTS, "constructor")
+    return loose or role_of(value) is not None
+
+
+def message_steps(message: Json) -> list[Step]:
+    if "role" not in message and isinstance(inner := first(message, "kwargs", "data"), dict):  # LangChain
+        message = {"type": message.get("type")} | inner
+    kind = role_of(message)
+    if kind is None:
+        if "role" in message:
+            role = label(message["role"])
+            if not role or not isinstance(message["role"], str):
+                raise BadRecord("a message has no role")
+            return [Step("event", content_text(message.get("content")), name=role)]
+        if "type" not in message:
+            raise BadRecord("a message has no role")
+        return list(_blocks("assistant", [message]))  # an item of the Responses API
+    content = first(message, "content", "parts", "value", "refusal", "text")
+    if kind == "tool" and not any(
+        text(b.get("type")).endswith(_RESULTS) or "function_response" in b for b in objects(content)
+    ):
+        return [_result(message if "content" in message else message | {"content": content})]
+    steps = list(_blocks(kind, content)) if isinstance(content, list) else [Step(kind, text(content))]
+    if kind != "assistant":
+        return steps
+    extra = mapping(message.get("additional_kwargs"))
+    listed = objects(message.get("tool_calls") or extra.get("tool_calls"), "tool_calls")
+    if legacy := message.get("function_call") or extra.get("function_call"):
+        listed = listed or [mapping(legacy)]
+    if listed and not any(step.calls for step in steps):
+        steps[-1] = replace(steps[-1], kind="assistant", calls=tuple(map(tool_call, listed)))
+    if thought := first(message, "reasoning_content", "reasoning"):
+        steps[0] = replace(steps[0], data={"reasoning": text(thought)})
+    if not message.keys().isdisjoint(("usage", "finish_reason", "stop_reason", "model")):
+        reason, model = first(message, "finish_reason", "stop_reason"), label(message.get("model"))
+        steps[-1] = finished(steps[-1], reason, model=model, **usage(message.get("usage")))
+    return steps
+
+
+def conversation(messages: Sequence[Json]) -> list[Step]:
+    """The steps of a list of messages, each knowing its position in that list."""
+    steps: list[Step] = []
+    joinable = False
+    for index, message in enumerate(messages):
+        try:
+            found = message_steps(message)
+        except BadRecord as error:
+            raise BadRecord(f"{error} (message {index})") from None
+        if "timestamp" in message:
+            found = [replace(step, started_at=moment(message["timestamp"])) for step in found]
+        item = "role" not in message and role_of(message) is None
+        for step in found:
+            if step.kind == "assistant" and joinable and (item or not (steps[-1].content or steps[-1].calls)):
+                earlier = steps.pop()  # the Responses API splits one turn into several items
+                step = replace(step, content=earlier.content + step.content, data=earlier.data | step.data)
+                step = replace(step, calls=earlier.calls + step.calls)
+            steps.append(step if len(steps) == index else replace(step, source_index=index))
+            joinable = step.kind == "assistant" and "type" in message
+    return named(steps)
+
+
+def named(steps: list[Step]) -> list[Step]:
+    """The steps, with each result carrying the name of the tool that it answers."""
+    if any(step.kind == "tool" and not step.name for step in steps):
+        for call, _, result in pair_calls(steps):
+            if result is not None and not steps[result].name:
+                steps[result] = replace(steps[result], name=call.name)
+    return steps
+
+
+def response_steps(response: Any) -> list[Step]:
+    """What a model answered, from a response body, a message, a list of messages or plain text."""
+    if not isinstance(response, dict):
+        if isinstance(response, list) and response and all(map(is_message, response)):
+            return [replace(step, source_index=None) for step in conversation(response)]
+        blocks = isinstance(response, list) and any("type" in b for b in objects(response))
+        return list(_blocks("assistant", response)) if blocks else [Step("assistant", text(response))]
+    choice = next(iter(objects(first(response, "choices", "candidates"))), response)
+    reason = first(choice, "finish_reason", "stop_reason", "finishReason")
+    inner = choice.get("message") or dig(choice, "output", "message")
+    if isinstance(inner := inner or choice.get("content"), dict):
+        steps = message_steps({"role": "assistant"} | inner)
+    elif isinstance(response.get("output"), list):
+        steps = response_steps(response["output"] or "")
+        reason = dig(response, "incomplete_details", "reason")
+    elif not choice.keys().isdisjoint(("content", "parts", "tool_calls", "function_call", "kwargs")):
+        steps = message_steps(choice if is_message(choice) else choice | {"role": "assistant"})
+    else:
+        return [Step("assistant", text(response))]
+    steps[-1] = finished(
+        steps[-1], reason, model=label(response.get("model")), **usage(response.get("usage"))
+    )
+    return steps
+
+
+def last_answer(steps: Sequence[Step]) -> str | None:
+    answers = (s for s in reversed(steps) if s.kind == "assistant" and not s.data.get("subagent"))
+    return next((step.content for step in answers if step.content), None)

@@ -1,0 +1,48 @@
+"""Users' SQL."""
+
+from collections import Counter
+
+import duckdb
+import pyarrow as pa
+
+from ratchet.errors import RatchetError
+from ratchet.recorder.store import Store
+
+VIEWS = ("runs", "episodes", "steps", "tool_calls", "scores", "unfinished")
+_READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
+
+
+def select(store: Store, sql: str, limit: int | None = None) -> pa.Table:
+    """The result of one query. The connection can neither write nor open any file or address."""
+    try:
+        with store.read() as connection:
+            statements = connection.extract_statements(sql)
+            if len(statements) != 1 or statements[0].type not in _READING:
+                raise RatchetError(
+                    "Give one SELECT statement: the store is read-only here. "
+                    "`ratchet export` writes files, and `ratchet prune` deletes."
+                )
+            result = connection.sql(sql).to_arrow_reader(10_000)
+            batches, size = [], 0
+            for batch in result:
+                batches.append(batch)
+                size += batch.num_rows
+                if limit is not None and size >= limit:
+                    break
+            return _plain(pa.Table.from_batches(batches, result.schema))
+    except (duckdb.Error, pa.ArrowException, UnicodeError) as error:
+        views = f"\nThe views are {', '.join(VIEWS)}." if isinstance(error, duckdb.CatalogException) else ""
+        raise RatchetError(f"{error}{views}") from None
+
+
+def _plain(table: pa.Table) -> pa.Table:
+    """Sums as numbers, not decimals, and no two columns of one name."""
+    names: Counter[str] = Counter()
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_decimal(column.type):
+            fits = not column.type.scale and all(abs(v or 0) < 2**63 for v in column.to_pylist())
+            column = column.cast(pa.int64()) if fits else column.cast(pa.string()).cast(pa.float64())
+        columns[f"{name}_{names[name]}" if names[name] else name] = column
+        names[name] += 1
+    return pa.table(columns)
