@@ -1,0 +1,90 @@
+"""Whether each tool changes state: set by the user, declared by the tool, or inferred."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from ratchet.analyzer.scope import rows
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_READS = frozenset(
+    """analyse analyze browse calc calculate calculator can cat check classify compare compute convert count
+    describe diff estimate evaluate explain extract fetch filter find get glob grep has inspect is list load
+    look lookup ls parse peek plan predict preview query read reason recall recommend reflect retrieve scan
+    screenshot search see show suggest summarise summarize think translate validate verify view""".split()
+)
+_WRITES = frozenset(
+    """activate add append apply approve archive assign block book buy cancel change charge clear close commit
+    confirm create deactivate delete deploy deposit disable drop edit enable exchange execute grant insert
+    install invite issue kill lock make mark merge modify move patch pay place post publish purchase push put
+    refund register reject remove rename replace reply reschedule reserve reset restart resume return revoke
+    save schedule sell send set start stop submit subscribe suspend toggle transfer unlock unsubscribe update
+    upgrade upload upsert withdraw write""".split()
+)
+_LOOKUP_NOUNS = frozenset("balance details forecast history info information status weather".split())
+_HANDOFF = re.compile(
+    r"\b(?:hand ?off|hand ?over|escalate|delegate)\b|\btransfer\b.* (?:human|agent|operator)s?\b"
+)
+
+
+@dataclass(frozen=True)
+class Role:
+    mutates: bool
+    source: Literal["setting", "declared", "inferred"]
+    reason: str
+
+
+def role_from_name(name: str) -> Role | None:
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name).lower())
+    if _HANDOFF.search(" ".join(words)):
+        return Role(False, "inferred", "it hands the conversation over")
+    # The first verb decides, except that a last word such as in `schedule_list` outranks a noun-like verb.
+    verbs = [word for word in words if word in _READS or word in _WRITES]
+    if words and words[-1] in ("get", "search", "lookup", "read", "fetch", "find"):
+        verbs = words[-1:]
+    nouns = [word for word in words if word in _LOOKUP_NOUNS]
+    if not (verbs or nouns):
+        return None
+    word = (verbs or nouns)[0]
+    return Role(word in _WRITES, "inferred", f'its name says "{word}"')
+
+
+def tool_roles(connection: "DuckDBPyConnection", settings: Mapping[str, bool]) -> dict[str, Role]:
+    """For each tool that was called or expected."""
+    declared = {}
+    for (text,) in rows(
+        connection,
+        """SELECT text FROM data.texts t JOIN (
+            SELECT tools_hash, max(ep) AS latest FROM data.episodes SEMI JOIN scope USING (ep) GROUP BY ALL
+        ) ON t.hash = tools_hash WHERE contains(text, '"mutates"') ORDER BY latest""",
+    ):
+        tools = msgspec.json.decode(text)
+        declared |= {tool["name"]: tool["mutates"] for tool in tools if tool.get("mutates") is not None}
+    roles = {}
+    for name, used, differed in rows(
+        connection,
+        """SELECT name, count(DISTINCT ep) FILTER (outcome = 'passed' AND referenced),
+            count(DISTINCT ep) FILTER (outcome = 'passed' AND differs)
+        FROM (
+            SELECT ep, name, false AS differs FROM data.tool_calls WHERE NOT given
+            UNION ALL SELECT ep, tool, true FROM data.facts WHERE kind IN ('missing', 'extra')
+        ) JOIN scope USING (ep) GROUP BY name ORDER BY name""",
+    ):
+        if name in settings:
+            roles[name] = Role(settings[name], "setting", "you said so")
+        elif name in declared:
+            roles[name] = Role(declared[name], "declared", "the tool says so")
+        else:
+            roles[name] = role_from_name(name) or _role_from_outcomes(used, differed)
+    return roles
+
+
+def _role_from_outcomes(used: int, differed: int) -> Role:
+    if differed >= max(2, used / 4):
+        return Role(False, "inferred", f"{differed:,} episodes passed with extra or missing calls to it")
+    return Role(True, "inferred", "nothing shows that it only reads")

@@ -1,0 +1,84 @@
+"""Which episodes an analysis covers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from ratchet.recorder.store import Store
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Every filter that is set must hold. Times are Unix seconds or datetimes (UTC if naive)."""
+
+    runs: Sequence[str] = ()  # ids
+    suite: str | None = None
+    tag: str | None = None
+    tool: str | None = None  # episodes that called it or should have
+    since: float | datetime | None = None
+    until: float | datetime | None = None
+    episodes: Sequence[str] | None = None  # ids
+
+    def where(self) -> tuple[str, list[Any]]:
+        """A condition on the view `episodes e`, and its parameters."""
+        time = "epoch(coalesce(e.started_at, e.stored_at))"
+        filters = {
+            "e.run_id IN (SELECT unnest(?::VARCHAR[]))": list(self.runs) or None,
+            "e.run_id IN (SELECT id FROM data.runs WHERE suite = ?)": self.suite,
+            "list_contains(e.tags, ?)": self.tag,
+            """e.ep IN (SELECT ep FROM (SELECT ep, name FROM data.tool_calls WHERE NOT given
+                UNION ALL SELECT ep, tool FROM data.facts WHERE kind = 'missing') WHERE name = ?)""": self.tool,
+            f"{time} >= ?": _seconds(self.since),
+            f"{time} < ?": _seconds(self.until),
+            "e.id IN (SELECT unnest(?::VARCHAR[]))": None if self.episodes is None else list(self.episodes),
+        }
+        used = {condition: value for condition, value in filters.items() if value is not None}
+        return " AND ".join(used) or "true", list(used.values())
+
+
+def _seconds(time: float | datetime | None) -> float | None:
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp() if isinstance(time, datetime) else time
+
+
+class Selection:
+    """The episodes that a scope held at one moment, so the parts of a report agree while a run grows.
+
+    `open` gives a connection with them in the table `scope`. `task` numbers the case and `unit` the case's
+    group; `weight` makes the judged episodes of a unit add up to 1.
+    """
+
+    def __init__(self, store: Store, scope: Scope) -> None:
+        self._store = store
+        where, parameters = scope.where()
+        with store.read() as connection:
+            self._table = connection.sql(
+                f"""
+                WITH chosen AS (
+                    SELECT e.ep, e.id, e.run_id, e.case_id, e.outcome, e.stop,
+                        e.expected_calls IS NOT NULL AS referenced,
+                        if(e.case_id IS NULL, hash(e.ep), hash(r.suite, e.case_id, e.case_hash)) AS task,
+                        if(e."group" IS NULL, task, hash(r.suite, e."group")) AS unit
+                    FROM episodes e LEFT JOIN data.runs r ON r.id = e.run_id WHERE {where}
+                ), units AS (
+                    SELECT unit, 1 / count(*) AS weight FROM chosen
+                    WHERE outcome IN ('passed', 'failed') GROUP BY unit
+                )
+                SELECT * FROM chosen LEFT JOIN units USING (unit) ORDER BY ep""",
+                params=parameters or None,
+            ).to_arrow_table()
+
+    @contextmanager
+    def open(self) -> Iterator["DuckDBPyConnection"]:
+        with self._store.read() as connection:
+            connection.register("selected", self._table)
+            connection.execute("CREATE TEMP TABLE scope AS FROM selected")
+            yield connection
+
+
+def rows(connection: "DuckDBPyConnection", sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    return connection.execute(sql, parameters).fetchall()

@@ -1,0 +1,180 @@
+"""How each tool fares: success, latency, recovery, error templates and telling arguments."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ratchet.analyzer.roles import Role
+from ratchet.analyzer.scope import rows
+from ratchet.recorder.facts.errors import REJECTIONS
+from ratchet.recorder.facts.fact import as_json, clip, leaves
+from ratchet.stats.association import FALSE_DISCOVERY_RATE, Share, p_more_common, q_values
+from ratchet.stats.rates import Interval, clustered_wilson
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+SAMPLE = 500  # of a tool's failing calls, and of its good ones, searched for telling arguments
+_DIGITS = re.compile(r"\d+")
+_ERRORS = tuple(kind + suffix for kind in (*REJECTIONS, "tool_error") for suffix in ("", "_recovered"))
+
+
+@dataclass(frozen=True)
+class ErrorTemplate:
+    template: str
+    calls: int
+    example: str
+
+
+@dataclass(frozen=True)
+class TellingArgument:
+    """A value that is more common in a tool's failing calls than in its good ones."""
+
+    argument: str
+    value: str  # JSON, a shape such as `like "card_*"`, or `left out`
+    failing: int
+    of_failing: int
+    good: int
+    of_good: int
+    significant: bool
+
+
+@dataclass(frozen=True)
+class ToolStats:
+    name: str
+    calls: int
+    errors: int
+    unanswered: int  # calls with no recorded result; the success rate leaves them out
+    success_rate: float | None
+    interval: Interval | None
+    p50_ms: float | None
+    p95_ms: float | None
+    retries: int
+    recovered: int  # errors after which the tool succeeded in the same episode
+    recovery_rate: float | None
+    mutates: bool
+    mutates_source: str
+    mutates_reason: str
+    error_templates: tuple[ErrorTemplate, ...]
+    telling_arguments: tuple[TellingArgument, ...]
+
+
+def tool_stats(connection: "DuckDBPyConnection", roles: Mapping[str, Role]) -> list[ToolStats]:
+    """Those with the most errors come first."""
+    connection.execute(
+        """CREATE TEMP TABLE calls AS SELECT ep, unit, call, step, name, ok, latency_ms, retries
+        FROM data.tool_calls JOIN scope USING (ep) WHERE NOT given"""
+    )
+    clusters: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for name, good, answered, times in rows(
+        connection,
+        """SELECT name, good, answered, count(*) FROM (
+            SELECT name, count(*) FILTER (ok) AS good, count(ok) AS answered FROM calls GROUP BY name, unit
+        ) WHERE answered > 0 GROUP BY ALL""",
+    ):
+        clusters[name] += [(good, answered)] * times
+    templates = _templates(connection)
+    telling = _telling_arguments(connection)
+    return [
+        ToolStats(
+            name,
+            calls,
+            errors,
+            calls - good - errors,
+            good / (good + errors) if good + errors else None,
+            clustered_wilson(clusters[name]),
+            *(latency or (None, None)),
+            retries,
+            recovered,
+            recovered / errors if errors else None,
+            roles[name].mutates,
+            roles[name].source,
+            roles[name].reason,
+            tuple(templates[name]),
+            telling.get(name, ()),
+        )
+        for name, calls, errors, good, latency, retries, recovered in rows(
+            connection,
+            """SELECT name, count(*), count(*) FILTER (NOT ok), count(*) FILTER (ok),
+                quantile_cont(latency_ms, [0.5, 0.95]), coalesce(sum(retries), 0),
+                count(*) FILTER (NOT ok AND step < last_success)
+            FROM calls LEFT JOIN (
+                SELECT ep, name, max(step) FILTER (ok) AS last_success FROM calls GROUP BY ep, name
+                HAVING NOT bool_and(ok)
+            ) USING (ep, name) GROUP BY name ORDER BY 3 DESC, 2 DESC, name""",
+        )
+    ]
+
+
+def _templates(connection: "DuckDBPyConnection") -> dict[str, list[ErrorTemplate]]:
+    found = defaultdict(list)
+    for tool, *template in rows(
+        connection,
+        f"""SELECT tool, key, count(*) AS calls, arg_min(detail, (ep, step))
+        FROM data.facts SEMI JOIN scope USING (ep)
+        WHERE kind IN {_ERRORS} AND tool IS NOT NULL AND key IS NOT NULL GROUP BY tool, key
+        QUALIFY row_number() OVER (PARTITION BY tool ORDER BY calls DESC, key) <= 10 ORDER BY calls DESC, key""",
+    ):
+        found[tool].append(ErrorTemplate(*template))
+    return found
+
+
+def _telling_arguments(connection: "DuckDBPyConnection") -> dict[str, tuple[TellingArgument, ...]]:
+    samples = defaultdict(list)
+    for name, *call in rows(
+        connection,
+        f"""WITH mixed AS (
+            SELECT name FROM calls GROUP BY name HAVING count(*) FILTER (NOT ok) >= 2 AND bool_or(ok)
+            ORDER BY count(*) FILTER (NOT ok) DESC, name LIMIT 30
+        ), sampled AS (
+            SELECT unnest(arg_min({{'ep': ep, 'call': call, 'unit': unit}}, hash(ep, call), {SAMPLE}), recursive := true)
+            FROM calls SEMI JOIN mixed USING (name) WHERE ok IS NOT NULL GROUP BY name, ok
+        )
+        SELECT name, ok, unit, arguments FROM data.tool_calls JOIN sampled USING (ep, call)
+        WHERE arguments IS NOT NULL ORDER BY ep, call""",
+    ):
+        samples[name].append(call)
+    return {name: _separating(calls) for name, calls in samples.items()}
+
+
+def _features(arguments: dict[str, Any]) -> set[tuple[str, str]]:
+    features = set()
+    for path, value in leaves(arguments):
+        text = clip(as_json(value), 60)
+        features.add((path, text))
+        if isinstance(value, str) and (shape := _DIGITS.sub("*", text)) != text:
+            features.add((path, f"like {shape}"))
+    return features
+
+
+def _separating(sample: list[Any]) -> tuple[TellingArgument, ...]:
+    """The best value of each argument, for up to three arguments. As with patterns, a case weighs 1."""
+    calls = [(ok, unit, msgspec.json.decode(arguments)) for ok, unit, arguments in sample]
+    names = {name for _, _, arguments in calls for name in arguments}
+    per_unit = Counter(unit for _, unit, _ in calls)
+    # For each feature: failing calls, good calls, and the weights of each.
+    tallies: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0, 0, 0])
+    everything = ("", "")
+    for ok, unit, arguments in calls:
+        for feature in (
+            *_features(arguments),
+            *((name, "left out") for name in names - set(arguments)),
+            everything,
+        ):
+            tallies[feature][ok] += 1
+            tallies[feature][ok + 2] += 1 / per_unit[unit]
+    failing, good, failing_weight, good_weight = tallies.pop(everything)
+    tests = [(key, tally) for key, tally in tallies.items() if tally[0] + tally[1] >= 3]
+    p_values = [p_more_common(Share(t[2], failing_weight), Share(t[3], good_weight)) for _, t in tests]
+    best: dict[str, TellingArgument] = {}
+    for p, (argument, value), tally, q in sorted(
+        (p, *test, q) for p, test, q in zip(p_values, tests, q_values(p_values), strict=True)
+    ):
+        if p < 0.1 and tally[0] >= 2 and tally[0] * good >= 2 * tally[1] * failing:
+            counts = (int(count) for count in (tally[0], failing, tally[1], good))
+            best.setdefault(argument, TellingArgument(argument, value, *counts, q <= FALSE_DISCOVERY_RATE))
+    return tuple(best.values())[:3]
