@@ -3,7 +3,12 @@
 import importlib
 from typing import Any
 
-_HOMES = {"RatchetError": "ratchet.errors", "tool": "ratchet.runtime.tools"}
+_HOMES = {
+    "RatchetError": "ratchet.errors",
+    "tool": "ratchet.runtime.tools",
+    "ToolContext": "ratchet.runtime.tools",
+    "TemporaryError": "ratchet.runtime.tools",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from ratchet.text import digest
 
 TEMPLATE_VARIABLE = re.compile(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}")
+TOKEN_CEILING = 20_000_000
+COST_CEILING = 100
 
 
 class Section(BaseModel):
@@ -37,12 +39,23 @@ class ToolText(Section):
 
 
 class Limits(Section):
+    """The upper bounds are hard ceilings. They also apply where a limit is not set."""
+
     max_steps: int = Field(15, ge=1, le=500)
     """Model calls in one episode."""
-    max_tokens: int | None = Field(None, ge=1, le=20_000_000)
+    max_tokens: int | None = Field(None, ge=1, le=TOKEN_CEILING)
     """Input and output tokens in one episode."""
     max_seconds: float = Field(300, gt=0, le=7200)
-    max_cost: float | None = Field(None, gt=0, le=100)
+    max_cost: float | None = Field(None, gt=0, le=COST_CEILING)
+    """The model's cost and the tools' declared costs in one episode."""
+    max_stalled_steps: int | None = Field(3, ge=1)
+    """Steps in a row with no new result before the one nudge. null turns the check off."""
+    tool_seconds: float = Field(30, gt=0, le=3600)
+    """For one attempt at a tool call, unless the tool sets its own timeout."""
+    tool_retries: int = Field(3, ge=0, le=3)
+    """After a temporary error, for idempotent tools only."""
+    max_result_chars: int = Field(20_000, ge=200)
+    """A longer tool result is shortened for the model, and kept whole in the trace."""
 
 
 class AgentSettings(Section):

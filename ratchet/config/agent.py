@@ -1,8 +1,16 @@
 """The `agent` and `prices` blocks of ratchet.yaml."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from ratchet.spec import AgentSettings, Section
+
+
+class EndpointConfig(Section):
+    base_url: str
+    api_key_env: str | None = None
+    """The environment variable that holds this endpoint's key. Without it, none is sent."""
 
 
 class AgentConfig(AgentSettings):
@@ -12,6 +20,15 @@ class AgentConfig(AgentSettings):
     """An OpenAI-compatible endpoint. Defaults to OPENAI_BASE_URL, then to OpenAI's."""
     api_key_env: str = "OPENAI_API_KEY"
     """The environment variable that holds the key."""
+    endpoints: dict[str, EndpointConfig] = {}
+    """By model name, for models that are served somewhere other than `base_url`."""
+    api: Literal["chat", "responses"] = "chat"
+    stream: bool = False
+    """Stream replies, which also records the time to the first token."""
+    request_seconds: float = Field(120, gt=0, le=3600)
+    """How long one attempt at a model request may take."""
+    request_retries: int = Field(4, ge=0, le=10)
+    """After a failed model request. Rate limits get twice as many."""
     prompt: str | None = None
     """The file that holds the system prompt."""
     tools: tuple[str, ...] = ()

@@ -1,0 +1,125 @@
+"""JSON as models write it. Sloppy syntax is forgiven; a value that was cut off is never completed."""
+
+import json
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+_TOKEN = re.compile(r"""  "(?:[^"\\]|\\.)*"  |  '(?:[^'\\]|\\.)*'  |  [\w.+-]+  |  \S  """, re.X | re.S)
+_FENCE = re.compile(r"```\w*\s*(.*?)```", re.S)
+_OPENER = re.compile(r"[{\[]")
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+_MAX_DEPTH = 100
+
+
+class CutOff(ValueError):
+    """The text ends inside a value."""
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON number")
+    return number
+
+
+_decoder = json.JSONDecoder(strict=False, parse_constant=_finite, parse_float=_finite)
+
+
+def read_value(text: str, start: int = 0) -> tuple[Any, int]:
+    """The object or array that opens at `start`, and where it ends.
+
+    Trailing commas, single quotes, bare keys and Python's True, False and None are accepted.
+    """
+    tokens: list[str] = []
+    depth = 0
+    for match in _TOKEN.finditer(text, start):
+        token = match[0]
+        if token in ("'", '"'):
+            break
+        if token[0] == "'":
+            token = '"' + re.sub(r"""\\.|\"""", _requote, token[1:-1]) + '"'
+        elif token == ":" and tokens[-1].isidentifier():
+            tokens[-1] = f'"{tokens[-1]}"'
+        elif token in ("{", "["):
+            depth += 1
+            if depth > _MAX_DEPTH:
+                raise ValueError("the JSON is nested too deeply")
+        elif token in ("}", "]"):
+            depth -= 1
+            if tokens[-1] == ",":
+                tokens.pop()
+        tokens.append(_PYTHON_WORDS.get(token, token))
+        if depth <= 0:
+            return _decoder.decode(" ".join(tokens)), match.end()
+    raise CutOff("the JSON stops before its end")
+
+
+def _requote(match: re.Match[str]) -> str:
+    return {"\\'": "'", '"': '\\"'}.get(match[0], match[0])
+
+
+def parse_whole(text: str) -> Any:
+    """The value, if the text holds nothing else. Raises ValueError."""
+    text = fenced[1].strip() if (fenced := _FENCE.fullmatch(text.strip())) else text.strip()
+    if text.count("{") + text.count("[") <= _MAX_DEPTH:
+        with suppress(json.JSONDecodeError):
+            return _decoder.decode(text)
+    if not _OPENER.match(text):
+        raise ValueError("it is not JSON")
+    value, end = read_value(text)
+    if end < len(text):
+        raise ValueError("there is text after the JSON")
+    return value
+
+
+def parse(text: str) -> Any:
+    """The JSON value in a reply, which may have a code fence or prose around it. Raises ValueError."""
+    for candidate in (text, *_FENCE.findall(text)):
+        with suppress(ValueError):
+            return parse_whole(candidate)
+    problem, position = ValueError("there is no JSON in it"), 0
+    while opener := _OPENER.search(text, position):
+        try:
+            return read_value(text, opener.start())[0]
+        except json.JSONDecodeError as error:
+            # Prose such as "[see below]" may come first. Skip it whole: a part of a value is not the value.
+            problem, position = ValueError(error.msg), _end_of_brackets(text, opener.start())
+    raise problem
+
+
+def _end_of_brackets(text: str, start: int) -> int:
+    depth = 0
+    for match in _TOKEN.finditer(text, start):
+        depth += (match[0] in ("{", "[")) - (match[0] in ("}", "]"))
+        if not depth:
+            return match.end()
+    return len(text)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_plain)
+
+
+def encode(value: Any) -> bytes:
+    """Compact JSON for anything. Lone surrogates, which servers refuse, are replaced."""
+    try:
+        return _encoder.encode(value)
+    except UnicodeEncodeError:
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=_plain), ensure_ascii=False)
+        return text.encode(errors="replace")
+
+
+def decode(data: bytes | str) -> Any:
+    """Strict JSON from a server. Raises ValueError."""
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeError):  # lone surrogates, or a character that a token limit split
+        return _decoder.decode(data if isinstance(data, str) else data.decode(errors="replace"))

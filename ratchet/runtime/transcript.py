@@ -1,0 +1,101 @@
+"""Steps as the messages that a model is sent, under either protocol."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ratchet.records import Step, ToolCall, ToolSchema
+from ratchet.runtime import text_protocol
+from ratchet.runtime.jsontext import encode
+from ratchet.runtime.models import LOCAL, Request
+from ratchet.spec import AgentSpec, Example
+
+Message = dict[str, Any]
+_SENT_BACK = ("reasoning_content", "reasoning_items")
+
+
+def is_visible(step: Step) -> bool:
+    """Of the events, the model sees only those written to it, such as a nudge."""
+    return step.kind != "event" or bool(step.data.get("to_model"))
+
+
+def shown(step: Step) -> str:
+    """What the model reads of a step. The trace may hold more."""
+    text: str = step.data.get("shown", step.content)
+    return f"Error: {text}" if step.kind == "tool" and step.error and not text.startswith("Error") else text
+
+
+class Transcript:
+    """The messages for one model. Each step is converted once."""
+
+    def __init__(self, spec: AgentSpec, model: str, system: str, tools: tuple[ToolSchema, ...]) -> None:
+        self.is_text = model.startswith(LOCAL) or spec.protocol == "text"
+        self._model, self._params, self._tools = model, spec.params, tools
+        if self.is_text and tools:
+            system = f"{system}\n\n{text_protocol.instructions(tools)}".lstrip()
+            self._params, self._tools = {"stop": [text_protocol.CLOSE], **spec.params}, ()
+        self._messages: list[Message] = [{"role": "system", "content": system}] if system else []
+        for number, example in enumerate(spec.examples):
+            for step in self._example_steps(example, number):
+                self._append(step)
+        self._shared = len(self._messages)
+        self._converted = 0
+
+    def request(self, history: Sequence[Step]) -> Request:
+        for step in history[self._converted :]:
+            self._append(step)
+        self._converted = len(history)
+        return Request(self._model, self._messages.copy(), self._tools, self._params, self._shared)
+
+    def _example_steps(self, example: Example, number: int) -> Iterator[Step]:
+        yield Step("user", example.input)
+        calls = tuple(
+            ToolCall(c.name, c.arguments, f"ex{number:04}{i:03}") for i, c in enumerate(example.calls)
+        )
+        if calls:
+            yield Step("assistant", calls=calls)
+        if not self.is_text or example.output is not None:  # native calls must each have a result
+            yield from (Step("tool", "(an example: not run)", call_id=call.id) for call in calls)
+        if example.output is not None or not calls:
+            yield Step("assistant", example.output or "")
+
+    def _append(self, step: Step) -> None:
+        message = _as_text(step) if self.is_text else _as_native(step)
+        last = self._messages[-1] if self._messages else None
+        if last and last["role"] == message["role"] == "user":  # many chat templates insist on alternation
+            self._messages[-1] = {"role": "user", "content": f"{last['content']}\n\n{message['content']}"}
+        else:
+            self._messages.append(message)
+
+
+def _as_text(step: Step) -> Message:
+    if step.kind == "assistant":
+        return {"role": "assistant", "content": text_protocol.write(step.content, step.calls)}
+    if step.kind == "tool":
+        return {"role": "user", "content": f"<tool_response>{shown(step)}</tool_response>"}
+    return {"role": "system" if step.kind == "system" else "user", "content": shown(step)}
+
+
+def _as_native(step: Step) -> Message:
+    if step.kind == "tool":
+        return {"role": "tool", "tool_call_id": step.call_id, "content": shown(step)}
+    if step.kind != "assistant":
+        return _as_text(step)
+    message: Message = {"role": "assistant", "content": step.content}
+    if step.calls:
+        # Arguments that could not be read go back as {}: servers refuse a history with broken JSON in it.
+        message["content"] = step.content or None
+        message["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {
+                    "name": call.name or "unnamed",
+                    "arguments": encode(call.arguments or {}).decode(),
+                },
+            }
+            for call in step.calls
+        ]
+        for sent, extra in zip(message["tool_calls"], step.data.get("extra_content", ()), strict=False):
+            if extra:
+                sent["extra_content"] = extra
+    return message | {key: step.data[key] for key in _SENT_BACK if key in step.data}
