@@ -1,5 +1,6 @@
 """The `suites` block of ratchet.yaml."""
 
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -42,3 +43,11 @@ class SuiteConfig(Section):
     """Python files that replace `agent.tools` for this suite."""
     user_model: str | None = None
     """The model that plays the simulated user. Defaults to the agent's."""
+    judge_model: str | None = None
+    """For `judge` scorers that name none. Defaults to the agent's."""
+
+    @property
+    def regressions(self) -> str:
+        """The file of cases made from failures, which is read along with `cases`."""
+        path = Path(self.cases)
+        return str(path.parent / f"{path.stem}.regressions.jsonl")

@@ -69,6 +69,20 @@ class Case(Record, frozen=True, dict=True):
         """A hash of the task and its expectations; id, tags, split, group and must_pass are left out."""
         return self._digest(_TASK + _EXPECTATIONS)
 
+    def to_dict(self) -> dict[str, Any]:
+        """As a line of a case file."""
+        fields: dict[str, Any] = msgspec.to_builtins(self, str_keys=True)
+        fields.pop("place", None)
+        if not isinstance(self.input, str):
+            fields["input"] = [_message(step) for step in self.input]
+        return fields | {"split": self.split}
+
     def _digest(self, names: tuple[str, ...]) -> str:
         fields = msgspec.to_builtins(self, str_keys=True)
         return digest({name: fields[name] for name in names if name in fields})
+
+
+def _message(step: Step) -> dict[str, Any]:
+    calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in step.calls]
+    more = {"tool_calls": calls, "name": step.name, "tool_call_id": step.call_id}
+    return {"role": step.kind, "content": step.content} | {key: value for key, value in more.items() if value}

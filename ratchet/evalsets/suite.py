@@ -6,18 +6,18 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from ratchet.config import Project
-from ratchet.config.project import FILE_NAME
+from ratchet.config.project import FILE_NAME, read_text
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import RatchetError
 from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders import load_cases
 from ratchet.evalsets.scorers import DEFAULTS, parse_scorer
-from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer
+from ratchet.evalsets.scorers.base import AroundJudge, Attempt, CannotScore, Scorer
 from ratchet.records import OUTSIDE_FAULTS, Episode, Score
+from ratchet.spec import TEMPLATE_VARIABLE
 from ratchet.text import digest, shorten
 
 _SPLITS = ("train", "validation", "holdout")
-_DEFAULTS = {expectation: parse_scorer(name) for expectation, name in DEFAULTS.items()}
 
 
 class Suite:
@@ -35,15 +35,25 @@ class Suite:
         self.cases = tuple(cases)
         self.repeats = config.repeats
         self.warnings = list(warnings)  # about the case file; commands print them
+        self._loaded: dict[str, tuple[str, Scorer]] = {}
+        self._outside: set[str] = set()  # hashes of scorers' source code and models
+        self._plans: dict[str, dict[str, Scorer]] = {}
         try:
-            self._shared = [parse_scorer(written) for written in config.scorers]
+            self._shared = [self._load(written) for written in config.scorers]
         except ValueError as error:
             raise RatchetError(f"{FILE_NAME}: suites.{name}.scorers: {error}.") from None
-        self._plans: dict[str, dict[str, Scorer]] = {}
-        used = {id(scorer): scorer for case in self.cases for scorer in self.scorers(case).values()}
-        outside = {digest(mark) for scorer in used.values() if (mark := scorer.fingerprint(project))}
-        options = [(kind, scorer.model_dump(exclude_defaults=True)) for kind, scorer in self._shared]
-        self.scorer_hash = digest([options, sorted(outside)])
+        for case in self.cases:
+            self.scorers(case)
+        # Where a judge is served does not change what it is.
+        options = [
+            (kind, scorer.model_dump(exclude_defaults=True, exclude={"base_url", "api_key_env"}))
+            for kind, scorer in self._shared
+        ]
+        self.scorer_hash = digest([options, sorted(self._outside)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads the scorers' code for itself."""
+        return Suite, (self.project, self.name, self.config, self.cases, self.warnings)
 
     def select(
         self, *, tags: Collection[str] = (), split: str | None = None, ids: Collection[str] = ()
@@ -71,35 +81,46 @@ class Suite:
                 raise RatchetError(f"{case.place or case.id}: {error}.") from None
         return self._plans[case.hash]
 
+    def _load(self, written: Any) -> tuple[str, Scorer]:
+        key = repr(written)
+        if key not in self._loaded:
+            kind, scorer = parse_scorer(written)
+            if mark := scorer.load(self.project, self.config):
+                self._outside.add(digest(mark))
+            self._loaded[key] = kind, scorer
+        return self._loaded[key]
+
     def _plan(self, case: Case) -> dict[str, Scorer]:
         chosen = [(kind, scorer) for kind, scorer in self._shared if scorer.applies(case)]
-        for kind, scorer in map(parse_scorer, case.scorers):
+        for kind, scorer in map(self._load, case.scorers):
             if not scorer.applies(case):
                 raise ValueError(f"the scorer {kind} needs `{scorer.covers()[0]}`. Add it to the case")
             chosen.append((kind, scorer))
         covered = {name for _, scorer in chosen for name in scorer.covers()}
         chosen += [
-            default
-            for name, default in _DEFAULTS.items()
+            self._load(default)
+            for name, default in DEFAULTS.items()
             if name not in covered and getattr(case, name) is not None
         ]
         plan, seen = {}, Counter[str]()
         for kind, scorer in chosen:
-            try:
-                scorer.prepare(self.project, case)
-            except ValueError as error:
-                raise ValueError(f"scorer {kind}: {error}") from None
+            scorer.prepare(case)
             seen[kind] += 1
             plan[kind if seen[kind] == 1 else f"{kind}_{seen[kind]}"] = scorer
         return plan
 
     async def score(
-        self, case: Case, episode: Episode, state: dict[str, Any] | None = None
+        self,
+        case: Case,
+        episode: Episode,
+        state: dict[str, Any] | None = None,
+        around_judge: AroundJudge | None = None,
     ) -> tuple[Score, ...]:
         """A scorer that breaks gives a score marked `error`. `state` defaults to `episode.meta["state"]`."""
         if episode.stop in OUTSIDE_FAULTS:
             return ()
-        attempt = Attempt(self.project, case, episode, episode.meta.get("state") if state is None else state)
+        state = episode.meta.get("state") if state is None else state
+        attempt = Attempt(self.project, case, episode, state, around_judge)
         at = time.time()
         scores = []
         for name, scorer in self.scorers(case).items():
@@ -128,4 +149,10 @@ def load_suite(project: Project, name: str | None = None) -> Suite:
     if name not in suites:
         problem = "has several suites" if name is None else f"has no suite {name!r}"
         raise RatchetError(f"{FILE_NAME} {problem}. Name one of: {', '.join(suites)}.")
-    return Suite(project, name, suites[name], *load_cases(project.root, suites[name]))
+    return open_suite(project, name, suites[name])
+
+
+def open_suite(project: Project, name: str, config: SuiteConfig) -> Suite:
+    prompt = project.config.agent.prompt
+    text = read_text(project.root, prompt) if prompt and (project.root / prompt).is_file() else ""
+    return Suite(project, name, config, *load_cases(project.root, config, TEMPLATE_VARIABLE.findall(text)))

@@ -1,49 +1,121 @@
-"""Reads a case file into cases with ids and splits."""
+"""Reads a case file into cases with ids and splits: bytes, then rows, then fields, then cases."""
 
-import json
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from ratchet.config.project import read_text
+from ratchet.config.project import FILE_NAME
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import RatchetError
 from ratchet.evalsets.cases import Case
+from ratchet.evalsets.loaders import bfcl, checks, promptfoo, pydantic_evals
+from ratchet.evalsets.loaders.columns import Columns
+from ratchet.evalsets.loaders.documents import read_json, read_yaml
+from ratchet.evalsets.loaders.encodings import decode
 from ratchet.evalsets.loaders.fields import READERS
-from ratchet.evalsets.loaders.rows import BadValue, Row
+from ratchet.evalsets.loaders.rows import BadValue, Row, Source
+from ratchet.evalsets.loaders.tables import read_csv
+from ratchet.evalsets.loaders.workbooks import read_workbook
 from ratchet.evalsets.splits import refuse_leaks, split_of
 
+_MAX_BYTES = 256 << 20
 
-def load_cases(root: Path, config: SuiteConfig) -> tuple[list[Case], list[str]]:
-    """The cases, and warnings about them."""
-    cases = []
-    for number, line in enumerate(read_text(root, config.cases, "the suite's `cases`").split("\n"), 1):
-        if line.strip():
-            place = f"{config.cases}, line {number}"
-            try:
-                fields = json.loads(line)
-            except ValueError as error:
-                raise RatchetError(f"{place} is not valid JSON: {error}. Write one case a line.") from None
-            if not isinstance(fields, dict):
-                raise RatchetError(f'{place}: write a case as an object, such as {{"input": "Hi"}}.')
-            cases.append(_case(Row(place, fields), config))
+
+def load_cases(
+    root: Path, config: SuiteConfig, variables: Collection[str] = ()
+) -> tuple[list[Case], list[str]]:
+    """The cases, and warnings about them. `variables` are those of the prompt."""
+    source = Source(config)
+    cases = _read_cases(root, source, Columns(source, variables))
+    if (root / config.regressions).exists():
+        added = Source(SuiteConfig(cases=config.regressions, loose=config.loose), warnings=source.warnings)
+        cases += [replace(case, split="train") for case in _read_cases(root, added, Columns(added))]
+    if not cases:
+        raise RatchetError(f'{source.name} has no cases. Add one, such as {{"input": "Hi"}}.')
+    cases = checks.with_ids(cases)
     refuse_leaks(cases)
-    return cases, []
+    return cases, [*source.warnings.values(), *checks.warnings(cases)]
 
 
-def _case(row: Row, config: SuiteConfig) -> Case:
-    fields: dict[str, Any] = {}
-    for name, value in row.fields.items():
+def read_rows(root: Path, source: Source, columns: Columns) -> list[Row]:
+    path = root / source.name
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise RatchetError(
+                f"{source.name} is over {_MAX_BYTES >> 20} MB. Divide it among several suites."
+            )
+        data = path.read_bytes()
+    except OSError as error:
+        raise RatchetError(
+            f"Cannot read {source.name}: {error.strerror}. Create it, or correct its name in {FILE_NAME}."
+        ) from None
+    suffix = path.suffix.lower()
+    if data.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
+        raise RatchetError(
+            f"{source.name} is an old or protected workbook, or another binary file. Save it as xlsx or CSV."
+        )
+    try:
+        if data.startswith(b"PK\x03\x04") or suffix == ".xlsx":
+            return list(read_workbook(data, source, columns))
+        text = decode(data, source)
+        if suffix in (".yaml", ".yml"):
+            return list(read_yaml(text, source))
+        if suffix in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith(('{"', "[{")):
+            return list(read_json(text, source))
+        return list(read_csv(text, source, columns))
+    except RecursionError:
+        raise RatchetError(f"{source.name} is nested too deeply, or refers to itself. Flatten it.") from None
+
+
+def _read_cases(root: Path, source: Source, columns: Columns) -> list[Case]:
+    rows = read_rows(root, source, columns)
+    if not rows:
+        return []
+    columns.check_mapping(rows)
+    fields_of = _dialect(root, rows[0], source, columns)
+    cases = []
+    for row in rows:
         try:
-            if name in READERS and value is not None:
+            cases.append(_case(fields_of(row), row.place, source.config))
+        except BadValue as error:
+            raise RatchetError(f"{row.place}: {error}.") from None
+        except RecursionError:
+            raise RatchetError(f"{row.place} is nested too deeply. Flatten it.") from None
+    return cases
+
+
+def _dialect(root: Path, first: Row, source: Source, columns: Columns) -> Callable[[Row], dict[str, Any]]:
+    """How this file's rows become fields. The first row tells which tool it was written for."""
+    if promptfoo.is_promptfoo(first):
+        return lambda row: promptfoo.convert(row.fields, columns)
+    if pydantic_evals.is_pydantic_evals(first) and "input" not in source.config.columns:
+        return lambda row: columns.apply(Row(row.place, pydantic_evals.convert(row.fields, source)))
+    if bfcl.is_bfcl(first):
+        answers = None
+        if "irrelevance" not in source.name and "function" in first.fields:
+            beside = Source(SuiteConfig(cases=bfcl.answers_file(source.name)))
+            if not (root / beside.name).exists():
+                raise RatchetError(f"{source.name} is a BFCL file. Put its answers in {beside.name}.")
+            answers = {str(r.get("id")): r.get("ground_truth") for _, r in read_rows(root, beside, columns)}
+        return lambda row: bfcl.convert(row.fields, answers)
+    for key in source.shared.keys() & {*READERS, "evaluators"} - {"id"}:
+        source.warn(key, f"{source.name}: `{key}` beside `cases` was not read. Put it in each case.")
+    return columns.apply
+
+
+def _case(values: dict[str, Any], place: str, config: SuiteConfig) -> Case:
+    fields: dict[str, Any] = {"id": ""}
+    for name, value in values.items():
+        try:
+            if value not in (None, ""):
                 fields[name] = READERS[name](value)
         except BadValue as error:
-            raise RatchetError(f"{row.place}: `{name}` {error}.") from None
-    if not fields.get("input"):
-        raise RatchetError(f"{row.place}: the case has no `input`. Add what the user asks, or remove it.")
+            raise BadValue(f"`{name}` {error}") from None
     if config.loose and "expected_calls" in fields:
         fields["expected_calls"] = tuple(replace(call, loose=True) for call in fields["expected_calls"])
-    case = Case(**{"id": "", **fields}, place=row.place)
-    split = fields.get("split") or split_of(case.unit, config.splits)
-    return replace(case, id=case.id or case.task, split=split)
+    case = Case(**{"input": "", **fields}, place=place)
+    if not case.text.strip():
+        raise BadValue("`input` is empty. Add what the user asks, or remove the row")
+    return case if "split" in fields else replace(case, split=split_of(case.unit, config.splits))

@@ -161,7 +161,7 @@ def _tool_result(value: Any) -> ToolResult:
 READERS: dict[str, Callable[[Any], Any]] = {
     "id": _label,
     "input": _input,
-    "expected": lambda value: value,
+    "expected": lambda value: _decoded(value) if re.match(r'\{\s*"\$any"', str(value)) else value,
     "expected_calls": _expected_calls,
     "tags": _tags,
     "split": _split,

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ratchet.config.suites import SuiteConfig
+
 
 class Row(NamedTuple):
     place: str  # such as "evals/a.csv, row 3"
@@ -11,11 +13,18 @@ class Row(NamedTuple):
 
 @dataclass
 class Source:
-    """The rows of one file, and what the user should know about how it was read."""
+    """A case file being read."""
 
-    name: str
-    rows: list[Row] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    config: SuiteConfig
+    shared: dict[str, Any] = field(default_factory=dict)  # what a document holds beside `cases`
+    warnings: dict[str, str] = field(default_factory=dict)  # the first of each kind
+
+    @property
+    def name(self) -> str:
+        return self.config.cases
+
+    def warn(self, kind: str, message: str) -> None:
+        self.warnings.setdefault(kind, message)
 
 
 class BadValue(ValueError):

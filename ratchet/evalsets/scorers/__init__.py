@@ -9,6 +9,8 @@ from ratchet.evalsets.loaders.fields import show
 from ratchet.evalsets.scorers.actions import Budget, Calls, Forbidden, State
 from ratchet.evalsets.scorers.answers import Contains, Exact, JsonSchema, Numeric, Regex
 from ratchet.evalsets.scorers.base import Scorer
+from ratchet.evalsets.scorers.custom import Python
+from ratchet.evalsets.scorers.judge import Judge
 
 SCORERS: dict[str, type[Scorer]] = {
     "exact": Exact,
@@ -20,6 +22,8 @@ SCORERS: dict[str, type[Scorer]] = {
     "forbidden": Forbidden,
     "state": State,
     "budget": Budget,
+    "python": Python,
+    "judge": Judge,
 }
 DEFAULTS = {"expected": "exact", "expected_calls": "calls", "expected_state": "state"}
 
@@ -40,7 +44,7 @@ def parse_scorer(written: Any) -> tuple[str, Scorer]:
     kind = SCORERS[name]
     known = list(kind.model_fields)
     is_value = isinstance(options, dict) and (
-        "$any" in options or (kind is JsonSchema and "value" not in options)
+        "$any" in options or (kind is JsonSchema and options.keys().isdisjoint(known))
     )
     if options is not None and (is_value or not isinstance(options, dict)):
         options = {known[0] if known else "value": options}

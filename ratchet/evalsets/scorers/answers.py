@@ -1,15 +1,18 @@
 """Scorers of the agent's final answer."""
 
+import itertools
 import json
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from ratchet.config import Project
+from ratchet.config.suites import SuiteConfig
 from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict
@@ -46,7 +49,7 @@ def _json(text: str) -> Any:
 class _Comparison(Scorer):
     """Compares the answer with `value`, or else with the case's `expected`. `$any` gives alternatives."""
 
-    relation: ClassVar[str]
+    relations: ClassVar[tuple[str, str]]
     value: Any = None
     negate: bool = False
 
@@ -62,12 +65,12 @@ class _Comparison(Scorer):
     async def check(self, attempt: Attempt) -> Verdict:
         wanted = self.wanted(attempt.case)
         holds = any(self.holds(attempt.output, option) for option in _options(wanted))
-        relation = f"{'does' if holds else 'does not'} {self.relation}"
+        relation = self.relations[not holds]
         return Verdict(holds != self.negate, f"The answer {show(attempt.output)} {relation} {show(wanted)}.")
 
 
 class Exact(_Comparison):
-    relation = "equal"
+    relations = ("is", "is not")
     strict: bool = False
     """Case, spacing and a closing full stop count."""
 
@@ -89,11 +92,11 @@ class Exact(_Comparison):
 class Contains(_Comparison):
     """A list asks for all of its items."""
 
-    relation = "contain"
+    relations = ("contains", "does not contain")
     strict: bool = False
     """Case and spacing count."""
 
-    def prepare(self, project: Project, case: Case) -> None:
+    def prepare(self, case: Case) -> None:
         if any(not part.strip() for one in _options(self.wanted(case)) for part in self._parts(one) or [""]):
             raise ValueError("every answer contains empty text. Say what to look for")
 
@@ -109,9 +112,9 @@ class Contains(_Comparison):
 
 
 class Regex(_Comparison):
-    relation = "match"
+    relations = ("matches", "does not match")
 
-    def prepare(self, project: Project, case: Case) -> None:
+    def prepare(self, case: Case) -> None:
         for pattern in _options(self.wanted(case)):
             try:
                 re.compile(as_text(pattern))
@@ -125,12 +128,12 @@ class Regex(_Comparison):
 class Numeric(_Comparison):
     """Takes the last number in the answer."""
 
-    relation = "end with a number close enough to"
+    relations = ("has a last number close enough to", "has no last number close enough to")
     tolerance: float = Field(0, ge=0)
     relative: float = Field(0, ge=0)
     """A share of the expected number. Meeting either tolerance is enough."""
 
-    def prepare(self, project: Project, case: Case) -> None:
+    def prepare(self, case: Case) -> None:
         for wanted in _options(self.wanted(case)):
             if not _NUMBER.fullmatch(as_text(wanted).strip()):
                 raise ValueError(f"{show(wanted)} is not a number. Write it like 1234.5")
@@ -152,24 +155,36 @@ class JsonSchema(Scorer):
     """With no schema, any JSON passes."""
 
     value: dict[str, Any] = {}
+    embedded: bool = False
+    """The JSON may have prose around it."""
+    _validator: Any = PrivateAttr(None)
 
-    def prepare(self, project: Project, case: Case) -> None:
-        import jsonschema
-
-        try:
-            jsonschema.validators.validator_for(self.value).check_schema(self.value)
-        except jsonschema.SchemaError as error:
-            raise ValueError(f"the schema is not valid: {error.message}") from None
-
-    async def check(self, attempt: Attempt) -> Verdict:
+    def load(self, project: Project, suite: SuiteConfig) -> None:
         import jsonschema
         from referencing import Registry
 
-        answer = _json(attempt.output)
+        kind = jsonschema.validators.validator_for(self.value)
+        try:
+            kind.check_schema(self.value)
+        except jsonschema.SchemaError as error:
+            raise ValueError(f"the schema is not valid: {error.message}") from None
+        if self.value and self.value.keys().isdisjoint(kind.VALIDATORS):
+            raise ValueError("the schema checks nothing. Start it with `type` or `properties`")
+        self._validator = kind(self.value, registry=Registry())  # an empty one never fetches a `$ref`
+
+    async def check(self, attempt: Attempt) -> Verdict:
+        from jsonschema.exceptions import best_match
+
+        answer = _embedded_json(attempt.output) if self.embedded else _json(attempt.output)
         if answer is _NOT_JSON:
             return Verdict(False, f"The answer {show(attempt.output)} is not JSON.")
-        # An empty registry keeps a `$ref` from being fetched over the network.
-        validator = jsonschema.validators.validator_for(self.value)(self.value, registry=Registry())
-        if problem := jsonschema.exceptions.best_match(validator.iter_errors(answer)):
+        if problem := best_match(self._validator.iter_errors(answer)):
             return Verdict(False, f"At {problem.json_path}: {shorten(problem.message, 200)}.")
         return Verdict(True, "The answer is JSON that fits the schema.")
+
+
+def _embedded_json(text: str) -> Any:
+    for opener in itertools.islice(re.finditer(r"[{\[]", text), 100):
+        with suppress(ValueError, RecursionError):
+            return json.JSONDecoder(parse_constant=int).raw_decode(text, opener.start())[0]
+    return _NOT_JSON

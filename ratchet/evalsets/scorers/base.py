@@ -1,11 +1,17 @@
 """What a scorer is: its options, and one check that gives a verdict with a reason."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar, NamedTuple
 
 from ratchet.config import Project
+from ratchet.config.suites import SuiteConfig
 from ratchet.evalsets.cases import Case
-from ratchet.records import Episode
+from ratchet.records import Episode, Step
+from ratchet.runtime.models import Request
 from ratchet.spec import Section
+
+# Gets a judge's request and the function that sends it: the place for a cache or a cost count.
+AroundJudge = Callable[[Request, Callable[[], Awaitable[Step]]], Awaitable[Step]]
 
 
 class Attempt(NamedTuple):
@@ -15,6 +21,7 @@ class Attempt(NamedTuple):
     case: Case
     episode: Episode
     state: dict[str, Any] | None  # at the end; None if it was not recorded
+    around_judge: AroundJudge | None = None
 
     @property
     def output(self) -> str:
@@ -43,12 +50,12 @@ class Scorer(Section):
     def applies(self, case: Case) -> bool:
         return all(getattr(case, name) is not None for name in self.covers())
 
-    def prepare(self, project: Project, case: Case) -> None:
-        """Raise ValueError now for what would fail at every episode of the case."""
-
-    def fingerprint(self, project: Project) -> Any:
-        """What decides the verdict apart from the options, such as source code."""
+    def load(self, project: Project, suite: SuiteConfig) -> Any:
+        """Called once. Returns what decides the verdict apart from the options, such as source code."""
         return None
+
+    def prepare(self, case: Case) -> None:
+        """Raise ValueError now for what would fail at every episode of the case."""
 
     async def check(self, attempt: Attempt) -> Verdict:
         raise NotImplementedError

@@ -1,0 +1,76 @@
+"""What can only be seen across cases: ids, repeats, contradictions and near-identical labels."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from ratchet.errors import RatchetError
+from ratchet.evalsets.cases import Case
+from ratchet.text import digest, fold
+
+_SHOWN = 5
+
+
+def with_ids(cases: Sequence[Case]) -> list[Case]:
+    """A case without an id is named after its task, so the id survives moving it or editing its answer."""
+    first: dict[str, Case] = {}
+    for case in cases:
+        if case.id and (other := first.setdefault(case.id, case)) is not case:
+            raise RatchetError(f"{case.place}: duplicate id {case.id!r}, as in {other.place}. Change one.")
+    tasks = Counter(case.task for case in cases if not case.id)
+    taken = Counter(first.keys())
+    named = []
+    for case in cases:
+        if not case.id:
+            name = case.task if tasks[case.task] == 1 else f"{case.task}-{case.hash[:6]}"
+            taken[name] += 1
+            case = replace(case, id=name if taken[name] == 1 else f"{name}-{taken[name]}")
+        named.append(case)
+    return named
+
+
+def warnings(cases: Sequence[Case]) -> Iterator[str]:
+    repeats, contradictions = [], []
+    first: dict[str, Case] = {}
+    requests = Counter(case.request for case in cases)
+    for case in cases:
+        if requests[case.request] == 1:
+            continue
+        other = first.setdefault(case.request + replace(case, input="").task, case)
+        if conflict := _conflict(other, case):
+            contradictions.append(
+                f"{case.place} contradicts {other.place}: the same input with a different `{conflict}`."
+            )
+        elif other is not case and replace(other, input=case.input).hash == case.hash:
+            repeats.append(f"{case.place} is a duplicate of {other.place}; comparisons count them as one.")
+    for found in (contradictions, repeats):
+        yield from found[:_SHOWN]
+        if len(found) > _SHOWN:
+            yield f"... and {len(found) - _SHOWN:,} more like that."
+    yield from _lookalikes("tag", {tag: case for case in cases for tag in case.tags})
+    yield from _lookalikes("group", {case.group: case for case in cases if case.group})
+    for case in [case for case in cases if case.user and len(case.user.split()) < 3][:1]:
+        yield (
+            f"{case.place}: `user` is read as instructions for a simulated user. "
+            "If it is something else, set `columns: {user: null}` in the suite."
+        )
+
+
+def _conflict(one: Case, other: Case) -> str | None:
+    for name in ("expected", "expected_calls", "expected_state"):
+        values = [getattr(case, name) for case in (one, other)]
+        marks = {fold(v) if isinstance(v, str) else digest(msgspec.to_builtins(v)) for v in values}
+        if None not in values and len(marks) > 1:
+            return name
+    return None
+
+
+def _lookalikes(kind: str, labels: dict[str, Case]) -> Iterator[str]:
+    first: dict[str, str] = {}
+    for label, case in labels.items():
+        other = first.setdefault(fold(unicodedata.normalize("NFKC", label)).rstrip("."), label)
+        if other != label:
+            yield f"{case.place}: the {kind}s {label!r} and {other!r} count as different. Spell them alike."

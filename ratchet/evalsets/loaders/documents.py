@@ -1,0 +1,164 @@
+"""JSON, JSON Lines and YAML: a list of cases, one case after another, or `cases:` with a list."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from ratchet.errors import RatchetError
+from ratchet.evalsets.loaders.fields import show
+from ratchet.evalsets.loaders.rows import BadValue, Row, Source
+
+_GAP = re.compile(r"(?:[\s,]+|(?://|#)[^\n]*)*+")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_TIGHT_COMMENT = re.compile(r" *#\w")
+_MAX_VALUES = 1_000_000
+
+
+def read_json(text: str, source: Source) -> Iterator[Row]:
+    decoder = json.JSONDecoder(object_pairs_hook=_unique)
+    line, counted, end = 1, 0, 0
+    while (start := _GAP.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, start), start
+        place = f"{source.name}, line {line}"
+        try:
+            document, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            # In JSON Lines, a row that is cut short is only noticed on the next line.
+            if error.lineno > line and text.startswith('{"', start) and text.startswith("{", error.pos):
+                raise RatchetError(f"{place} is not valid JSON: it ends too early. Close it.") from None
+            raise RatchetError(
+                f"{source.name}, line {error.lineno} is not valid JSON: {error.msg.removesuffix(' at')} at "
+                f"column {error.colno}. Check its quotes, commas and brackets."
+            ) from None
+        except ValueError as error:
+            raise RatchetError(f"{place}: {error}.") from None
+        listed = _listed(document, source)
+        if listed is None:
+            yield _row(place, document)
+        else:
+            yield from (_row(f"{source.name}, case {n}", item) for n, item in enumerate(listed, 1))
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise BadValue(f"the key {key!r} appears twice. Remove one")
+    return found
+
+
+def _listed(document: Any, source: Source) -> list[Any] | None:
+    """The cases of a document that holds several."""
+    if isinstance(document, dict) and isinstance(document.get("cases"), list):
+        source.shared |= {key: value for key, value in document.items() if key != "cases"}
+        document = document["cases"]
+    return document if isinstance(document, list) else None
+
+
+def _row(place: str, item: Any) -> Row:
+    if not isinstance(item, dict):
+        raise RatchetError(f'{place}: a case is an object, such as {{"input": "Hi"}}, not {show(item)}.')
+    try:
+        json.dumps(item, ensure_ascii=False, allow_nan=False).encode()
+    except UnicodeEncodeError:
+        raise RatchetError(f"{place} has half of a \\u escape pair. Repair or remove it.") from None
+    except ValueError:
+        raise RatchetError(f"{place} holds NaN or Infinity. Write null, a number or quoted text.") from None
+    return Row(place, item)
+
+
+def read_yaml(text: str, source: Source) -> Iterator[Row]:
+    reader = _YamlReader(text, source)
+    try:
+        roots = list(YAML(typ="safe", pure=True).compose_all(text))
+    except MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise RatchetError(
+            f"{source.name}{line}: {error.problem}. Check the indentation and quotes."
+        ) from None
+    except (YAMLError, AssertionError) as error:
+        line = f", line {text.count(chr(10), 0, getattr(error, 'position', 0)) + 1}"
+        raise RatchetError(f"{source.name}{line} is not valid YAML: {str(error).splitlines()[0]}.") from None
+    for root in roots:
+        yield from reader.rows(root)
+
+
+class _YamlReader:
+    """Only what JSON would call a number becomes one: 007, 12:30, no and 2024-01-02 stay text."""
+
+    def __init__(self, text: str, source: Source) -> None:
+        self._text = text
+        self._source = source
+        self._budget = _MAX_VALUES + len(text)
+
+    def rows(self, root: Node) -> Iterator[Row]:
+        if isinstance(root, MappingNode) and "cases" in (entries := self._entries(root)):
+            root = entries.pop("cases")
+            self._source.shared |= {key: self._value(node) for key, node in entries.items()}
+        for node in root.value if isinstance(root, SequenceNode) else [root]:
+            if isinstance(node, MappingNode):
+                fields = {key: self._field(value) for key, value in self._entries(node).items()}
+                yield _row(self._place(node), fields)
+            elif (value := self._value(node)) is not None:
+                yield _row(self._place(node), value)
+
+    def _place(self, node: Node) -> str:
+        return f"{self._source.name}, line {node.start_mark.line + 1}"
+
+    def _field(self, node: Node) -> Any:
+        """An id or an answer keeps its spelling: 1.10 is not 1.1."""
+        value = self._value(node)
+        return node.value if type(value) in (int, float) and str(value) != node.value else value
+
+    def _entries(self, node: Node) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for key, value in node.value:
+            self._spend(key)
+            if not isinstance(key, ScalarNode):
+                raise RatchetError(f"{self._place(key)}: put quotes around text that starts with {{ or [.")
+            if key.value == "<<":
+                for parent in value.value if isinstance(value, SequenceNode) else [value]:
+                    if not isinstance(parent, MappingNode):
+                        raise RatchetError(f"{self._place(key)}: `<<` needs a block of keys to merge.")
+                    merged = self._entries(parent) | merged
+            elif key.value in own:
+                raise RatchetError(
+                    f"{self._place(key)}: the key {key.value!r} appears twice. "
+                    "Remove one, or start the next case with `- `."
+                )
+            else:
+                own[key.value] = value
+        return merged | own
+
+    def _spend(self, node: Node) -> None:
+        self._budget -= 1
+        if self._budget < 0:
+            raise RatchetError(
+                f"{self._place(node)}: aliases expand to over {_MAX_VALUES:,} values. Use fewer."
+            )
+
+    def _value(self, node: Node) -> Any:
+        self._spend(node)
+        tag = str(node.tag)
+        if not tag.startswith("tag:yaml.org,2002:") or "/" in tag or tag.endswith("binary"):
+            raise RatchetError(f"{self._place(node)}: the tag {tag} is not supported. Quote it or remove it.")
+        if isinstance(node, MappingNode):
+            return {key: self._value(value) for key, value in self._entries(node).items()}
+        if isinstance(node, SequenceNode):
+            return [self._value(item) for item in node.value]
+        if not node.style and _TIGHT_COMMENT.match(self._text, node.end_mark.index):  # type: ignore[attr-defined]
+            place = f"{self._source.name}, line {node.end_mark.line + 1}"
+            self._source.warn(place, f"{place}: YAML drops the text from # on. To keep it, quote the value.")
+        if tag.endswith(":str"):
+            return node.value
+        if node.value.lower() in _WORDS:
+            return _WORDS[node.value.lower()]
+        return json.loads(node.value) if _NUMBER.fullmatch(node.value) else node.value

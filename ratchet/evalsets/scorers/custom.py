@@ -1,0 +1,91 @@
+"""A scorer that is one of the project's own Python functions."""
+
+import asyncio
+import inspect
+import numbers
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pydantic import Field, PrivateAttr
+
+from ratchet.config import Project
+from ratchet.config.project import read_text
+from ratchet.config.suites import SuiteConfig
+from ratchet.evalsets.cases import Case
+from ratchet.evalsets.loaders.fields import show
+from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer, Verdict
+from ratchet.runtime.threads import in_thread
+from ratchet.runtime.tools import load_module
+
+_PARAMETERS: dict[str, Callable[[Attempt], Any]] = {
+    "output": lambda attempt: attempt.output,
+    "expected": lambda attempt: attempt.case.expected,
+    "input": lambda attempt: attempt.case.text,
+    "calls": lambda attempt: [made.call for made in attempt.episode.calls()],
+    "state": lambda attempt: attempt.state or {},
+    "case": lambda attempt: attempt.case,
+    "episode": lambda attempt: attempt.episode,
+}
+
+
+class Python(Scorer):
+    function: str
+    """`file.py:name`."""
+    threshold: float = Field(0.5, ge=0, le=1)
+    """The lowest number that passes, for a function that returns one."""
+    seconds: float = Field(60, gt=0)
+    _loaded: Callable[..., Any] | None = PrivateAttr(None)
+    _wants: tuple[str, ...] = PrivateAttr(())
+
+    def covers(self) -> tuple[str, ...]:
+        given = {"expected": ("expected",), "case": ("expected", "expected_calls", "expected_state")}
+        return tuple(name for parameter in self._wants for name in given.get(parameter, ()))
+
+    def applies(self, case: Case) -> bool:
+        return "expected" not in self._wants or case.expected is not None
+
+    def load(self, project: Project, suite: SuiteConfig) -> Any:
+        file, _, name = self.function.rpartition(":")
+        if not file.endswith(".py"):
+            raise ValueError(f"write the function as file.py:name, not {self.function!r}")
+        if not (project.root / file).is_file():
+            raise ValueError(f"there is no file {file}. Create it, or correct the name")
+        self._loaded = getattr(load_module(project.root, file), name, None)
+        if not callable(self._loaded):
+            raise ValueError(f"{file} has no function {name!r}. Correct the name")
+        parameters = inspect.signature(self._loaded).parameters.values()
+        for parameter in parameters:
+            by_name = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            if not by_name or (parameter.name not in _PARAMETERS and parameter.default is parameter.empty):
+                raise ValueError(f"{self.function} takes `{parameter}`. Choose from {', '.join(_PARAMETERS)}")
+        self._wants = tuple(parameter.name for parameter in parameters if parameter.name in _PARAMETERS)
+        return read_text(project.root, file)
+
+    async def check(self, attempt: Attempt) -> Verdict:
+        assert self._loaded
+        call = partial(self._loaded, **{name: _PARAMETERS[name](attempt) for name in self._wants})
+        try:
+            async with asyncio.timeout(self.seconds) as limit:
+                result = call() if inspect.iscoroutinefunction(self._loaded) else await in_thread(call)
+                result = await result if inspect.isawaitable(result) else result
+        except AssertionError as error:
+            return Verdict(False, str(error) or f"An assertion in {self.function} failed.")
+        except (Exception, SystemExit) as error:
+            if limit.expired():
+                raise CannotScore(f"{self.function} took over {self.seconds:g} seconds.") from None
+            raise CannotScore(f"{self.function} raised {type(error).__name__}: {error}") from None
+        return self._verdict(result)
+
+    def _verdict(self, result: Any) -> Verdict:
+        value, reason = result if isinstance(result, tuple) and len(result) == 2 else (result, "")
+        value = value.item() if hasattr(value, "dtype") else value  # numpy's booleans and numbers
+        reason = str(reason or f"{self.function} returned {value!r}.")
+        if isinstance(value, bool):
+            return Verdict(value, reason)
+        if isinstance(value, numbers.Real) and 0 <= float(value) <= 1:
+            return Verdict(float(value) >= self.threshold, reason, float(value))
+        raise CannotScore(
+            f"{self.function} returned {show(result)}. Return True, False or a number from 0 to 1, "
+            "alone or with a reason."
+        )
