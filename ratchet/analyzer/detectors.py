@@ -158,8 +158,8 @@ DETECTORS = (
         "{tool} called with a value for {argument} that appears nowhere earlier",
         "Tell the agent to look this value up or ask for it, and never to guess.",
         f"""SELECT {_PLACE}, tool, argument, detail, if(
-            (mutates AND NOT referenced AND NOT EXISTS (FROM seen r WHERE r.ep = seen.ep AND r.step = seen.step
-                AND r.kind = 'tool_error_recovered'))
+            (mutates AND NOT referenced AND NOT EXISTS (
+                FROM seen r WHERE r.ep = seen.ep AND r.step = seen.step AND r.kind = 'tool_error_recovered'))
             OR EXISTS (FROM seen e WHERE e.ep = seen.ep AND e.step = seen.step AND e.kind = 'tool_error'),
             {BLOCK}, {HINT}) AS strength
         FROM seen WHERE kind = 'ungrounded'""",
@@ -251,19 +251,21 @@ DETECTORS = (
         "The expected answer is there, but with other text around it",
         "Ask for the answer alone, or score with `contains` if the extra words are fine.",
         f"""SELECT {_PLACE}, detail, {ANSWER} AS strength FROM seen
-        WHERE kind = 'answer' AND key = 'contained' AND answer_failed""",
+        WHERE kind = 'answer' AND key = 'contained' AND form_failed""",
     ),
     Detector(
         "wrong_answer",
         "scorer",
         {
             "empty": "Gave an empty answer",
+            "unsaid": "Never told the user something they had to be told",
             "refused": "Declined to answer",
             "wrong": "Gave a different answer than expected",
         },
         "Read the examples: say what the agent may assume, and show a worked answer.",
         f"""SELECT {_PLACE}, key AS variant, detail, if(key = 'wrong', {SYMPTOM}, {ANSWER}) AS strength
-        FROM seen WHERE kind = 'answer' AND key <> 'contained' AND (answer_failed OR key = 'empty')""",
+        FROM seen WHERE kind = 'answer' AND key <> 'contained' AND
+            (answer_failed OR key IN ('empty', 'unsaid'))""",
     ),
     Detector(
         "failed_check",
@@ -273,6 +275,7 @@ DETECTORS = (
         f"""SELECT {_PLACE}, name AS variant, reason AS detail, {SYMPTOM} AS strength
         FROM seen JOIN failed_scores USING (ep) WHERE kind = 'end' AND reason <> '' AND NOT (
             (name = 'calls' AND ep IN (SELECT ep FROM seen WHERE kind IN ('missing', 'extra', 'wrong')))
-            OR (compares AND ep IN (SELECT ep FROM seen WHERE kind = 'answer')))""",
+            OR (compares AND ep IN (
+                SELECT ep FROM seen WHERE kind = 'answer' AND (key <> 'contained' OR form_failed))))""",
     ),
 )

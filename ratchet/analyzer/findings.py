@@ -13,11 +13,14 @@ if TYPE_CHECKING:
 
 _CONTEXT = f"""
 CREATE TEMP TABLE current_scores AS
-SELECT ep, name, passed, reason, error FROM data.scores JOIN scope ON episode_id = id WHERE source = 'scorer'
+SELECT ep, referenced, name, passed, reason, error FROM data.scores JOIN scope ON episode_id = id
+WHERE source = 'scorer'
 QUALIFY "at" = max("at") OVER (PARTITION BY ep);
 
+-- `compares`: the scorer set the answer against the expected one, as far as can be told.
 CREATE TEMP TABLE failed_scores AS
-SELECT ep, name, left(reason, 300) AS reason, name IN ('exact', 'contains', 'numeric', 'match') AS compares
+SELECT ep, name, left(reason, 300) AS reason,
+    name IN ('exact', 'contains', 'numeric', 'match') OR (reason = '' AND NOT referenced) AS compares
 FROM current_scores WHERE NOT passed AND NOT error;
 
 CREATE TEMP TABLE context AS
@@ -35,18 +38,19 @@ WITH shapes AS (
 ), checks AS (
     SELECT ep, bool_or(name = 'calls') AS calls_scored FROM current_scores GROUP BY ep
 ), failures AS (
-    SELECT ep, bool_or(compares OR reason = '') AS answer_failed FROM failed_scores GROUP BY ep
+    SELECT ep, bool_or(compares) AS answer_failed, bool_or(compares AND name <> 'contains') AS form_failed
+    FROM failed_scores GROUP BY ep
 )
 SELECT ep, stop, referenced, one_shot, rejected, one_turn, one_turn IS NOT NULL AS called,
     one_shot OR coalesce(calls_scored, false) OR run_id IN (FROM exacting) AS judged,
-    coalesce(answer_failed, outcome = 'unscored') AS answer_failed
+    coalesce(answer_failed, outcome = 'unscored' AND NOT referenced) AS answer_failed, form_failed
 FROM scope JOIN shapes USING (ep) LEFT JOIN turns USING (ep) LEFT JOIN checks USING (ep)
     LEFT JOIN failures USING (ep)
 WHERE outcome <> 'errored';
 
 CREATE TEMP TABLE seen AS
 FROM data.facts JOIN context USING (ep) LEFT JOIN roles USING (tool)
-WHERE kind <> 'one_shot' AND (kind NOT IN ('extra', 'wrong') OR mutates OR judged);
+WHERE kind NOT IN ('one_shot', 'quality') AND (kind NOT IN ('extra', 'wrong') OR mutates OR judged);
 
 -- Episodes that made their calls in one turn, with one tool in the place of another.
 CREATE TEMP TABLE swaps AS

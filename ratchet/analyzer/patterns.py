@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ratchet.analyzer.detectors import DETECTORS, HINT, Basis, Detector, Kind
 from ratchet.analyzer.scope import rows
-from ratchet.stats.association import FALSE_DISCOVERY_RATE, Share, p_more_common, q_values, ratio_interval
+from ratchet.stats.association import FALSE_DISCOVERY_RATE, Case, Population, q_values
 from ratchet.text import digest, shorten
 
 if TYPE_CHECKING:
@@ -49,9 +50,9 @@ class Pattern:
     primary: int  # failures that it is the primary pattern of
     fixable: float  # `primary`, less the share that passing episodes suggest is harmless
     examples: tuple[Failure, ...]
-    lift: float | None = (
-        None  # its share of failures over its share of passes; None if either is unknown or 0
-    )
+    weak: bool = False  # it is often harmless, and is primary only for want of anything stronger
+    last_call: tuple[str, int] | None = None  # the tool that most of its failures ended on, and how many
+    lift: float | None = None  # its share of failures over its share of passes; None if in no pass
     lift_interval: tuple[float, float | None] | None = None
     p_value: float | None = None
     q_value: float | None = None
@@ -88,32 +89,30 @@ def title(detector: Detector, tool: str | None, argument: str | None, variant: s
 _MARKS = """
 CREATE TEMP TABLE marks AS
 SELECT hash(detector, tool, argument, variant) AS key, *
-FROM findings JOIN (SELECT ep, id, case_id, outcome, unit, weight FROM scope) USING (ep)
+FROM findings JOIN (SELECT ep, id, case_id, outcome, unit FROM scope) USING (ep)
 QUALIFY row_number() OVER (PARTITION BY ep, key ORDER BY strength, step, detail) = 1;
 
-CREATE TEMP TABLE totals AS
-SELECT count(*) FILTER (outcome = 'failed') AS failures, count(*) FILTER (outcome = 'passed') AS passes,
-    coalesce(fsum(weight) FILTER (outcome = 'failed'), 0), coalesce(fsum(weight) FILTER (outcome = 'passed'), 0)
-FROM scope;
+CREATE TEMP TABLE units AS
+SELECT unit, count(*) FILTER (outcome = 'failed') AS failures, count(*) FILTER (outcome = 'passed') AS passes
+FROM scope WHERE outcome IN ('failed', 'passed') GROUP BY unit;
 
 CREATE TEMP TABLE counts AS
 SELECT key, detector, tool, argument, variant, count(*) FILTER (outcome = 'failed') AS failed,
     count(*) FILTER (outcome = 'passed') AS passed, count(*) FILTER (outcome = 'unscored') AS unscored,
-    count(DISTINCT unit) FILTER (outcome = 'failed') AS cases,
-    coalesce(fsum(weight) FILTER (outcome = 'failed'), 0) AS failed_weight,
-    coalesce(fsum(weight) FILTER (outcome = 'passed'), 0) AS passed_weight
+    count(DISTINCT unit) FILTER (outcome = 'failed') AS cases
 FROM marks GROUP BY key, detector, tool, argument, variant;
 """
 
 # The strongest finding wins, then the earliest, since later faults often follow from it.
 _CAUSES = f"""
 CREATE TEMP TABLE causes AS
-SELECT ep, m.key, step, message_index, detail, true AS "primary"
-FROM marks m JOIN counts c USING (key) LEFT JOIN roles r ON r.tool = m.tool, totals
+SELECT ep, m.key, step, message_index, detail, true AS "primary",
+    if(failed * passes >= {STRONG_LIFT} * passed * failures, strength, greatest(strength, {HINT})) AS force
+FROM marks m JOIN counts c USING (key) LEFT JOIN roles r ON r.tool = m.tool,
+    (SELECT sum(failures) AS failures, sum(passes) AS passes FROM units)
 WHERE outcome = 'failed' AND failed * passes >= {LEAST_LIFT} * passed * failures
 QUALIFY row_number() OVER (PARTITION BY ep ORDER BY
-    if(failed * passes >= {STRONG_LIFT} * passed * failures, strength, greatest(strength, {HINT})),
-    if(strength = {HINT}, passed / failed, 0), step, m.detector, mutates DESC, failed DESC,
+    force, if(force = {HINT}, passed / failed, 0), step, m.detector, mutates DESC, failed DESC,
     m.tool, m.argument, m.variant) = 1
 """
 
@@ -123,7 +122,8 @@ WITH ranked AS (
     SELECT m.*, CASE WHEN "primary" THEN 0 WHEN outcome = 'failed' THEN 1 ELSE 2 END AS fit
     FROM marks m LEFT JOIN causes USING (ep, key) WHERE outcome <> 'passed'
 ), early AS (
-    SELECT key, unnest(arg_min((id, case_id, step, message_index, detail, unit, fit, ep), fit * 1e15 + ep, 200)) AS e
+    SELECT key,
+        unnest(arg_min((id, case_id, step, message_index, detail, unit, fit, ep), fit * 1e15 + ep, 200)) AS e
     FROM ranked GROUP BY key
 )
 SELECT key, e[1], e[2], e[3], e[4], e[5] FROM (
@@ -133,56 +133,20 @@ ORDER BY e[7], again, e[8]
 """
 
 
+# Where an agent left something undone, the call that it stopped at often says why: a hand-over, say.
+_LAST_CALLS = """
+SELECT m.key, e.tool, count(*) AS times FROM marks m SEMI JOIN causes USING (ep, key)
+    JOIN seen e ON e.ep = m.ep AND e.kind = 'end'
+WHERE m.kind IN ('missing_call', 'limit') GROUP BY m.key, e.tool
+QUALIFY e.tool IS NOT NULL AND times >= 3 AND times > sum(times) OVER (PARTITION BY m.key) / 2
+"""
+
+
 def diagnose(connection: "DuckDBPyConnection") -> Diagnosis:
     """Reads the table `findings`."""
     connection.execute(_MARKS + _CAUSES)
-    totals = rows(connection, "FROM totals")[0]
-    counts = rows(
-        connection,
-        """SELECT * REPLACE (coalesce(explained, 0) AS explained)
-        FROM counts LEFT JOIN (SELECT key, count(*) AS explained FROM causes GROUP BY key) USING (key)""",
-    )
-    ids = {
-        key: pattern_id(DETECTORS[number].kind, DETECTORS[number].basis, tool, argument, variant)
-        for key, number, tool, argument, variant, *_ in counts
-    }
-    examples = defaultdict(list)
-    for key, episode, case, *place in rows(connection, _EXAMPLES):
-        examples[key].append(Failure(episode, case, ids[key], *place))
-    patterns = [
-        Pattern(
-            ids[key],
-            title(detector := DETECTORS[number], tool, argument, variant),
-            detector.kind,
-            tool,
-            argument,
-            variant,
-            detector.basis,
-            detector.advice,
-            failed,
-            passed,
-            unscored,
-            cases,
-            primary,
-            examples=tuple(examples[key]),
-            **evidence,
-        )
-        for (
-            key,
-            number,
-            tool,
-            argument,
-            variant,
-            failed,
-            passed,
-            unscored,
-            cases,
-            _,
-            _,
-            primary,
-        ), evidence in zip(counts, _evidence(counts, *totals), strict=True)
-        if failed or unscored
-    ]
+    patterns = _patterns(connection)
+    ids = {key: pattern.id for key, pattern in patterns.items()}
     failures = [
         Failure(episode, case, ids.get(key), step, message_index, detail)
         for episode, case, key, step, message_index, detail in rows(
@@ -198,35 +162,80 @@ def diagnose(connection: "DuckDBPyConnection") -> Diagnosis:
             JOIN (SELECT unnest(?::UBIGINT[]) AS key, unnest(?::VARCHAR[]) AS pattern) USING (key)""",
         params=[list(ids), list(ids.values())],
     ).to_arrow_table()
-    return Diagnosis(ranked(patterns), failures, marks)
+    return Diagnosis(ranked(p for p in patterns.values() if p.failed or p.unscored), failures, marks)
 
 
-def ranked(patterns: list[Pattern]) -> list[Pattern]:
+def ranked(patterns: Iterable[Pattern]) -> list[Pattern]:
     return sorted(patterns, key=lambda p: (-p.fixable, p.passed - p.failed, -p.unscored, p.id))
 
 
-def _evidence(
-    counts: list[Any], failures: int, passes: int, failed_cases: float, passed_cases: float
-) -> list[dict[str, Any]]:
+def _patterns(connection: "DuckDBPyConnection") -> dict[int, Pattern]:
+    examples = defaultdict(list)
+    for key, *example in rows(connection, _EXAMPLES):
+        examples[key].append(example)
+    evidence = _evidence(connection)
+    last_calls = {key: (tool, times) for key, tool, times in rows(connection, _LAST_CALLS)}
+    patterns = {}
+    for key, number, tool, argument, variant, failed, passed, unscored, cases, primary, weak in rows(
+        connection,
+        f"""SELECT counts.*, coalesce(explained, 0), coalesce(hints > explained / 2, false)
+        FROM counts LEFT JOIN (
+            SELECT key, count(*) AS explained, count(*) FILTER (force = {HINT}) AS hints
+            FROM causes GROUP BY key
+        ) USING (key)""",
+    ):
+        detector = DETECTORS[number]
+        name = pattern_id(detector.kind, detector.basis, tool, argument, variant)
+        lift = evidence.get(key, {}).get("lift")
+        patterns[key] = Pattern(
+            id=name,
+            title=title(detector, tool, argument, variant),
+            kind=detector.kind,
+            tool=tool,
+            argument=argument,
+            variant=variant,
+            basis=detector.basis,
+            advice=detector.advice,
+            failed=failed,
+            passed=passed,
+            unscored=unscored,
+            cases=cases,
+            primary=primary,
+            fixable=primary * (1 - 1 / lift) if lift and primary else float(primary),
+            examples=tuple(Failure(episode, case, name, *place) for episode, case, *place in examples[key]),
+            weak=weak,
+            last_call=last_calls.get(key),
+            **evidence.get(key, {}),
+        )
+    return patterns
+
+
+def _evidence(connection: "DuckDBPyConnection") -> dict[int, dict[str, Any]]:
     """Lift and significance. Patterns seen only in passes count as tests too, or the rate would not hold."""
-    found: list[dict[str, Any]] = []
-    for _, number, _, _, _, failed, passed, _, _, failed_weight, passed_weight, primary in counts:
-        found.append({"fixable": float(primary)})
+    shapes = rows(connection, "SELECT failures, passes, count(*) FROM units GROUP BY ALL ORDER BY ALL")
+    if not (any(shape[0] for shape in shapes) and any(shape[1] for shape in shapes)):
+        return {}
+    everything = Population({Case(failures, passes): times for failures, passes, times in shapes})
+    showing: dict[int, dict[Case, int]] = defaultdict(dict)
+    for key, number, *case, times in rows(
+        connection,
+        """SELECT key, detector, failures, passes, failed, passed, count(*) FROM units JOIN (
+            SELECT key, detector, unit, count(*) FILTER (outcome = 'failed') AS failed,
+                count(*) FILTER (outcome = 'passed') AS passed
+            FROM marks WHERE outcome <> 'unscored' GROUP BY ALL
+        ) USING (unit) GROUP BY ALL ORDER BY ALL""",
+    ):
         # A scorer's own verdict is absent from passes by definition, so there is nothing to test.
-        if failures and passes and failed + passed and DETECTORS[number].basis != "scorer":
-            in_failed, in_passed = failed / failures, passed / passes
-            found[-1] = {
-                "fixable": primary * (1 - in_passed / in_failed) if primary else 0.0,
-                "lift": in_failed / in_passed if passed else None,
-                "lift_interval": ratio_interval(
-                    Share(in_failed * failed_cases, failed_cases),
-                    Share(in_passed * passed_cases, passed_cases),
-                ),
-                "p_value": p_more_common(
-                    Share(failed_weight, failed_cases), Share(passed_weight, passed_cases)
-                ),
-            }
-    tested = [evidence for evidence in found if "p_value" in evidence]
-    for evidence, q in zip(tested, q_values([evidence["p_value"] for evidence in tested]), strict=True):
-        evidence |= {"q_value": q, "significant": q <= FALSE_DISCOVERY_RATE}
-    return found
+        if DETECTORS[number].basis != "scorer":
+            showing[key][Case(*case)] = times
+    tests = [everything.associate(cases) for cases in showing.values()]
+    return {
+        key: {
+            "lift": test.lift,
+            "lift_interval": test.interval,
+            "p_value": test.p_value,
+            "q_value": q,
+            "significant": q <= FALSE_DISCOVERY_RATE,
+        }
+        for key, test, q in zip(showing, tests, q_values(tests), strict=True)
+    }

@@ -1,44 +1,62 @@
-"""The analysis of a set of episodes. Each part is computed when it is first read, then kept."""
+"""The analysis of a set of episodes."""
 
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
+from ratchet.analyzer import trends
 from ratchet.analyzer.findings import detect
+from ratchet.analyzer.health import Health, health
 from ratchet.analyzer.patterns import Diagnosis, Failure, Pattern, diagnose
+from ratchet.analyzer.quality import Issue, notes, quality
 from ratchet.analyzer.roles import Role, tool_roles
-from ratchet.analyzer.scope import Scope, Selection, rows
-from ratchet.analyzer.tools import ToolStats, tool_stats
+from ratchet.analyzer.scope import Scope, Selection
+from ratchet.analyzer.tools import Lead, ToolStats, leads, tool_stats
 from ratchet.config import Config
 from ratchet.recorder.store import Store
-from ratchet.stats.summary import CaseCounts, Summary, summarise
+from ratchet.records import Outcome
+from ratchet.stats.summary import Summary, summarise
 
-__all__ = ["Failure", "Pattern", "Report", "Scope", "analyze"]
+__all__ = ["Failure", "Finding", "Pattern", "Report", "Scope", "analyze"]
+
+_Part = TypeVar("_Part")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A pattern in one episode."""
+
+    pattern: Pattern
+    step: int | None
+    message_index: int | None
+    detail: str | None
+    primary: bool
 
 
 class Report:
+    """Its episodes are fixed when it is made. A part is computed when first read; no connection is kept."""
+
     def __init__(self, store: Store, scope: Scope, config: Config) -> None:
         self._config = config
         self._selection = Selection(store, scope)
+        self._trends: dict[trends.By, list[trends.Point]] = {}
+        self._pattern_trends: dict[trends.By, dict[str, dict[str, int]]] = {}
+
+    def _compute(self, part: Callable[..., _Part], *arguments: Any) -> _Part:
+        with self._selection.open() as connection:
+            return part(connection, *arguments)
 
     @cached_property
     def summary(self) -> Summary:
-        with self._selection.open() as connection:
-            cases = rows(
-                connection,
-                """SELECT any_value(unit), count(*) FILTER (outcome = 'passed'),
-                    count(*) FILTER (outcome = 'failed'), count(*) FILTER (outcome = 'errored'),
-                    count(*) FILTER (outcome = 'unscored')
-                FROM scope GROUP BY task ORDER BY min(ep)""",
-            )
-        return summarise(map(CaseCounts._make, cases))
+        return self._compute(trends.summaries, "scope", "'all'").get("all") or summarise(())
 
     @cached_property
     def roles(self) -> dict[str, Role]:
         """Whether each tool that was called or expected changes state, and how that is known."""
-        with self._selection.open() as connection:
-            return tool_roles(connection, self._config.analysis.mutates)
+        return self._compute(tool_roles, self._config.analysis.mutates)
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
@@ -55,14 +73,76 @@ class Report:
     def failures(self) -> list[Failure]:
         return self.diagnosis.failures
 
+    @property
+    def unexplained(self) -> list[Failure]:
+        return [failure for failure in self.failures if failure.pattern is None]
+
+    @cached_property
+    def leads(self) -> list[Lead]:
+        """Where to start reading the unexplained failures."""
+        return self._compute(leads, [failure.episode for failure in self.unexplained], self.summary.passed)
+
     @cached_property
     def tools(self) -> list[ToolStats]:
-        roles = self.roles
-        with self._selection.open() as connection:
-            return tool_stats(connection, roles)
+        return self._compute(tool_stats, self.roles)
+
+    @cached_property
+    def health(self) -> Health:
+        return self._compute(health, self.summary, self._config)
+
+    @cached_property
+    def quality(self) -> list[Issue]:
+        return self._compute(quality)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What these episodes cannot show."""
+        return self._compute(notes, self.summary, self._config.max_errored)
+
+    def trend(self, by: trends.By = "day") -> list[trends.Point]:
+        if by not in self._trends:
+            self._trends[by] = self._compute(trends.trend, by, self._config.prices)
+        return self._trends[by]
+
+    def pattern_trend(self, by: trends.By = "day") -> dict[str, dict[str, int]]:
+        """By pattern id, then by the keys of `trend`: the failed or unscored episodes that show it."""
+        if by not in self._pattern_trends:
+            self._pattern_trends[by] = self._compute(trends.pattern_trend, by, self.diagnosis.marks)
+        return self._pattern_trends[by]
+
+    def changes(self, base: "Report") -> trends.Changes:
+        return trends.changes(base.patterns, self.patterns)
+
+    def findings(self, episode_id: str) -> list[Finding]:
+        """The patterns in one episode: the primary one, then the others in the order of their steps."""
+        patterns = {pattern.id: pattern for pattern in self.patterns}
+        marks = self._marks([("primary", "descending"), ("step", "ascending")], episode=episode_id)
+        columns = (marks[name].to_pylist() for name in Finding.__annotations__)
+        return [
+            Finding(patterns[row[0]], *row[1:]) for row in zip(*columns, strict=True) if row[0] in patterns
+        ]
+
+    def episodes_with(self, pattern_id: str, outcome: Outcome | None = None) -> list[Failure]:
+        """The episodes that show a pattern, each with its place; those that it explains come first."""
+        order = [("primary", "descending"), ("outcome", "ascending"), ("ep", "ascending")]
+        marks = self._marks(order, pattern=pattern_id, outcome=outcome)
+        return list(map(Failure, *(marks[name].to_pylist() for name in Failure.__annotations__)))
+
+    def _marks(self, order: list[tuple[str, str]], **wanted: Hashable) -> Any:
+        import pyarrow.compute
+
+        marks = self.diagnosis.marks
+        for column, value in wanted.items():
+            if value is not None:
+                marks = marks.filter(pyarrow.compute.equal(marks[column], value))
+        return marks.sort_by(order)
 
     def to_dict(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in ("tools", "patterns", "failures")}
+        parts = {
+            name: getattr(self, name)
+            for name in ("tools", "patterns", "failures", "leads", "health", "quality", "notes")
+        }
+        parts["trends"] = {"day": self.trend("day"), "agent": self.trend("agent")}
         return self.summary.to_dict() | dict(msgspec.to_builtins(parts))
 
 

@@ -12,21 +12,26 @@ from ratchet.analyzer.scope import rows
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_READS = frozenset(
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_READS = _words(
     """analyse analyze browse calc calculate calculator can cat check classify compare compute convert count
     describe diff estimate evaluate explain extract fetch filter find get glob grep has inspect is list load
     look lookup ls parse peek plan predict preview query read reason recall recommend reflect retrieve scan
-    screenshot search see show suggest summarise summarize think translate validate verify view""".split()
+    screenshot search see show suggest summarise summarize think translate validate verify view"""
 )
-_WRITES = frozenset(
+_WRITES = _words(
     """activate add append apply approve archive assign block book buy cancel change charge clear close commit
     confirm create deactivate delete deploy deposit disable drop edit enable exchange execute grant insert
     install invite issue kill lock make mark merge modify move patch pay place post publish purchase push put
     refund register reject remove rename replace reply reschedule reserve reset restart resume return revoke
     save schedule sell send set start stop submit subscribe suspend toggle transfer unlock unsubscribe update
-    upgrade upload upsert withdraw write""".split()
+    upgrade upload upsert withdraw write"""
 )
-_LOOKUP_NOUNS = frozenset("balance details forecast history info information status weather".split())
+_LOOKUP_NOUNS = _words("balance details forecast history info information status weather")
 _HANDOFF = re.compile(
     r"\b(?:hand ?off|hand ?over|escalate|delegate)\b|\btransfer\b.* (?:human|agent|operator)s?\b"
 )
@@ -56,7 +61,7 @@ def role_from_name(name: str) -> Role | None:
 
 def tool_roles(connection: "DuckDBPyConnection", settings: Mapping[str, bool]) -> dict[str, Role]:
     """For each tool that was called or expected."""
-    declared = {}
+    declared: dict[str, bool] = {}
     for (text,) in rows(
         connection,
         """SELECT text FROM data.texts t JOIN (

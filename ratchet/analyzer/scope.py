@@ -32,7 +32,8 @@ class Scope:
             "e.run_id IN (SELECT id FROM data.runs WHERE suite = ?)": self.suite,
             "list_contains(e.tags, ?)": self.tag,
             """e.ep IN (SELECT ep FROM (SELECT ep, name FROM data.tool_calls WHERE NOT given
-                UNION ALL SELECT ep, tool FROM data.facts WHERE kind = 'missing') WHERE name = ?)""": self.tool,
+                UNION ALL SELECT ep, tool FROM data.facts WHERE kind = 'missing')
+                WHERE name = ?)""": self.tool,
             f"{time} >= ?": _seconds(self.since),
             f"{time} < ?": _seconds(self.until),
             "e.id IN (SELECT unnest(?::VARCHAR[]))": None if self.episodes is None else list(self.episodes),
@@ -48,8 +49,7 @@ def _seconds(time: float | datetime | None) -> float | None:
 class Selection:
     """The episodes that a scope held at one moment, so the parts of a report agree while a run grows.
 
-    `open` gives a connection with them in the table `scope`. `task` numbers the case and `unit` the case's
-    group; `weight` makes the judged episodes of a unit add up to 1.
+    `open` gives a connection with them in the table `scope`. `task` numbers the case and `unit` its group.
     """
 
     def __init__(self, store: Store, scope: Scope) -> None:
@@ -58,17 +58,11 @@ class Selection:
         with store.read() as connection:
             self._table = connection.sql(
                 f"""
-                WITH chosen AS (
-                    SELECT e.ep, e.id, e.run_id, e.case_id, e.outcome, e.stop,
-                        e.expected_calls IS NOT NULL AS referenced,
-                        if(e.case_id IS NULL, hash(e.ep), hash(r.suite, e.case_id, e.case_hash)) AS task,
-                        if(e."group" IS NULL, task, hash(r.suite, e."group")) AS unit
-                    FROM episodes e LEFT JOIN data.runs r ON r.id = e.run_id WHERE {where}
-                ), units AS (
-                    SELECT unit, 1 / count(*) AS weight FROM chosen
-                    WHERE outcome IN ('passed', 'failed') GROUP BY unit
-                )
-                SELECT * FROM chosen LEFT JOIN units USING (unit) ORDER BY ep""",
+                SELECT e.ep, e.id, e.run_id, e.case_id, e.outcome, e.stop,
+                    e.expected_calls IS NOT NULL AS referenced,
+                    if(e.case_id IS NULL, hash(e.ep), hash(r.suite, e.case_id, e.case_hash)) AS task,
+                    if(e."group" IS NULL, task, hash(r.suite, e."group")) AS unit
+                FROM episodes e LEFT JOIN data.runs r ON r.id = e.run_id WHERE {where} ORDER BY e.ep""",
                 params=parameters or None,
             ).to_arrow_table()
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from ratchet.analyzer.roles import Role
 from ratchet.analyzer.scope import rows
 from ratchet.recorder.facts.errors import REJECTIONS
 from ratchet.recorder.facts.fact import as_json, clip, leaves
-from ratchet.stats.association import FALSE_DISCOVERY_RATE, Share, p_more_common, q_values
+from ratchet.stats.association import FALSE_DISCOVERY_RATE, Case, Population, q_values
 from ratchet.stats.rates import Interval, clustered_wilson
 
 if TYPE_CHECKING:
@@ -63,6 +63,34 @@ class ToolStats:
     telling_arguments: tuple[TellingArgument, ...]
 
 
+@dataclass(frozen=True)
+class Lead:
+    """A tool that unexplained failures call at least twice as often as passes do. It names no fault."""
+
+    tool: str
+    unexplained: int
+    passed: int
+
+
+def leads(connection: "DuckDBPyConnection", unexplained: Sequence[str], passes: int) -> list[Lead]:
+    if not (unexplained and passes):
+        return []
+    import pyarrow
+
+    connection.register("unexplained", pyarrow.table({"id": unexplained}))
+    found = rows(
+        connection,
+        f"""SELECT name, count(DISTINCT ep) FILTER (outcome = 'failed') AS failed,
+            count(DISTINCT ep) FILTER (outcome = 'passed') AS passed
+        FROM data.tool_calls JOIN scope USING (ep)
+        WHERE NOT given AND (outcome = 'passed' OR id IN (FROM unexplained)) GROUP BY name
+        HAVING failed >= greatest(3, {len(unexplained)} / 10)
+            AND failed * {passes} >= 2 * passed * {len(unexplained)}
+        ORDER BY failed / (passed + 1) DESC, name LIMIT 3""",
+    )
+    return [Lead(*row) for row in found]
+
+
 def tool_stats(connection: "DuckDBPyConnection", roles: Mapping[str, Role]) -> list[ToolStats]:
     """Those with the most errors come first."""
     connection.execute(
@@ -87,7 +115,8 @@ def tool_stats(connection: "DuckDBPyConnection", roles: Mapping[str, Role]) -> l
             calls - good - errors,
             good / (good + errors) if good + errors else None,
             clustered_wilson(clusters[name]),
-            *(latency or (None, None)),
+            latency[0] if latency else None,
+            latency[1] if latency else None,
             retries,
             recovered,
             recovered / errors if errors else None,
@@ -117,7 +146,8 @@ def _templates(connection: "DuckDBPyConnection") -> dict[str, list[ErrorTemplate
         f"""SELECT tool, key, count(*) AS calls, arg_min(detail, (ep, step))
         FROM data.facts SEMI JOIN scope USING (ep)
         WHERE kind IN {_ERRORS} AND tool IS NOT NULL AND key IS NOT NULL GROUP BY tool, key
-        QUALIFY row_number() OVER (PARTITION BY tool ORDER BY calls DESC, key) <= 10 ORDER BY calls DESC, key""",
+        QUALIFY row_number() OVER (PARTITION BY tool ORDER BY calls DESC, key) <= 10
+        ORDER BY calls DESC, key""",
     ):
         found[tool].append(ErrorTemplate(*template))
     return found
@@ -131,7 +161,8 @@ def _telling_arguments(connection: "DuckDBPyConnection") -> dict[str, tuple[Tell
             SELECT name FROM calls GROUP BY name HAVING count(*) FILTER (NOT ok) >= 2 AND bool_or(ok)
             ORDER BY count(*) FILTER (NOT ok) DESC, name LIMIT 30
         ), sampled AS (
-            SELECT unnest(arg_min({{'ep': ep, 'call': call, 'unit': unit}}, hash(ep, call), {SAMPLE}), recursive := true)
+            SELECT unnest(
+                arg_min(struct_pack(ep, call, unit), hash(ep, call), {SAMPLE}), recursive := true)
             FROM calls SEMI JOIN mixed USING (name) WHERE ok IS NOT NULL GROUP BY name, ok
         )
         SELECT name, ok, unit, arguments FROM data.tool_calls JOIN sampled USING (ep, call)
@@ -152,29 +183,32 @@ def _features(arguments: dict[str, Any]) -> set[tuple[str, str]]:
 
 
 def _separating(sample: list[Any]) -> tuple[TellingArgument, ...]:
-    """The best value of each argument, for up to three arguments. As with patterns, a case weighs 1."""
+    """The most telling value of each argument, for up to three arguments."""
     calls = [(ok, unit, msgspec.json.decode(arguments)) for ok, unit, arguments in sample]
+    sizes = Counter((unit, ok) for ok, unit, _ in calls)
+    if len({ok for _, ok in sizes}) < 2:
+        return ()
     names = {name for _, _, arguments in calls for name in arguments}
-    per_unit = Counter(unit for _, unit, _ in calls)
-    # For each feature: failing calls, good calls, and the weights of each.
-    tallies: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0, 0, 0])
-    everything = ("", "")
+    showing: dict[tuple[str, str], list[tuple[int, bool]]] = defaultdict(list)
     for ok, unit, arguments in calls:
-        for feature in (
-            *_features(arguments),
-            *((name, "left out") for name in names - set(arguments)),
-            everything,
-        ):
-            tallies[feature][ok] += 1
-            tallies[feature][ok + 2] += 1 / per_unit[unit]
-    failing, good, failing_weight, good_weight = tallies.pop(everything)
-    tests = [(key, tally) for key, tally in tallies.items() if tally[0] + tally[1] >= 3]
-    p_values = [p_more_common(Share(t[2], failing_weight), Share(t[3], good_weight)) for _, t in tests]
+        for feature in (*_features(arguments), *((name, "left out") for name in names - set(arguments))):
+            showing[feature].append((unit, ok))
+
+    def cases(counts: Counter[tuple[int, bool]]) -> Counter[Case]:
+        return Counter(
+            Case(sizes[unit, False], sizes[unit, True], counts[unit, False], counts[unit, True])
+            for unit in {unit for unit, _ in counts}
+        )
+
+    everything = Population(cases(sizes))
+    features = sorted(feature for feature, shown in showing.items() if len(shown) >= 3)
+    tests = [everything.associate(cases(Counter(showing[feature]))) for feature in features]
     best: dict[str, TellingArgument] = {}
-    for p, (argument, value), tally, q in sorted(
-        (p, *test, q) for p, test, q in zip(p_values, tests, q_values(p_values), strict=True)
+    for (argument, value), test, q in sorted(
+        zip(features, tests, q_values(tests), strict=True), key=lambda found: found[1].p_value
     ):
-        if p < 0.1 and tally[0] >= 2 and tally[0] * good >= 2 * tally[1] * failing:
-            counts = (int(count) for count in (tally[0], failing, tally[1], good))
+        if test.p_value <= 0.05 and (test.lift is None or test.lift >= 2):
+            good = sum(ok for _, ok in showing[argument, value])
+            counts = (len(showing[argument, value]) - good, everything.failures, good, everything.passes)
             best.setdefault(argument, TellingArgument(argument, value, *counts, q <= FALSE_DISCOVERY_RATE))
     return tuple(best.values())[:3]

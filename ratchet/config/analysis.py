@@ -30,5 +30,3 @@ class AnalysisConfig(Section):
     mutates: dict[str, bool] = {}
     """Whether each tool changes state. Overrides what was declared or inferred."""
     thresholds: Thresholds = Thresholds()
-    explain_model: str | None = None
-    """The model that `analyze --explain` asks. Defaults to `agent.model`."""

@@ -10,6 +10,7 @@ from ratchet.recorder.facts.answer import answer_facts
 from ratchet.recorder.facts.errors import error_facts
 from ratchet.recorder.facts.fact import Fact
 from ratchet.recorder.facts.grounding import grounding_facts
+from ratchet.recorder.facts.quality import quality_facts
 from ratchet.recorder.facts.reference import reference_facts
 from ratchet.recorder.facts.repeats import repeat_facts
 from ratchet.records import CallResult, Episode
@@ -17,10 +18,10 @@ from ratchet.records import CallResult, Episode
 __all__ = ["FACTS_VERSION", "Fact", "facts"]
 
 # Facts are derived data. Raise this when they change, and stores compute them again.
-FACTS_VERSION = 2
+FACTS_VERSION = 3
 
 
 def facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact]:
     """`calls` are the agent's own, as `Episode.calls` gives them."""
-    for find in (answer_facts, error_facts, reference_facts, repeat_facts, grounding_facts):
+    for find in (answer_facts, error_facts, reference_facts, repeat_facts, grounding_facts, quality_facts):
         yield from find(episode, calls)

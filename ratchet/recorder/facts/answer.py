@@ -1,4 +1,4 @@
-"""How an episode ended: `end` (one for every episode) and `answer`."""
+"""How an episode ended: `end` (one for every episode, with the last tool called) and `answer`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,8 +17,16 @@ _REFUSAL = re.compile(
 
 def answer_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact]:
     last = last_turn(episode)
-    final_call = calls[-1].call.name if calls and calls[-1].step == last else None
-    yield Fact(last, "end", final_call, key=template(episode.error) if episode.error else None)
+    final_call = bool(calls) and calls[-1].step == last
+    yield Fact(
+        last,
+        "end",
+        calls[-1].call.name if calls else None,
+        key=template(episode.error) if episode.error else None,
+    )
+    if unsaid := episode.meta.get("missing_outputs"):
+        yield Fact(last, "answer", key="unsaid", detail=f"never said {clip(as_json(unsaid))}")
+        return
     if final_call or (last is None and episode.output is None):
         return
     output = episode.output or ("" if last is None else episode.steps[last].content)

@@ -119,7 +119,7 @@ def _output_fault(step: Step) -> str | None:
 def _classify(
     call: ToolCall, turn: Step, answer: Step | None, tools: Sequence[ToolSchema]
 ) -> tuple[str | None, str | None]:
-    """The kind of fault and the argument to blame. Imported traces only say that a call failed, or nothing."""
+    """The kind of fault and the argument to blame. Imported traces say at most that a call failed."""
     error = answer.error if answer else None
     if error in ("unknown_tool", "unparseable", "truncated"):
         return error, None

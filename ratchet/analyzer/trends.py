@@ -1,0 +1,104 @@
+"""How outcomes and patterns move across days, agent versions and runs."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from ratchet.analyzer.health import create_spending
+from ratchet.analyzer.patterns import Pattern
+from ratchet.analyzer.scope import rows
+from ratchet.config.agent import Price
+from ratchet.stats.summary import CaseCounts, Summary, summarise
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+By = Literal["day", "agent", "run"]
+
+# An episode with no start time falls on the day it was stored. An imported agent's version is its model.
+_KEYS: dict[By, str] = {
+    "day": "coalesce(try_cast(data.utc(coalesce(started_at, stored_at)) AS DATE)::VARCHAR, 'unknown')",
+    "agent": "coalesce(agent_hash, model, 'unknown')",
+    "run": "e.run_id",
+}
+
+
+@dataclass(frozen=True)
+class Point:
+    key: str  # a UTC date, an agent's hash or a run's id
+    started_at: float
+    summary: Summary
+    p95_ms: float | None  # of an episode
+    cost: float | None  # of an episode, on average
+    tool_success: float | None
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Patterns that explain failures in one run and are in no failure of the other."""
+
+    new: list[Pattern]
+    vanished: list[Pattern]
+
+
+def _create_keyed(connection: "DuckDBPyConnection", by: By) -> None:
+    connection.execute(
+        f"""CREATE TEMP TABLE keyed AS SELECT scope.*, {_KEYS[by]} AS key
+        FROM scope JOIN data.episodes e USING (ep)"""
+    )
+
+
+def summaries(connection: "DuckDBPyConnection", table: str, key: str) -> dict[str, Summary]:
+    """The summary of each group of a table like `scope`."""
+    cases = defaultdict(list)
+    for row in rows(
+        connection,
+        f"""SELECT {key}, any_value(unit), count(*) FILTER (outcome = 'passed'),
+            count(*) FILTER (outcome = 'failed'), count(*) FILTER (outcome = 'errored'),
+            count(*) FILTER (outcome = 'unscored')
+        FROM {table} GROUP BY 1, task ORDER BY min(ep)""",
+    ):
+        cases[row[0]].append(CaseCounts._make(row[1:]))
+    return {group: summarise(counts) for group, counts in cases.items()}
+
+
+def trend(connection: "DuckDBPyConnection", by: By, prices: Mapping[str, Price]) -> list[Point]:
+    """Oldest first."""
+    _create_keyed(connection, by)
+    create_spending(connection, prices)
+    outcomes = summaries(connection, "keyed", "key")
+    return [
+        Point(key, started_at, outcomes[key], *rest)
+        for key, started_at, *rest in rows(
+            connection,
+            """WITH calls AS (
+                SELECT key, avg(ok::INT) AS success FROM data.tool_calls JOIN keyed USING (ep)
+                WHERE NOT given GROUP BY key
+            )
+            SELECT key, min(time), quantile_cont(latency_ms, 0.95), avg(cost), any_value(success)
+            FROM keyed JOIN spending USING (ep) LEFT JOIN calls USING (key) GROUP BY key ORDER BY 2, 1""",
+        )
+    ]
+
+
+def pattern_trend(connection: "DuckDBPyConnection", by: By, marks: Any) -> dict[str, dict[str, int]]:
+    _create_keyed(connection, by)
+    connection.register("marks", marks)
+    found: dict[str, dict[str, int]] = defaultdict(dict)
+    for pattern, key, episodes in rows(
+        connection,
+        """SELECT pattern, key, count(*) FROM marks m JOIN keyed USING (ep) WHERE m.outcome <> 'passed'
+        GROUP BY ALL ORDER BY ALL""",
+    ):
+        found[pattern][key] = episodes
+    return dict(found)
+
+
+def changes(base: Sequence[Pattern], now: Sequence[Pattern]) -> Changes:
+    def only_in(these: Sequence[Pattern], those: Sequence[Pattern]) -> list[Pattern]:
+        known = {pattern.id for pattern in those}
+        scored = any(pattern.failed for pattern in these)
+        return [p for p in these if p.id not in known and (p.primary or not scored) and p.basis != "model"]
+
+    return Changes(only_in(now, base), only_in(base, now))
