@@ -180,7 +180,7 @@ class _Engine:
                     self._working = False
                     return
                 first = self._waiting[0]
-                # A batch reads what exceeds its shortest prompt one token at a time, so lengths must be close.
+                # Past its shortest prompt, a batch reads one token at a time, so lengths must be close.
                 batch = [
                     j
                     for j in self._waiting

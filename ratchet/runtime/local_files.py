@@ -162,7 +162,7 @@ def _tensors(files: list[Path]) -> dict[str, Callable[[], NDArray[np.float32]]]:
 
         return read
 
-    tensors = {}
+    tensors: dict[str, Callable[[], NDArray[np.float32]]] = {}
     for file in files:
         data = np.memmap(file, np.uint8, "r")
         end = 8 + int.from_bytes(data[:8].tobytes(), "little")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -50,6 +51,15 @@ def difference(pair: Pair) -> float | None:
     """New minus base, errored episodes aside; None if an arm has no others."""
     base, new = ([score for score in arm if score is not None] for arm in pair)
     return round(sum(new) / len(new) - sum(base) / len(base), 12) if base and new else None
+
+
+def rates(pairs: Sequence[Pair]) -> tuple[float | None, float | None]:
+    """Each arm's mean over the units that `delta` covers, so that they differ by exactly `delta`."""
+    whole = [pair for pair in pairs if difference(pair) is not None]
+    if not whole:
+        return None, None
+    base, new = (fmean(fmean(s for s in pair[arm] if s is not None) for pair in whole) for arm in (0, 1))
+    return base, new
 
 
 def differences(pairs: Sequence[Pair]) -> Differences:

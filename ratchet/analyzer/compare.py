@@ -1,0 +1,139 @@
+"""Two stored runs, paired on the cases that they share."""
+
+import math
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from ratchet.recorder.store import Store
+from ratchet.records import Run
+from ratchet.stats.paired import Pair, Paired, compare_pairs, difference, rates
+from ratchet.stats.power import cases_needed
+from ratchet.text import plural
+
+# Episodes without a case id pair up by their first user message.
+_CASES = """
+SELECT run_id, coalesce(case_id, 'input:' || nullif(first_message, '')) AS case_id, min("group") AS "group",
+    list(DISTINCT case_hash) FILTER (case_hash IS NOT NULL) AS hashes,
+    list(CASE WHEN outcome = 'errored' THEN NULL WHEN $by_score THEN least(1, greatest(0, score))
+        ELSE (outcome = 'passed')::DOUBLE END) FILTER (outcome <> 'unscored') AS scores,
+    count(*) AS episodes
+FROM episodes LEFT JOIN (
+    SELECT ep, arg_min(content, step) AS first_message FROM data.steps
+    WHERE kind = 'user'
+        AND ep IN (SELECT ep FROM data.episodes WHERE run_id IN ($base, $new) AND case_id IS NULL)
+    GROUP BY ep) USING (ep)
+WHERE run_id IN ($base, $new) GROUP BY 1, 2 ORDER BY 2
+"""
+
+LEFT_OUT = {
+    "only_in_base": "only in the base run",
+    "only_in_new": "only in the new run",
+    "changed": "changed between the runs",
+    "unscored": "unscored in a run",
+}
+
+
+@dataclass(frozen=True)
+class Comparison(Paired):
+    base: str  # run ids
+    new: str
+    base_rate: float | None  # over the paired cases, errored episodes aside
+    new_rate: float | None
+    errored: dict[str, int]  # episodes on the paired cases, by "base" and "new"
+    fixed: list[str]  # case ids
+    broken: list[str]
+    left_out: dict[str, list[str]]  # case ids, by the keys of LEFT_OUT
+    cases_needed: int | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def headline(self) -> str:
+        """The verdict in plain words."""
+        if self.delta is None or self.interval is None:
+            return "Invalid: the runs have no scored case in common."
+        low, high = (f"{end * 100:+.1f}" for end in self.interval)
+        figures = (
+            f"{self.delta * 100:+.1f} points on {plural(self.cases, 'case')} (95% interval {low} to {high})"
+        )
+        settle = (
+            f" About {self.cases_needed:,} cases would settle a difference this size."
+            if self.cases_needed
+            else ""
+        )
+        return {
+            "better": f"Better: {figures}.",
+            "worse": f"Worse: {figures}.",
+            "equivalent": f"Equivalent: no worse than the margin, at {figures}.",
+            "inconclusive": f"Inconclusive: {figures}, which could be noise.{settle}",
+            "invalid": f"Invalid: too many episodes errored ({self.errored['base']:,} in the base run and "
+            f"{self.errored['new']:,} in the new one). Run them again.",
+        }[self.verdict]
+
+
+def compare_runs(
+    store: Store,
+    base: Run,
+    new: Run,
+    max_errored: float = 0.05,
+    *,
+    margin: float | None = None,
+    metric: Literal["pass", "score"] = "pass",
+) -> Comparison:
+    rows = store.query(_CASES, {"base": base.id, "new": new.id, "by_score": metric == "score"})
+    old, now = ({row["case_id"]: row for row in rows if row["run_id"] == run.id} for run in (base, new))
+    warnings = []
+    if nameless := sum(side.pop(None, {"episodes": 0})["episodes"] for side in (old, now)):
+        warnings.append(f"Left out {plural(nameless, 'episode')} with no case id and no user message.")
+    if len({run.meta["scorer_hash"] for run in (base, new) if "scorer_hash" in run.meta}) > 1:
+        warnings.append("The runs were scored by different scorers. Rescore one to compare the agents alone.")
+    left_out: dict[str, list[str]] = {key: [] for key in LEFT_OUT}
+    left_out["only_in_new"] = [case for case in now if case not in old]
+    cases: dict[str, Pair] = {}
+    for case, before in old.items():
+        if not (after := now.get(case)):
+            left_out["only_in_base"].append(case)
+        elif before["hashes"] and after["hashes"] and set(before["hashes"]) != set(after["hashes"]):
+            left_out["changed"].append(case)
+        elif not (before["scores"] and after["scores"]):
+            left_out["unscored"].append(case)
+        else:
+            cases[case] = Pair(before["scores"], after["scores"])
+    members: dict[tuple[str, str], list[Pair]] = defaultdict(list)
+    for case, scores in cases.items():
+        group = old[case]["group"] or now[case]["group"]
+        members[("group", group) if group else ("case", case)].append(scores)
+    units = [_pooled(pairs) for pairs in members.values()]
+    paired = compare_pairs(units, max_errored, margin)
+    base_rate, new_rate = rates(units)
+    needed = None
+    if paired.verdict == "inconclusive" and paired.delta:
+        needed = cases_needed(abs(paired.delta), (paired.wins + paired.losses) / paired.cases, alpha=0.025)
+    return Comparison(
+        **asdict(paired),
+        base=base.id,
+        new=new.id,
+        base_rate=base_rate,
+        new_rate=new_rate,
+        errored={
+            name: sum(pair[arm].count(None) for pair in cases.values())
+            for arm, name in enumerate(Pair._fields)
+        },
+        fixed=[case for case, scores in cases.items() if (difference(scores) or 0) > 0],
+        broken=[case for case, scores in cases.items() if (difference(scores) or 0) < 0],
+        left_out=left_out,
+        cases_needed=needed if needed and needed > paired.cases else None,
+        warnings=warnings,
+    )
+
+
+def _pooled(pairs: list[Pair]) -> Pair:
+    """A group's episodes, with each case weighing the same in both runs however often it was repeated."""
+    if len(pairs) == 1:
+        return pairs[0]
+    each = math.lcm(*(len(arm) for pair in pairs for arm in pair))
+    return Pair(
+        *([s for pair in pairs for s in list(pair[arm]) * (each // len(pair[arm]))] for arm in (0, 1))
+    )

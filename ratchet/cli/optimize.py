@@ -1,0 +1,81 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ratchet.cli._output import JsonFlag, note, print_json, progress, say
+from ratchet.text import plural
+
+if TYPE_CHECKING:
+    from ratchet.optimizer.optimize import Outcome
+
+
+def command(
+    suite: Annotated[str | None, typer.Argument(help="Needed only if there are several suites.")] = None,
+    budget: Annotated[
+        int | None, typer.Option(min=1, metavar="EPISODES", help="The most episodes to run.")
+    ] = None,
+    max_cost: Annotated[float | None, typer.Option(min=1e-9, help="The most money to spend.")] = None,
+    seed: Annotated[
+        int, typer.Option(help="Orders the cases and picks the examples. Splits never depend on it.")
+    ] = 0,
+    from_run: Annotated[
+        str | None,
+        typer.Option("--from", metavar="RUN", help="Also learn from this run's failures and feedback."),
+    ] = None,
+    use_worn_holdout: Annotated[
+        bool,
+        typer.Option("--use-worn-holdout", help="Test on cases that have had five looks. It is recorded."),
+    ] = False,
+    concurrency: Annotated[int | None, typer.Option(min=1, help="Episodes at once.")] = None,
+    executor: Annotated[str, typer.Option(help="local, ray, or ray:N for N workers.")] = "local",
+    as_json: JsonFlag = False,
+) -> None:
+    """Search for a patch and test it on held-out cases.
+
+    It changes none of your files. After an interruption, the same command goes on where it stopped.
+    """
+    import asyncio
+    import sys
+    from contextlib import redirect_stdout
+
+    from ratchet.config import Project
+    from ratchet.evalsets.suite import load_suite
+    from ratchet.optimizer.optimize import Optimizer, Options
+
+    project = Project.load()
+    options = Options(budget, max_cost, seed, from_run, use_worn_holdout, concurrency, executor)
+    try:
+        with redirect_stdout(sys.stderr):
+            cases = load_suite(project, suite)
+            for warning in cases.warnings:
+                note(warning)
+            outcome = asyncio.run(Optimizer(project, cases, options, note).run(progress))
+    except KeyboardInterrupt:
+        note("Interrupted. Every finished episode is kept; the same command goes on from here.")
+        raise typer.Exit(130) from None
+    _show(outcome, as_json)
+    if any(proposal.verdict == "invalid" for proposal in outcome.proposals):
+        raise typer.Exit(3)
+
+
+def _show(outcome: "Outcome", as_json: bool) -> None:
+    from ratchet.optimizer import report
+
+    if as_json:
+        print_json(
+            vars(outcome) | {"proposals": [report.summary(proposal) for proposal in outcome.proposals]}
+        )
+        return
+    for reason, count in outcome.refused.items():
+        say(f"Refused {plural(count, 'edit')}: {reason}.")
+    say(f"Spent {plural(outcome.episodes, 'episode')} and raced {plural(outcome.candidates, 'candidate')}.\n")
+    say(outcome.message)
+    for proposal in outcome.proposals:
+        for label, text in report.evidence(proposal):
+            say(f"  {label}: {text}")
+        say(f"\nSee the diff:  ratchet proposals show {proposal.id}")
+        say(
+            f"Accept it:     ratchet proposals accept {proposal.id}"
+            if proposal.passed
+            else "Found nothing to accept."
+        )

@@ -1,0 +1,115 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ratchet.cli._output import JsonFlag, print_json, say, table
+from ratchet.text import plural
+
+if TYPE_CHECKING:
+    from ratchet.optimizer.proposals import Proposal
+
+app = typer.Typer(help="Read, accept, reject and revert the optimizer's patches.", no_args_is_help=True)
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="A proposal's id, or the start of it.")]
+
+
+@app.command("list")
+def list_(as_json: JsonFlag = False) -> None:
+    """List the proposals, newest first."""
+    from ratchet.config import Project
+    from ratchet.optimizer import proposals, report
+
+    found = proposals.load_all(Project.load())
+    if as_json:
+        print_json([report.summary(proposal) for proposal in found])
+    elif not found:
+        say("There are no proposals yet. Run `ratchet optimize`.")
+    else:
+        table(
+            ["id", "suite", "status", "verdict", "gain in points (90% interval)", "patch"], map(_row, found)
+        )
+
+
+def _row(p: "Proposal") -> list[str]:
+    gain = ""
+    if p.delta is not None and p.interval and p.verdict != "invalid":
+        gain = f"{p.delta * 100:+.1f} ({p.interval[0] * 100:+.1f} to {p.interval[1] * 100:+.1f})"
+    verdict = p.verdict + ("" if all(guardrail.ok for guardrail in p.guardrails) else ", guardrail broken")
+    return [p.id, p.suite, p.status, verdict, gain, plural(len(p.edits), "edit")]
+
+
+@app.command()
+def show(
+    proposal_id: Id,
+    markdown: Annotated[bool, typer.Option("--markdown", help="For a pull request.")] = False,
+    patch: Annotated[bool, typer.Option("--patch", help="Only the diff, for `git apply`.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a proposal's verdict, evidence and diff."""
+    import sys
+
+    import msgspec
+
+    from ratchet.config import Project
+    from ratchet.optimizer import proposals, report
+
+    proposal = proposals.load(Project.load(), proposal_id)
+    if as_json:
+        print_json(msgspec.to_builtins(proposal) | report.summary(proposal))
+    elif patch:
+        sys.stdout.buffer.write(proposal.diff.encode())
+    elif markdown:
+        say(report.markdown(proposal))
+    else:
+        say(f"Proposal {proposal.id} for {proposal.suite} ({proposal.status})\n\n{report.headline(proposal)}")
+        for label, text in report.evidence(proposal):
+            say(f"  {label}: {text}")
+        say("\n" + proposal.diff.replace("\r\n", "\n").rstrip())
+
+
+@app.command()
+def accept(
+    proposal_id: Id,
+    force: Annotated[
+        bool, typer.Option("--force", help="Apply one that did not pass. It is recorded.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Apply a proposal to the prompt file and ratchet.yaml."""
+    from ratchet.config import Project
+    from ratchet.optimizer import apply
+
+    proposal = apply.accept(Project.load(), proposal_id, force=force)
+    _done(proposal, as_json, f"To undo it: ratchet proposals revert {proposal.id}")
+
+
+@app.command()
+def reject(
+    proposal_id: Id,
+    reason: Annotated[str, typer.Option(help="Why. It is kept with the proposal.")] = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Turn a proposal down, so that its edits are not proposed again."""
+    from ratchet.config import Project
+    from ratchet.optimizer import apply
+
+    _done(apply.reject(Project.load(), proposal_id, reason), as_json, "Its edits will not be proposed again.")
+
+
+@app.command()
+def revert(proposal_id: Id, as_json: JsonFlag = False) -> None:
+    """Restore the files that accepting a proposal changed."""
+    from ratchet.config import Project
+    from ratchet.optimizer import apply
+
+    _done(apply.revert(Project.load(), proposal_id), as_json, "The files are as they were before.")
+
+
+def _done(proposal: "Proposal", as_json: bool, more: str) -> None:
+    from ratchet.optimizer import report
+
+    if as_json:
+        print_json(report.summary(proposal))
+    else:
+        files = ", ".join(proposal.history[-1].files)
+        say(f"{proposal.status.title()} {proposal.id}{f' and changed {files}' if files else ''}. {more}")

@@ -1,0 +1,138 @@
+"""Turns a patched `AgentSpec` into the smallest change to the user's files."""
+
+import difflib
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from ratchet.config import Project
+from ratchet.config.edit import updated
+from ratchet.config.project import FILE_NAME, parse_config
+from ratchet.errors import RatchetError
+from ratchet.optimizer.edits import Refused
+from ratchet.records import Record
+from ratchet.spec import AgentSpec
+
+_BOM = "\ufeff"
+
+
+class Change(Record, frozen=True):
+    """A file's exact text, byte-order mark and line endings included. None: the file does not exist."""
+
+    before: str | None
+    after: str | None
+
+
+def read_exact(path: Path) -> str | None:
+    return path.read_bytes().decode(errors="surrogateescape") if path.exists() else None
+
+
+def write_exact(path: Path, text: str | None) -> None:
+    """Replace the file in one step, keeping its permissions and any link that leads to it."""
+    path = path.resolve()
+    if text is None:
+        path.unlink(missing_ok=True)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(text.encode(errors="surrogateescape"))
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def changes_for(project: Project, wanted: AgentSpec) -> dict[str, Change]:
+    """By file name. The files that result are checked to give exactly `wanted`, and nothing else new."""
+    current = project.spec()
+    changes = {}
+    added = {}
+    prompt = None
+    if wanted.prompt != current.prompt:
+        name = project.config.agent.prompt or "prompts/system.md"
+        before = read_exact(project.root / name)
+        if not project.config.agent.prompt:
+            if before is not None:
+                raise Refused(f"{name} exists, but agent.prompt does not name it")
+            added["prompt"] = name
+        prompt = _prompt_file("\n" if before is None else before, wanted.prompt)
+        changes[name] = Change(before, prompt)
+    before = read_exact(project.root / FILE_NAME) or ""
+    text = before.removeprefix(_BOM)
+    try:
+        written = YAML(typ="safe", pure=True).load(text)["agent"]
+        old, new = (spec.model_dump(mode="json", exclude={"prompt", "code"}) for spec in (current, wanted))
+        for data, spec in ((old, current), (new, wanted)):
+            data |= {
+                key: spec.to_dict().get(key, empty) for key, empty in (("examples", []), ("descriptions", {}))
+            }
+        after = updated(text, ["agent"], written, _carried(written, old, new) | added)
+        result = Project(project.root, parse_config(after))
+        same = result.config.model_copy(update={"agent": project.config.agent}) == project.config
+        same = same and result.spec(prompt and prompt.removeprefix(_BOM)).hash == wanted.hash
+    except (RatchetError, YAMLError, LookupError, ValueError, AttributeError):
+        same = False
+    if not same:
+        raise Refused(
+            f"{FILE_NAME} cannot be edited safely; write its agent block without anchors or merge keys"
+        )
+    if after != text:
+        changes[FILE_NAME] = Change(before, before.removesuffix(text) + after)
+    return changes
+
+
+def _carried(written: Any, old: Any, new: Any) -> Any:
+    """What the user wrote, with the changes from `old` to `new` carried over and their spelling kept."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        written = written or {}
+        kept = {key: value for key, value in written.items() if key in new or key not in old}
+        changed = (key for key in new if key not in old or new[key] != old[key])
+        return kept | {key: _carried(written.get(key), old.get(key), new[key]) for key in changed}
+    if isinstance(old, list) and isinstance(new, list) and len(written or ()) == len(old):
+        return [written[old.index(item)] if item in old else item for item in new]
+    return new
+
+
+def _lines(text: str) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def _prompt_file(before: str, prompt: str) -> str:
+    """Lines that stay keep their bytes; new ones get the file's usual ending."""
+    body = before.removeprefix(_BOM).strip()
+    head, _, tail = (
+        before.partition(body) if body else (_BOM * before.startswith(_BOM), "", before.lstrip(_BOM))
+    )
+    newline = "\r\n" if before.count("\r\n") * 2 > before.count("\n") else "\n"
+    old = _lines(body + ("\r\n" if tail.startswith("\r\n") else newline))
+    new = [line + newline for line in prompt.split("\n")]
+    plain = [[line.rstrip("\r\n") for line in lines] for lines in (old, new)]
+    for i, j, count in difflib.SequenceMatcher(
+        None, plain[0], plain[1], autojunk=False
+    ).get_matching_blocks():
+        new[j : j + count] = old[i : i + count]
+    return head + "".join(new).rstrip("\r\n") + tail
+
+
+def git_patch(project: Project, changes: Mapping[str, Change]) -> str:
+    """A patch for `git apply`, with paths from the project's folder."""
+
+    def lines() -> Iterator[str]:
+        for name, (before, after) in ((name, (c.before, c.after)) for name, c in changes.items()):
+            path = Path(os.path.relpath((project.root / name).resolve(), project.root)).as_posix()
+            source = "/dev/null" if before is None else f"a/{path}"
+            for line in difflib.unified_diff(_lines(before or ""), _lines(after or ""), source, f"b/{path}"):
+                yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+
+    return "".join(lines())

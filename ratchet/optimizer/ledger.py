@@ -1,0 +1,87 @@
+"""proposals/ledger.jsonl: every look at holdout cases, written before the look starts."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from ratchet.config import Project
+from ratchet.errors import RatchetError
+from ratchet.evalsets.cases import Case
+from ratchet.records import Record
+from ratchet.stats.sequential import ALPHA
+from ratchet.text import digest, fold
+
+FILE = "proposals/ledger.jsonl"
+WORN_AFTER = 5  # looks
+
+
+class Look(Record, frozen=True):
+    id: str
+    at: float
+    suite: str
+    cases: list[str]
+    override: bool = False  # worn cases were used all the same
+
+
+@dataclass(frozen=True)
+class Wear:
+    """How much a holdout has been looked at."""
+
+    looks: int
+    cases: int
+    worn: int  # cases
+
+    @property
+    def risk(self) -> float:
+        """A bound on the chance that at least one of the looks passed a patch with no true gain."""
+        return min(1.0, round(self.looks * ALPHA, 6))
+
+
+def case_key(case: Case) -> str:
+    """By the case's words alone, so that renaming, regrouping or relabelling it resets nothing."""
+    return digest(fold(case.text), 10)
+
+
+class Ledger:
+    def __init__(self, project: Project) -> None:
+        self.path = project.root / FILE
+        self.looks: dict[str, Look] = {}
+        lines = (
+            self.path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines() if self.path.exists() else []
+        )
+        for number, line in enumerate(lines, 1):
+            try:
+                if line.strip():
+                    look = msgspec.json.decode(line, type=Look)
+                    self.looks[look.id] = look
+            except ValueError as error:
+                raise RatchetError(
+                    f"{FILE}, line {number}: {error}. After a merge conflict, keep the lines of both sides."
+                ) from None
+
+    def counts(self, *, besides: str | None = None) -> Counter[str]:
+        """Looks by case key."""
+        return Counter(key for look in self.looks.values() if look.id != besides for key in look.cases)
+
+    def wear(self, holdout: Iterable[Case]) -> Wear:
+        keys = [case_key(case) for case in holdout]
+        counts, wanted = self.counts(), set(keys)
+        looks = sum(not wanted.isdisjoint(look.cases) for look in self.looks.values())
+        return Wear(looks, len(keys), sum(counts[key] >= WORN_AFTER for key in keys))
+
+    def record(self, look_id: str, suite: str, cases: Sequence[Case], *, override: bool) -> None:
+        """A resumed run continues its look, so recording it again adds nothing."""
+        if look_id in self.looks:
+            return
+        look = Look(look_id, time.time(), suite, sorted({case_key(case) for case in cases}), override)
+        self.path.parent.mkdir(exist_ok=True)
+        unended = self.path.exists() and self.path.read_bytes()[-1:] not in (b"", b"\n")
+        with self.path.open("ab") as file:
+            file.write(b"\n" * unended + msgspec.json.encode(look) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        self.looks[look_id] = look

@@ -1,0 +1,118 @@
+"""Divides the cases and the budget among the three stages, before anything is spent."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ratchet.config.optimize import OptimizeConfig
+from ratchet.errors import RatchetError
+from ratchet.evalsets.cases import Case
+from ratchet.evalsets.suite import Suite
+from ratchet.optimizer import guardrails
+from ratchet.optimizer.ledger import WORN_AFTER, Ledger, case_key
+from ratchet.optimizer.race import FEWEST_CASES
+from ratchet.optimizer.trials import Unit, cases_of, units_of, within
+from ratchet.stats.power import detectable_gain
+from ratchet.stats.sequential import schedule
+from ratchet.text import plural
+
+MOST_TRAIN = 60  # cases in a round
+_FEWEST_HOLDOUT = 5  # with fewer, even winning every case could be chance
+_HOLDOUT_SHARE = 0.64  # of the budget, at most
+_RETRY_SHARE = 0.04  # of the holdout's episodes
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The cases that can be scored. Each split is in a random order."""
+
+    train: list[Case]
+    validation: list[Unit]
+    holdout: list[Unit]  # without the worn ones, least looked at first
+    must_pass: list[Case]
+    repeats: int
+    worn: int  # holdout units, whether or not they are used
+
+    def default_budget(self, rounds: int) -> int:
+        holdout = 2 * self.repeats * len(cases_of(self.holdout))
+        a_round = min(len(self.train), MOST_TRAIN) + 4 * self.repeats * min(
+            len(cases_of(self.validation)), 40
+        )
+        search = max(rounds * a_round, int(holdout * (1 / _HOLDOUT_SHARE - 1)) + 2)
+        return holdout + search + guardrails.reserve(self.must_pass)
+
+    def holdout_for(self, episodes: int) -> list[Unit]:
+        """As many holdout units as a budget covers, with enough left for a search."""
+        usable = episodes - guardrails.reserve(self.must_pass)
+        search = min(len(self.train), FEWEST_CASES) + 2 * self.repeats * min(
+            len(cases_of(self.validation)), FEWEST_CASES
+        )
+        share = min(usable * _HOLDOUT_SHARE, (usable - search) / (1 + _RETRY_SHARE))
+        units = within(self.holdout, int(share / 2 / self.repeats))
+        if len(units) < _FEWEST_HOLDOUT:
+            smallest = 2 * self.repeats * len(cases_of(self.holdout[:_FEWEST_HOLDOUT]))
+            least = max(smallest / _HOLDOUT_SHARE, smallest * (1 + _RETRY_SHARE) + search) + episodes - usable
+            raise RatchetError(
+                f"A budget of {plural(episodes, 'episode')} could not show any gain. Allow at least "
+                f"{int(least) + 1}; the whole holdout takes about {self.default_budget(1):,}."
+            )
+        return units
+
+    def reserve(self, holdout: Sequence[Unit]) -> int:
+        """The episodes that the search must leave."""
+        return int(2 * self.repeats * len(cases_of(holdout)) * (1 + _RETRY_SHARE)) + guardrails.reserve(
+            self.must_pass
+        )
+
+
+def split(
+    suite: Suite, config: OptimizeConfig, ledger: Ledger, look_id: str, seed: int, use_worn: bool
+) -> Splits:
+    cases = [case for case in suite.cases if suite.scorers(case)]
+    order = random.Random(seed)
+    train, validation, holdout = (
+        order.sample(units, len(units))
+        for units in (
+            units_of(c for c in cases if c.split == name) for name in ("train", "validation", "holdout")
+        )
+    )
+    if not train or not validation or len(holdout) < _FEWEST_HOLDOUT:
+        raise RatchetError(
+            f"Suite {suite.name} has {len(train)} train, "
+            f"{len(validation)} validation and {len(holdout)} holdout "
+            f"cases that can be scored. Optimizing needs at least 1, 1 and {_FEWEST_HOLDOUT}, and works best "
+            f"with 100 or more in all. Add cases with an expected answer to {suite.config.cases}."
+        )
+    for tag in config.guardrails.tags:
+        if not any(tag in case.tags for case in cases_of(holdout)):
+            raise RatchetError(
+                f"ratchet.yaml: optimize.guardrails.tags names {tag!r}, which no holdout case has."
+            )
+    counts = ledger.counts(besides=look_id)
+
+    def looks(unit: Unit) -> int:
+        return max(counts[case_key(case)] for case in unit)
+
+    fresh = [unit for unit in holdout if looks(unit) < WORN_AFTER]
+    worn = len(holdout) - len(fresh)
+    if worn and not use_worn and len(fresh) < min(20, max(worn, _FEWEST_HOLDOUT)):
+        raise RatchetError(
+            f"The holdout is worn out: {worn} of its {len(holdout)} cases have had {WORN_AFTER} "
+            "looks, and each look "
+            f"adds to the risk of accepting noise. Add fresh cases to {suite.config.cases}, "
+            "or pass --use-worn-holdout."
+        )
+    usable = sorted(holdout if use_worn else fresh, key=looks)
+    return Splits(cases_of(train), validation, usable, [c for c in cases if c.must_pass], suite.repeats, worn)
+
+
+def power_advice(units: int) -> str:
+    gain = detectable_gain(units, alpha=schedule(units)[units])
+    if gain is None:
+        return f"With {plural(units, 'held-out case')}, only a patch that fixes nearly all of them can pass."
+    return (
+        f"With {plural(units, 'held-out case')}, "
+        f"the test finds a true gain of {gain * 100:.0f} points about 4 times "
+        f"in 5, if the agents differ on {max(0.2, gain):.0%} of cases. "
+        "Smaller gains will often be inconclusive."
+    )

@@ -1,0 +1,97 @@
+"""Races candidates on validation cases and drops the losers early (successive halving).
+
+The winner's score is biased upward by having won, so it is never reported as a gain.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ratchet.config.optimize import OptimizeConfig
+from ratchet.optimizer.edits import Edit, size
+from ratchet.optimizer.trials import Bench, Trials, Unit, cases_of, pair, spend, trials_in, usage, within
+from ratchet.spec import AgentSpec
+from ratchet.stats.paired import differences
+
+FEWEST_CASES = 8  # for a candidate's first heat
+
+
+@dataclass(frozen=True)
+class Candidate:
+    spec: AgentSpec
+    edits: tuple[Edit, ...] = ()  # from the current agent
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A candidate against the leader, on the units that both have run."""
+
+    candidate: Candidate
+    rank: tuple[float, ...]  # higher is better; the leader's is all zeros
+    fixed: frozenset[int]  # positions of the units on which it did better
+
+    @property
+    def ahead(self) -> bool:
+        return self.rank > (0,) * len(self.rank)
+
+
+def _fields(candidates: int) -> list[int]:
+    """How many candidates run in each heat."""
+    return [candidates, *(_fields(math.ceil(candidates / 2)) if candidates > 2 else ())]
+
+
+def _cost(candidates: int, first: int, most: int) -> int:
+    """Cases run, the leader's included, if each heat doubles the cases of the one before."""
+    sizes = [0, *(min(most, first << heat) for heat in range(len(_fields(candidates))))]
+    return sum(
+        (field + 1) * (sizes[heat + 1] - sizes[heat]) for heat, field in enumerate(_fields(candidates))
+    )
+
+
+async def race(
+    bench: Bench,
+    leader: Candidate,
+    candidates: Sequence[Candidate],
+    units: Sequence[Unit],
+    episodes: int,
+    config: OptimizeConfig,
+    keep: int = 0,
+) -> list[Standing]:
+    """Standings, best first, for at most `episodes`. If these are too few, the last candidates sit out."""
+    most, budget = len(cases_of(units)), episodes // bench.repeats
+    fewest = min(most, max(FEWEST_CASES, len(units[0])))
+    entrants = max((n for n in range(1, len(candidates) + 1) if _cost(n, fewest, most) <= budget), default=0)
+    if not entrants:
+        return []
+    first = max(n for n in range(fewest, most + 1) if _cost(entrants, n, most) <= budget)
+    running = list(candidates[:entrants])
+    standings: list[Standing] = []
+    for heat, field in enumerate(_fields(entrants)):
+        running, seen = running[:field], within(units, first << heat)
+        base, *arms = await bench.measure(
+            "validation", [c.spec for c in (leader, *running)], cases_of(seen), keep=keep
+        )
+        results = [
+            _standing(c, leader, base, arm, seen, config) for c, arm in zip(running, arms, strict=True)
+        ]
+        standings[: len(running)] = sorted(results, key=lambda standing: standing.rank, reverse=True)
+        running = [standing.candidate for standing in standings]
+    return standings
+
+
+def _standing(
+    candidate: Candidate,
+    leader: Candidate,
+    base: Trials,
+    new: Trials,
+    units: Sequence[Unit],
+    config: OptimizeConfig,
+) -> Standing:
+    gains = differences([pair(base, new, unit) for unit in units]).low
+    gain = round(float(gains.mean()), 9)
+    fixed = frozenset(i for i, value in enumerate(gains) if value > 0)
+    shorter = size(leader.spec) - size(candidate.spec)
+    if config.margin is None:
+        return Standing(candidate, (gain, shorter), fixed)
+    before, after = spend(*(usage(trials_in(arm, cases_of(units))) for arm in (base, new))) or (0, 0)
+    return Standing(candidate, (min(0, gain + config.margin / 2), before - after, gain), fixed)
