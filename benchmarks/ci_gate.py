@@ -1,0 +1,135 @@
+"""How often the CI gate goes red, simulated through its real code.
+
+    python benchmarks/ci_gate.py [--trials 2000] [--baselines 200] [--json FILE]
+
+Each case has its own chance of passing. Every trial draws a baseline, a run, and whatever fresh episodes
+the gate asks for. The last table holds each baseline fixed, as a committed file is, and builds many times.
+"""
+
+import argparse
+import asyncio
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ratchet.errors import CannotJudge
+from ratchet.evalsets import gate
+from ratchet.stats.summary import CaseCounts, summarise
+
+
+class World(NamedTuple):
+    """`kinds` lists (cases, chance before, chance after). The must-pass cases come on top."""
+
+    kinds: list
+    baseline_repeats: int = 1
+    repeats: int = 1
+    must_pass: tuple = (0, 1.0, 1.0)
+    errors: float = 0.0
+    group: int = 1
+
+    def chances(self, column):
+        return np.concatenate([np.full(kind[0], kind[column]) for kind in (self.must_pass, *self.kinds)])
+
+
+def draw_baseline(world, rng):
+    passes = rng.binomial(world.baseline_repeats, world.chances(1)).tolist()
+    return {str(case): (count, world.baseline_repeats) for case, count in enumerate(passes)}
+
+
+async def build(world, rng, before=None):
+    """One build: (its exit status, the fresh episodes it spent)."""
+    before = before or draw_baseline(world, rng)
+    chances, spent = world.chances(2), []
+
+    def attempt(ids, repeats):
+        numbers = np.array(ids, dtype=int)
+        errored = rng.binomial(repeats, world.errors, len(ids))
+        passed = rng.binomial(repeats - errored, chances[numbers])
+        rows = zip(ids, (numbers // world.group).tolist(), passed.tolist(), errored.tolist(), strict=True)
+        return {case: CaseCounts(str(unit), p, repeats - p - e, e, 0) for case, unit, p, e in rows}
+
+    async def fresh(ids):
+        spent.append(len(ids))
+        return attempt(ids, 1)
+
+    counts = attempt(list(before), world.repeats)
+    if world.errors and gate.check_errors(summarise(counts.values()), 0.05).status != "passed":
+        return 3, 0
+    checks = [(await gate.check_must_pass(list(before)[: world.must_pass[0]], counts, fresh))[0]]
+    try:
+        checks.append(gate.check_regression(await gate.find_regression(before, counts, fresh, 0.05)))
+    except CannotJudge as error:
+        checks.append(gate.Check("baseline", "unjudged", str(error)))
+    return gate.exit_status(checks), sum(spent)
+
+
+async def simulate(world, trials, seed=0, before=None):
+    rng = np.random.default_rng(seed)
+    statuses, spent = np.array([await build(world, rng, before) for _ in range(trials)]).T
+    return {"red": (statuses == 1).mean(), "unjudged": (statuses == 3).mean(), "fresh_episodes": spent.mean()}
+
+
+async def fixed_baselines(world, baselines, builds):
+    """Of many baselines, the share that turn an unchanged agent red in over 5% and over 20% of builds."""
+    rng = np.random.default_rng(1)
+    rates = [
+        (await simulate(world, builds, seed, draw_baseline(world, rng)))["red"] for seed in range(baselines)
+    ]
+    return {
+        "mean": np.mean(rates),
+        "over_5": np.mean(np.array(rates) > 0.05),
+        "over_20": np.mean(np.array(rates) > 0.2),
+    }
+
+
+NOISY = [(200, 0.7, 0.7)]
+MIXED = [(90, 1, 1), (80, 0.5, 0.5), (30, 0, 0)]
+FLIPS = [(50, 1, 0), (20, 0, 1), (130, 1, 1)]
+UNCHANGED = {
+    "200 cases at 70% (42% discordant)": World(NOISY),
+    "200 cases, 80 of them coin flips (20% discordant)": World(MIXED),
+    "30 cases at 70%": World([(30, 0.7, 0.7)]),
+    "200 cases at 70%, 3 repeats": World(NOISY, 3, 3),
+    "200 cases at 70%, groups of 5": World(NOISY, group=5),
+    "200 cases at 70%, 2% errored": World(NOISY, errors=0.02),
+    "200 cases at 70% and 10 must-pass at 98%": World(NOISY, must_pass=(10, 0.98, 0.98)),
+    "200 cases at 70% and 50 must-pass at 90%": World(NOISY, must_pass=(50, 0.9, 0.9)),
+    "200 cases at 70%, 20% errored": World(NOISY, errors=0.2),
+}
+DROPPED = {
+    "every case 86% to 71% (35% discordant)": World([(200, 0.86, 0.71)]),
+    "every case 95% to 80% (23% discordant)": World([(200, 0.95, 0.8)]),
+    "30 cases break, 80 are coin flips (35% discordant)": World([(30, 1, 0), (80, 0.5, 0.5), (90, 1, 1)]),
+    "50 cases break, 20 are fixed (35% discordant)": World(FLIPS),
+    "every case 86% to 71%, baseline of 3 repeats": World([(200, 0.86, 0.71)], 3),
+    "every case 86% to 71%, 3 repeats": World([(200, 0.86, 0.71)], 3, 3),
+    "one must-pass case falls from 100% to 5%": World(NOISY, must_pass=(1, 1, 0.05)),
+}
+
+
+async def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--baselines", type=int, default=200, help="each is met by 100 builds")
+    parser.add_argument("--json", type=Path)
+    options = parser.parse_args()
+    results = {}
+    for title, worlds in (("unchanged", UNCHANGED), ("dropped", DROPPED)):
+        for name, world in worlds.items():
+            row = results[f"{title}: {name}"] = await simulate(world, options.trials)
+            print(
+                f"{title:10}{name:55} red {row['red']:6.1%}  exit 3 {row['unjudged']:6.1%}  "
+                f"fresh episodes {row['fresh_episodes']:4.0f}"
+            )
+    for repeats in (1, 3) if options.baselines else ():
+        name = f"fixed baselines of {repeats} repeat(s), 200 cases at 70%"
+        row = results[name] = await fixed_baselines(World(NOISY, repeats), options.baselines, 100)
+        print(f"{name}: {row['over_5']:.1%} are red in over 5% of builds, {row['over_20']:.1%} in over 20%")
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,91 @@
+"""Recorded responses, one small JSON file each, so that the folder can be committed and merged."""
+
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol, TypeVar
+
+import msgspec
+
+from ratchet.recorder.spool import encode
+from ratchet.records import Step
+from ratchet.runtime.models import Model, ProviderError, Request
+from ratchet.text import digest
+
+
+class Cache(NamedTuple):
+    """`use` reads and writes, `replay` only reads, and `refresh` only writes."""
+
+    folder: Path
+    mode: Literal["use", "replay", "refresh"] = "use"
+
+
+class _Priced(Protocol):
+    @property
+    def cost(self) -> float | None: ...
+
+
+_Response = TypeVar("_Response", bound=_Priced)
+
+
+@dataclass
+class Meter:
+    """Every request of one episode goes through here: to the cache, or else onto the bill."""
+
+    case_id: str
+    repeat: int  # part of the key, or repeats would be copies of one answer
+    cache: Cache | None
+    costs: list[float | None] = field(default_factory=list)
+
+    def wrap(self, model: Model) -> Model:
+        return _Metered(model, self)
+
+    async def fetch(
+        self, request: object, kind: type[_Response], ask: Callable[[], Awaitable[_Response]]
+    ) -> tuple[_Response, bool]:
+        """The response, and whether it came from the cache."""
+        path = None
+        if cache := self.cache:
+            key = digest([msgspec.to_builtins(request, enc_hook=str, str_keys=True), self.repeat], 32)
+            path = cache.folder / f"{key}.json"
+            try:
+                if cache.mode != "refresh":
+                    return msgspec.json.decode(path.read_bytes(), type=kind), True
+            except (FileNotFoundError, ValueError):
+                if cache.mode == "replay":
+                    raise ProviderError(
+                        f"Case {self.case_id} made a request that is not in the cache. "
+                        "Record it: run with --cache and without --replay."
+                    ) from None
+        response = await ask()
+        self.costs.append(response.cost)
+        return (_record(path, response, kind, cache.mode == "refresh") if cache and path else response), False
+
+
+def _record(path: Path, response: _Response, kind: type[_Response], overwrite: bool) -> _Response:
+    """If another episode recorded this request meanwhile, its answer is used, so that both replay."""
+    try:
+        if not overwrite:
+            return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (FileNotFoundError, ValueError):
+        pass
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_suffix(f".{secrets.token_hex(4)}.partial")
+    unfinished.write_bytes(encode(response) + b"\n")
+    unfinished.replace(path)
+    return response
+
+
+class _Metered(NamedTuple):
+    model: Model
+    meter: Meter
+
+    async def complete(self, request: Request) -> Step:
+        reply, cached = await self.meter.fetch(request, Step, partial(self.model.complete, request))
+        if not cached:
+            return reply
+        data = reply.data | {"cached": True}
+        return msgspec.structs.replace(reply, started_at=time.time(), retries=0, data=data)
