@@ -4,6 +4,8 @@ import importlib
 from typing import Any
 
 _HOMES = {
+    "Recorder": "ratchet.recorder.api",
+    "Agent": "ratchet.service",
     "RatchetError": "ratchet.errors",
     "tool": "ratchet.runtime.tools",
     "ToolContext": "ratchet.runtime.tools",

@@ -1,9 +1,9 @@
 """`AgentSpec`: everything tunable about an agent. Its hash is the agent's version."""
 
 import re
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from ratchet.text import digest
 
@@ -58,6 +58,76 @@ class Limits(Section):
     """A longer tool result is shortened for the model, and kept whole in the trace."""
 
 
+class Permissions(Section):
+    """Tool names may be patterns, such as `delete_*`."""
+
+    allow: tuple[str, ...] | None = None
+    """The main agent's tools. Without it, all of them."""
+    deny: tuple[str, ...] = ()
+    """Tools that neither it nor a subagent may use."""
+    grant: tuple[str, ...] = ()
+    """Permissions, for tools that declare `needs`."""
+    approve: tuple[str, ...] = ()
+    """Tools whose calls wait for a person."""
+
+
+class CircuitBreaker(Section):
+    failure_rate: float = Field(0.5, ge=0, lt=1)
+    """A tool is suspended when more than this share of its last 10 calls failed."""
+    min_calls: int = Field(4, ge=1, le=10)
+    seconds: float = Field(300, gt=0)
+    """How long, before one call is let through as a probe."""
+
+
+class Context(Section):
+    window: int | None = Field(None, ge=256)
+    """The model's window in tokens. Old turns go at 80% of it."""
+    max_messages: int = Field(50, ge=4)
+    summarize: bool = True
+    """Replace old turns with a summary, which takes a model call. Otherwise they are dropped."""
+
+
+class Sandbox(Section):
+    seconds: int = Field(20, ge=1, le=600)
+    cpu_seconds: int = Field(10, ge=1, le=600)
+    memory_mb: int = Field(512, ge=64, le=16384)
+
+
+class Subagent(Section):
+    description: str
+    """What the calling agent reads."""
+    prompt: str = ""
+    """The text of its system prompt."""
+    tools: tuple[str, ...] = ()
+    """Names or patterns, of tools and of other subagents."""
+    model: str | None = None
+    max_seconds: float = Field(120, gt=0, le=7200)
+
+
+class McpServer(Section):
+    command: tuple[str, ...] | None = Field(None, min_length=1)
+    """A program that speaks MCP on standard input and output, with its arguments."""
+    env: tuple[str, ...] = ()
+    """Names of environment variables to pass to it."""
+    url: str | None = Field(None, pattern=r"^https?://[^@]+$")
+    token_env: str | None = None
+    """The environment variable that holds a bearer token for `url`."""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("set either command or url")
+        return self
+
+
+class Memory(Section):
+    model: str
+    """An embeddings model that the endpoint serves, or `local:<hub id or folder>` with ONNX weights."""
+    recall: int = Field(3, ge=1, le=50)
+    """The most memories to show the model for one request."""
+    min_similarity: float = Field(0.25, ge=-1, le=1)
+
+
 class AgentSettings(Section):
     """The settings that read the same in ratchet.yaml and in an `AgentSpec`."""
 
@@ -75,6 +145,39 @@ class AgentSettings(Section):
     """How tool calls are made. `auto` is `text` for local models and `native` otherwise."""
     stop_at_first_call: bool = False
     """End the episode when the model first calls a tool."""
+    strategy: Literal["loop", "plan"] = "loop"
+    output_schema: dict[str, Any] | None = None
+    """A JSON Schema that the final answer must fit."""
+    may_ask: tuple[Literal["clarification", "approval"], ...] = ()
+    """What the model may ask the user for."""
+    cheap_model: str | None = None
+    """Asked first. `model` takes over at its first unusable reply."""
+    fallback_model: str | None = None
+    """Takes over when `model` cannot be reached."""
+    permissions: Permissions = Permissions()
+    tool_cache_seconds: float = Field(0, ge=0)
+    """How long to reuse the results of tools with `mutates=False`."""
+    circuit_breaker: CircuitBreaker | None = None
+    context: Context | None = None
+    builtins: tuple[Literal["files", "todo", "python"], ...] = ()
+    workspace: str = "workspace"
+    """The only folder that the built-in tools can see."""
+    sandbox: Sandbox = Sandbox()
+    subagents: dict[str, Subagent] = {}
+    mcp: dict[str, McpServer] = {}
+    memory: Memory | None = None
+
+    @field_validator("output_schema")
+    @classmethod
+    def _is_a_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        if schema is not None:
+            from jsonschema import Draft202012Validator, SchemaError, validators
+
+            try:
+                validators.validator_for(schema, Draft202012Validator).check_schema(schema)
+            except SchemaError as error:
+                raise ValueError(f"not a JSON Schema at {error.json_path}: {error.message}") from None
+        return schema
 
 
 class AgentSpec(AgentSettings):

@@ -13,6 +13,13 @@ class EndpointConfig(Section):
     """The environment variable that holds this endpoint's key. Without it, none is sent."""
 
 
+class ConversationsConfig(Section):
+    ttl_hours: float = Field(24, gt=0, le=1_000_000)
+    """A conversation is forgotten this long after its last turn."""
+    redis_url: str | None = None
+    """Keep them in Redis and not on disk. `$NAME` is read from the environment."""
+
+
 class AgentConfig(AgentSettings):
     """The tunable settings, and where the agent's parts are."""
 
@@ -29,6 +36,7 @@ class AgentConfig(AgentSettings):
     """How long one attempt at a model request may take."""
     request_retries: int = Field(4, ge=0, le=10)
     """After a failed model request. Rate limits get twice as many."""
+    conversations: ConversationsConfig = ConversationsConfig()
     prompt: str | None = None
     """The file that holds the system prompt."""
     tools: tuple[str, ...] = ()

@@ -1,9 +1,10 @@
 """Runs episodes of one agent."""
 
-import time
+import logging
+import shutil
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
@@ -11,14 +12,20 @@ from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.records import Episode, Step, new_id, pair_calls
 from ratchet.runtime.budget import Budget
+from ratchet.runtime.builtin import builtin_tools
 from ratchet.runtime.calls import result
 from ratchet.runtime.decisions import Halt, Stop
 from ratchet.runtime.hooks import hooks_for
 from ratchet.runtime.loop import react
-from ratchet.runtime.models import ContextOverflow, Model, ProviderError, Request, open_model
+from ratchet.runtime.models import LOCAL, ContextOverflow, Model, ProviderError, Request, open_model
+from ratchet.runtime.planning import plan_and_act
 from ratchet.runtime.session import Event, Session, Trace
-from ratchet.runtime.tools import Tool, load_tools
+from ratchet.runtime.tools import Tool, by_name, load_tools
+from ratchet.runtime.transcript import is_visible
 from ratchet.spec import TEMPLATE_VARIABLE, AgentSpec, Limits
+
+if TYPE_CHECKING:
+    from ratchet.runtime.memory import Memories
 
 NextUser = Callable[[Sequence[Step]], Awaitable[str | None]]
 
@@ -29,6 +36,8 @@ class Agent:
     def __init__(self, project: Project, spec: AgentSpec, tools: Iterable[Tool] | None = None) -> None:
         self.project, self.spec = project, spec
         self.tools = load_tools(project) if tools is None else list(tools)
+        self._builtins = builtin_tools(project, spec)
+        self._memories: Memories | None = None
         self._hash = spec.hash
         self._limits = Limits(**dict(spec.limits))  # checked again, as `model_copy` skips the ceilings
         self._models: dict[str, Model] = {}
@@ -38,10 +47,44 @@ class Agent:
         if not self.spec.model:
             raise RatchetError("ratchet.yaml: set agent.model.")
         async with AsyncExitStack() as stack:
-            for name in [self.spec.model]:
+            for name in model_names(self.spec):
                 self._models[name] = await stack.enter_async_context(open_model(self.project, name))
+            if self.spec.mcp:
+                from ratchet.runtime.mcp_tools import connect
+
+                for name, server in self.spec.mcp.items():
+                    self.tools += await stack.enter_async_context(connect(self.project, name, server))
+            if self.spec.memory:
+                from ratchet.runtime.memory import open_memories
+
+                self._memories = await stack.enter_async_context(
+                    open_memories(self.project, self.spec.memory)
+                )
+            self._check()
             self._opened = stack.pop_all()
         return self
+
+    def all_tools(self) -> list[Tool]:
+        return [*self.tools, *self._builtins]
+
+    def _check(self) -> None:
+        """Refuse settings that would look like a safeguard and do nothing."""
+        spec, tools = self.spec, by_name(self.all_tools())
+        unpriced = [
+            n for n in model_names(spec) if n not in self.project.config.prices and not n.startswith(LOCAL)
+        ]
+        if spec.limits.max_cost and unpriced:
+            problem = f"ratchet.yaml: limits.max_cost cannot count {unpriced[0]}. Add it under `prices`."
+            if not any(tool.cost for tool in tools.values()):
+                raise RatchetError(problem)
+            logging.getLogger("ratchet").warning(problem)
+        lists = {f"permissions.{key}": getattr(spec.permissions, key) for key in ("allow", "deny", "approve")}
+        lists |= {f"subagents.{name}.tools": subagent.tools for name, subagent in spec.subagents.items()}
+        for setting, names in lists.items():
+            for name in (name for name in names or () if "*" not in name and name not in tools):
+                if name not in by_name(load_tools(self.project)):  # a suite may have replaced them
+                    known = ", ".join(tools)
+                    raise RatchetError(f"ratchet.yaml: agent.{setting} names {name}. The tools are: {known}.")
 
     async def __aexit__(self, *_: object) -> None:
         await self._opened.aclose()
@@ -78,7 +121,10 @@ class Agent:
     ) -> Trace:
         budget = Budget(self._limits, self.project.config.prices)
         state = {} if state is None else state
-        return Trace(episode_id or new_id(), self.project, self, budget, hooks_for, state, on_event)
+        episode_id = episode_id or new_id()
+        return Trace(
+            episode_id, self.project, self, budget, hooks_for, state, on_event, memories=self._memories
+        )
 
     def begin(
         self,
@@ -87,11 +133,12 @@ class Agent:
         vars: Mapping[str, str] | None = None,
         tools: Iterable[Tool] | None = None,
     ) -> Session:
-        system = _filled(self.spec.prompt, {**self.spec.vars, **(vars or {})})
+        system = filled_prompt(self.spec, vars)
         if not isinstance(input, str) and input and input[0].kind == "system":
             system = system if input[0].content == system else f"{system}\n\n{input[0].content}".strip()
             input = input[1:]
-        session = Session(trace, self.spec, system, self.tools if tools is None else tools)
+        trace.tools = by_name([*(self.tools if tools is None else tools), *self._builtins])
+        session = Session(trace, self.spec, system, trace.tools.values())
         if session.system:
             session.add(Step("system", session.system))
         for step in [Step("user", input)] if isinstance(input, str) else _given(session, input):
@@ -99,7 +146,7 @@ class Agent:
         return session
 
     async def play(self, session: Session, next_user: NextUser | None = None) -> Episode:
-        trace, started_at = session.trace, time.time()
+        trace = session.trace
         try:
             stop = await self._converse(session, next_user)
         except Halt as halt:
@@ -113,6 +160,13 @@ class Agent:
             raise
         except Exception as error:
             stop = Stop("harness_error", error=f"{type(error).__name__}: {error}")
+        finally:
+            if trace.isolated and trace.workspace:
+                shutil.rmtree(trace.workspace, ignore_errors=True)
+        return self.episode(session, stop)
+
+    def episode(self, session: Session, stop: Stop) -> Episode:
+        trace = session.trace
         return Episode(
             trace.id,
             steps=tuple(trace.steps),
@@ -122,7 +176,7 @@ class Agent:
             tools=session.schemas(),
             agent_hash=self._hash,
             model=self.spec.model,
-            started_at=started_at,
+            started_at=trace.started_at,
             latency_ms=trace.budget.seconds * 1000,
             meta=trace.meta,
         ).totalled()
@@ -131,7 +185,9 @@ class Agent:
         trace = session.trace
         while True:
             async with trace.budget.clock():
-                stop = await react(session)
+                for hook in session.hooks:
+                    await hook.on_turn()
+                stop = await (plan_and_act if self.spec.strategy == "plan" else react)(session)
             if not next_user or stop.reason not in ("answered", "clarification"):
                 return stop
             try:
@@ -144,6 +200,11 @@ class Agent:
             session.add(Step("user", said))
 
 
+def model_names(spec: AgentSpec) -> list[str]:
+    names = [spec.model, spec.cheap_model, spec.fallback_model, *(s.model for s in spec.subagents.values())]
+    return list(dict.fromkeys(filter(None, names)))
+
+
 def first_request(
     project: Project,
     spec: AgentSpec,
@@ -154,12 +215,13 @@ def first_request(
 ) -> Request:
     """What the agent would send first. Nothing is sent or started, so MCP tools are not in it."""
     agent = Agent(project, spec, tools)
-    return agent.begin(agent.new_trace(), input, vars).request(spec.model)
+    return agent.begin(agent.new_trace(), input, vars).request(spec.cheap_model or spec.model)
 
 
-def _filled(prompt: str, values: Mapping[str, str]) -> str:
+def filled_prompt(spec: AgentSpec, vars: Mapping[str, str] | None) -> str:
+    values = {**spec.vars, **(vars or {})}
     try:
-        return TEMPLATE_VARIABLE.sub(lambda match: str(values[match[1]]), prompt)
+        return TEMPLATE_VARIABLE.sub(lambda match: str(values[match[1]]), spec.prompt)
     except KeyError as error:
         raise RatchetError(
             f"The prompt uses {{{{{error.args[0]}}}}}, which has no value. "
@@ -169,7 +231,7 @@ def _filled(prompt: str, values: Mapping[str, str]) -> str:
 
 def _given(session: Session, steps: Sequence[Step]) -> Iterable[Step]:
     """A history that servers accept: each call has an id of its own and is followed by its result."""
-    steps = [step for step in steps if step.kind != "event" and not step.data.get("subagent")]
+    steps = [step for step in steps if is_visible(step) and not step.data.get("subagent")]
     pairs = iter(pair_calls(steps))
     for step in steps:
         if step.kind == "tool":

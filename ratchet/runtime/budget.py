@@ -17,7 +17,7 @@ CHARS_PER_TOKEN = 3  # for estimates; on the safe side for English and for JSON
 
 class Budget:
     def __init__(self, limits: Limits, prices: dict[str, Price]) -> None:
-        self._limits, self._prices = limits, prices
+        self.limits, self._prices = limits, prices
         self.max_cost = limits.max_cost or COST_CEILING
         self.steps = self.tokens = 0
         self.cost = 0.0
@@ -25,7 +25,7 @@ class Budget:
         self._since: float | None = None
         self._asking = 0
         self._slowest_reply = 0.0
-        self._lost = 0.0  # seconds that went to the provider's failures
+        self.lost = 0.0  # seconds that went to the provider's failures
 
     @property
     def seconds(self) -> float:
@@ -43,7 +43,7 @@ class Budget:
 
     def check(self) -> None:
         """Halts unless there is room for another model call."""
-        limits = self._limits
+        limits = self.limits
         if self.steps + self._asking >= limits.max_steps:
             raise Halt("max_steps", f"No answer after {limits.max_steps} model calls (limits.max_steps).")
         if self.tokens >= (limits.max_tokens or TOKEN_CEILING):
@@ -64,30 +64,37 @@ class Budget:
             reply = await pending
         except BaseException:
             if (waited := time.monotonic() - began) > 2 * self._slowest_reply:
-                self._lost += waited
+                self.lost += waited
             raise
         finally:
             self._asking -= 1
         if reply.retries:
-            self._lost += time.monotonic() - began
+            self.lost += time.monotonic() - began
         else:
             self._slowest_reply = max(self._slowest_reply, time.monotonic() - began)
-        if reply.input_tokens is None or reply.output_tokens is None:
-            self._estimate(request, reply)
+        self.estimate(request, reply)
         return reply
 
-    def _estimate(self, request: Request, reply: Step) -> None:
+    def estimate(self, request: Request, reply: Step) -> None:
         """Limits hold when a server reports no usage. The trace still says that it is unknown."""
+        if reply.input_tokens is not None and reply.output_tokens is not None:
+            return
         read = len(encode([request.messages, request.tools])) // CHARS_PER_TOKEN
         written = len(encode([reply.content, reply.calls])) // CHARS_PER_TOKEN
         self.tokens += read * (reply.input_tokens is None) + written * (reply.output_tokens is None)
         if price := self._prices.get(request.model):
             self.cost += price.cost(read, written, None) or 0
 
+    def blame_provider(self, limit: float, lost_before: float = 0) -> None:
+        """Time is up. If the provider's failures took over a tenth of it, the agent is not at fault."""
+        if (lost := self.lost - lost_before) > limit / 10:
+            problem = f"The endpoint stalled or failed for {lost:.1f} s of the {limit:g} s allowed."
+            raise Halt("provider_error", problem)
+
     @asynccontextmanager
     async def clock(self) -> AsyncIterator[None]:
         """The agent's time runs only in here, so waiting for a user costs it nothing."""
-        limit = self._limits.max_seconds
+        limit = self.limits.max_seconds
         self._since = time.monotonic()
         try:
             async with asyncio.timeout(limit - self._seconds) as timer:
@@ -95,9 +102,7 @@ class Budget:
         except TimeoutError:
             if not timer.expired():
                 raise
-            if self._lost > limit / 10:
-                problem = f"The endpoint stalled or failed for {self._lost:.1f} s of the {limit:g} s allowed."
-                raise Halt("provider_error", problem) from None
+            self.blame_provider(limit)
             raise Halt("max_seconds", f"No answer after {limit:g} s (limits.max_seconds).") from None
         finally:
             self._seconds, self._since = self.seconds, None

@@ -19,7 +19,8 @@ from ratchet.runtime.tools import TemporaryError, Tool, ToolContext
 if TYPE_CHECKING:
     from ratchet.runtime.session import Session
 
-_TEMPORARY = (TemporaryError, TimeoutError, ConnectionError)
+_LOST = {"temporary": True, "outcome_unknown": True}
+_TEMPORARY = {TemporaryError: {"temporary": True}, TimeoutError: _LOST, ConnectionError: _LOST}
 
 
 class ToolFailure(Exception):
@@ -110,9 +111,9 @@ async def invoke(session: "Session", tool: Tool, call: ToolCall) -> Step:
         if tool.nests:
             raise
         if timer.expired():
-            step = result(call, f"No result after {seconds:g} s.", "timeout", data={"temporary": True})
+            step = result(call, f"No result after {seconds:g} s.", "timeout", data=_LOST)
         else:
-            data = {"temporary": True} if isinstance(error, _TEMPORARY) else {}
+            data = next((data for kind, data in _TEMPORARY.items() if isinstance(error, kind)), {})
             step = result(call, f"{type(error).__name__}: {error}", "tool_error", data=data)
     return replace(
         step, started_at=started_at, latency_ms=(time.perf_counter() - began) * 1000, cost=tool.cost

@@ -1,5 +1,8 @@
 """The agent loop. Everything optional is a hook: see `ratchet.runtime.hooks`."""
 
+from typing import Any
+
+from ratchet.records import Step
 from ratchet.runtime.calls import run_calls
 from ratchet.runtime.decisions import (
     CallTools,
@@ -38,3 +41,24 @@ async def react(session: Session) -> Stop:
         for hook in session.hooks:
             if stop := hook.after_step(reply, results):
                 return stop
+
+
+async def consult(
+    session: Session,
+    name: str,
+    system: str,
+    question: str,
+    schema: dict[str, Any] | None = None,
+    parent: int | None = None,
+) -> Stop:
+    """A question on the side, with no tools. The reply is recorded as an event called `name`."""
+    params = dict(session.spec.params)
+    if schema:
+        params["response_format"] = {"type": "json_schema", "json_schema": {"name": name, "schema": schema}}
+    session.consults += 1
+    place = session.nesting._replace(event=name, parent=session.nesting.parent if parent is None else parent)
+    settings = {"output_schema": schema, "params": params, "examples": (), "context": None}
+    key = f"{name}-{session.consults}-{len(session.history)}"
+    aside = session.child(key, system, (), place, stop_at_first_call=False, **settings)
+    aside.history.append(Step("user", question))
+    return await react(aside)

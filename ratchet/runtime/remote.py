@@ -79,7 +79,8 @@ class RemoteModel:
                     document = await self._api.gather(_events(response), on_delta)
                 else:
                     document = _checked(decode(await response.aread()))
-                return self._api.reply(document, body)
+                step: Step = self._api.reply(document, body)
+                return step
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 raise BadReply(f"it is not a completion ({type(error).__name__}: {error})") from None
 

@@ -5,7 +5,8 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,6 +19,13 @@ from ratchet.runtime.models import Model, Request, Token, listener
 from ratchet.runtime.tools import Tool, by_name
 from ratchet.runtime.transcript import Transcript, is_visible
 from ratchet.spec import AgentSpec
+
+if TYPE_CHECKING:
+    from ratchet.runtime.journal import Journal
+    from ratchet.runtime.memory import Memories
+
+# Settings that shape the main agent's dealings with the user, which its helpers do not inherit.
+_MAIN_ONLY = {"strategy": "loop", "output_schema": None, "may_ask": (), "memory": None}
 
 Event = Step | Token
 Ask = Callable[[str], Awaitable[Step]]
@@ -32,6 +40,9 @@ class Hook:
 
     def __init__(self, session: "Session") -> None:
         self.session = session
+
+    async def on_turn(self) -> None:
+        """Called when the user has spoken."""
 
     async def on_model(self, model: str, proceed: Ask) -> Step:
         return await proceed(model)
@@ -57,10 +68,29 @@ class Trace:
     state: dict[str, Any]
     on_event: Callable[[Event], object] | None = None
     user: str | None = None
+    journal: "Journal | None" = None
+    memories: "Memories | None" = None
+    isolated: bool = True  # as in an eval: nothing it does may reach another episode
+    workspace: Path | None = None  # the built-in tools' folder, once one of them has needed it
+    tools: dict[str, Tool] = field(default_factory=dict)  # all there are; a session offers some
     steps: list[Step] = field(default_factory=list)
+    notes: dict[str, Any] = field(default_factory=dict)  # hooks' and built-ins' JSON, kept in checkpoints
+    tool_health: dict[str, Any] = field(default_factory=dict)  # caches and breakers; shared if not isolated
+    effects: dict[str, Step] = field(default_factory=dict)  # results by idempotency key
+    started_at: float = field(default_factory=time.time)
     turn: int = 0  # how many times the user has spoken since the first
     call_ids: set[str] = field(default_factory=set)
     meta: dict[str, Any] = field(default_factory=dict)
+
+
+class Nesting(NamedTuple):
+    """Where a session's steps go in the trace."""
+
+    path: str = ""  # the same each time the episode is played, so it can key a checkpoint
+    parent: int | None = None
+    subagent: str | None = None
+    depth: int = 0  # of subagents
+    event: str | None = None  # record the model's replies as events of this name
 
 
 class Session:
@@ -70,17 +100,22 @@ class Session:
         spec: AgentSpec,
         system: str,
         tools: Iterable[Tool],
-        *,
-        parent: int | None = None,
+        nesting: Nesting | None = None,
     ) -> None:
-        self.trace, self.spec, self.system, self.parent = trace, spec, system, parent
+        self.trace, self.spec, self.system = trace, spec, system
+        self.prompt = system  # hooks may add to `system`
+        self.nesting = nesting or Nesting()
+        self.consults = 0
+        self.added: list[Step] = []
+        self.reply_index: int | None = None  # in the trace, of the latest reply
         self.tools = by_name(tools)
         self.withheld: dict[str, str] = {}  # tools that exist but may not be used, and why
         self.history: list[Step] = []  # what the model sees after the system prompt and the examples
         self._transcripts: dict[str, Transcript] = {}
         self.hooks = [hook(self) for hook in trace.hooks(self)]
         self._ask: Ask = self._complete
-        self.call: Call = partial(calls.invoke, self)
+        self.invoke: Call = partial(calls.invoke, self)
+        self.call = self.invoke
         for hook in reversed(self.hooks):
             if type(hook).on_model is not Hook.on_model:
                 self._ask = partial(hook.on_model, proceed=self._ask)
@@ -94,12 +129,33 @@ class Session:
             self.history.append(step)
         if step.started_at is None and not step.given:
             step = replace(step, started_at=time.time())
+        self.added.append(step)
+        if self.nesting.path:
+            step = self._nested(step)
         trace.call_ids.update(call.id for call in step.calls)
         trace.steps.append(step)
         trace.budget.charge(step)
         if trace.on_event:
             trace.on_event(step)
         return len(trace.steps) - 1
+
+    def _nested(self, step: Step) -> Step:
+        nesting = self.nesting
+        if nesting.event and step.kind == "assistant":
+            # An event with an error does not count as a model call, and this one was paid for.
+            data = {**step.data, "error": step.error} if step.error else step.data
+            step = replace(step, kind="event", name=nesting.event, calls=(), error=None, data=data)
+        if nesting.subagent:
+            step = replace(step, data={**step.data, "subagent": nesting.subagent})
+        return step if step.parent is not None else replace(step, parent=nesting.parent)
+
+    def child(
+        self, key: str, system: str, tools: Iterable[Tool], place: Nesting, **settings: Any
+    ) -> "Session":
+        """A session with a history of its own, on this one's budget. `key` is unique within this one."""
+        permissions = self.spec.permissions.model_copy(update={"allow": None})
+        spec = self.spec.model_copy(update={**_MAIN_ONLY, "permissions": permissions, **settings})
+        return Session(self.trace, spec, system, tools, place._replace(path=f"{self.nesting.path}/{key}"))
 
     def tell(self, name: str, text: str) -> None:
         """Say something to the model that no user said."""
@@ -125,7 +181,7 @@ class Session:
     async def ask(self) -> Step:
         """The model's next reply, recorded."""
         reply = await self._ask(self.spec.model)
-        self.add(reply)
+        self.reply_index = self.add(reply)
         return reply
 
     async def _complete(self, model: str) -> Step:

@@ -36,7 +36,7 @@ def _compact(parameters: dict[str, Any]) -> dict[str, Any]:
     noise = (("additionalProperties", False), ("default", None))
     short: dict[str, Any] = schemas.without(parameters, lambda key, value: (key, value) in noise)
     for name, schema in short.get("properties", {}).items():
-        options = schema.get("anyOf", ()) if isinstance(schema, dict) else ()
+        options = schema.get("anyOf", []) if isinstance(schema, dict) else []
         if len(options) == 2 and options[1] == {"type": "null"} and name not in short.get("required", ()):
             schema.update(schema.pop("anyOf")[0])
     return short

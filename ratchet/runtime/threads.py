@@ -34,7 +34,7 @@ async def in_thread(function: Callable[[], _Result]) -> _Result:
             outcome: tuple[Any, BaseException | None] = (context.run(function), None)
         except BaseException as error:
             outcome = (None, error)
-        return lambda: loop.call_soon_threadsafe(lambda: done.cancelled() or done.set_result(outcome))
+        return lambda: loop.call_soon_threadsafe(lambda: None if done.done() else done.set_result(outcome))
 
     try:
         inbox = _idle.pop()

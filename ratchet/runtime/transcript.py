@@ -24,6 +24,13 @@ def shown(step: Step) -> str:
     return f"Error: {text}" if step.kind == "tool" and step.error and not text.startswith("Error") else text
 
 
+def as_prose(steps: Sequence[Step]) -> str:
+    """A history for a model to read about, and not to continue."""
+    return "\n".join(
+        f"{step.name or step.kind}: {text_protocol.write(shown(step), step.calls)}" for step in steps
+    )
+
+
 class Transcript:
     """The messages for one model. Each step is converted once."""
 

@@ -1,12 +1,42 @@
 """Optional behaviours, one to a file. An agent gets only those that its settings and tools call for."""
 
-from collections.abc import Iterator
-
+from ratchet.runtime.hooks.approval import Approval
+from ratchet.runtime.hooks.breaker import Breaker
+from ratchet.runtime.hooks.cache import ResultCache
+from ratchet.runtime.hooks.checkpoint import Checkpoint
+from ratchet.runtime.hooks.clarification import Clarification
+from ratchet.runtime.hooks.compaction import Compaction
 from ratchet.runtime.hooks.first_call import FirstCall
+from ratchet.runtime.hooks.idempotency import OnlyOnce
+from ratchet.runtime.hooks.output import StructuredOutput
+from ratchet.runtime.hooks.oversize import Oversize
+from ratchet.runtime.hooks.permissions import Permissions
+from ratchet.runtime.hooks.progress import Progress
+from ratchet.runtime.hooks.recall import Recall
+from ratchet.runtime.hooks.retry import Retry
+from ratchet.runtime.hooks.routing import Cascade, Fallback
 from ratchet.runtime.session import Hook, Session
 
 
-def hooks_for(session: Session) -> Iterator[type[Hook]]:
-    """Outermost first."""
-    if session.spec.stop_at_first_call:
-        yield FirstCall
+def hooks_for(session: Session) -> list[type[Hook]]:
+    """Outermost first. On a resume, the hooks above `Checkpoint` run again and those below it do not."""
+    spec, rules, tools = session.spec, session.spec.permissions, session.tools.values()
+    wanted: list[tuple[type[Hook], object]] = [
+        (Permissions, rules.allow is not None or rules.deny or any(tool.needs for tool in tools)),
+        (FirstCall, spec.stop_at_first_call),
+        (Progress, spec.limits.max_stalled_steps),
+        (Recall, spec.memory),
+        (Compaction, spec.context),
+        (Oversize, tools),
+        (Approval, rules.approve or "approval" in spec.may_ask),
+        (OnlyOnce, any(tool.schema.mutates for tool in tools)),
+        (Checkpoint, session.trace.journal),
+        (Cascade, spec.cheap_model),
+        (Fallback, spec.fallback_model),
+        (StructuredOutput, spec.output_schema is not None),
+        (Clarification, "clarification" in spec.may_ask),
+        (ResultCache, spec.tool_cache_seconds),
+        (Breaker, spec.circuit_breaker),
+        (Retry, spec.limits.tool_retries and any(tool.idempotent for tool in tools)),
+    ]
+    return [hook for hook, needed in wanted if needed]

@@ -1,0 +1,146 @@
+"""What `ratchet doctor` checks. Each check uses the part for real. One that fails stops no other."""
+
+import asyncio
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ratchet.config import Project
+from ratchet.errors import RatchetError
+from ratchet.evalsets.outside import OutsideAgent, is_outside
+from ratchet.evalsets.suite import load_suite
+from ratchet.recorder.store import Store
+from ratchet.records import ToolSchema
+from ratchet.runtime import journal
+from ratchet.runtime.agent import Agent, model_names
+from ratchet.runtime.calls import ToolFailure
+from ratchet.runtime.conversations import Conversations
+from ratchet.runtime.models import LOCAL, ProviderError, Request, open_model
+from ratchet.runtime.schemas import violations
+from ratchet.spec import TEMPLATE_VARIABLE, AgentSpec
+from ratchet.text import plural
+
+_PROBE_SECONDS = 30
+_PROBE_TOOL = ToolSchema("ping", "Checks the connection.")
+
+
+class Check(NamedTuple):
+    name: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    exit_status: int = 0
+
+
+class _Checks(list[Check]):
+    @contextmanager
+    def of(self, name: str) -> Iterator[None]:
+        self._name = name
+        try:
+            yield
+        except (RatchetError, ToolFailure, OSError) as error:
+            self.append(Check(name, "problem", str(error), getattr(error, "exit_status", 3)))
+
+    def ok(self, detail: str) -> None:
+        self.append(Check(self._name, "ok", detail))
+
+    def warn(self, detail: str) -> None:
+        self.append(Check(self._name, "warning", detail))
+
+
+async def examine(offline: bool) -> list[Check]:
+    checks, spec = _Checks(), None
+    with checks.of("settings"):
+        project = Project.load()
+        spec = project.spec()
+        checks.ok(f"agent version {spec.hash}")
+    if spec is None:
+        return checks
+    for name in project.config.suites:
+        with checks.of(f"suite {name}"):
+            _suite(checks, project, spec, name)
+    with checks.of("store"):
+        checks.ok(plural(len(Store(project).runs()), "run"))
+        if waiting := journal.resumable(project.root):
+            checks.warn(
+                f"Not finished: {', '.join(waiting[:10])}. Go on with `ratchet run --resume EPISODE`."
+            )
+    if is_outside(project):
+        with checks.of("agent"):
+            async with OutsideAgent(project):
+                checks.ok("found, and not called")
+        return checks
+    with checks.of("tools"):
+        async with Agent(project, spec) as agent:
+            _tools(checks, agent)
+    await _services(checks, project, spec)
+    for name in () if offline else model_names(spec):
+        with checks.of(f"model {name}"):
+            await _model(checks, project, spec, name)
+    return checks
+
+
+def _suite(checks: _Checks, project: Project, spec: AgentSpec, name: str) -> None:
+    suite = load_suite(project, name)
+    needed = set(TEMPLATE_VARIABLE.findall(spec.prompt)) - spec.vars.keys()
+    for case in suite.cases:
+        if missing := needed - case.vars.keys():
+            raise RatchetError(f"{case.place}: the prompt needs `{min(missing)}`. Add it to the case's vars.")
+    checks.ok(f"{plural(len(suite.cases), 'case')}, {len(suite.select(split='holdout')):,} held out")
+    for warning in suite.warnings:
+        checks.warn(warning)
+
+
+def _tools(checks: _Checks, agent: Agent) -> None:
+    tools, spec = {tool.name: tool.schema for tool in agent.all_tools()}, agent.spec
+    checks.ok(", ".join(tools) or "none")
+    for name, schema in tools.items():
+        if not (schema.description or name in spec.descriptions):
+            checks.warn(f"{name} has no docstring, so the model is told nothing about it.")
+    for name, text in spec.descriptions.items() if tools else ():
+        if name not in tools:
+            checks.warn(f"agent.descriptions names {name}, which is not a tool.")
+        elif unknown := text.arguments.keys() - tools[name].parameters.get("properties", {}).keys():
+            checks.warn(f"agent.descriptions.{name} names {min(unknown)}, which is not an argument.")
+    for number, example in enumerate(spec.examples if tools else (), 1):
+        for call in example.calls:
+            known = tools.get(call.name)
+            if problem := violations(known.parameters, call.arguments) if known else "no such tool":
+                checks.warn(f"agent.examples, number {number}, calls {call.name} wrongly: {problem}.")
+
+
+async def _services(checks: _Checks, project: Project, spec: AgentSpec) -> None:
+    if "python" in spec.builtins:
+        from ratchet.runtime.builtin.sandbox import execute
+
+        with checks.of("sandbox"), tempfile.TemporaryDirectory() as folder:
+            checks.ok((await execute("print('bubblewrap runs Python')", Path(folder), spec.sandbox)).strip())
+    if project.config.agent.conversations.redis_url:
+        with checks.of("conversations"):
+            Conversations(project).load(None, "doctor")
+            checks.ok("Redis answers")
+
+
+async def _model(checks: _Checks, project: Project, spec: AgentSpec, name: str) -> None:
+    local = name.startswith(LOCAL)
+    params = {key: value for key, value in spec.params.items() if not key.startswith("max_")}
+    tools = (
+        ()
+        if local or spec.protocol == "text" or not (project.config.agent.tools or spec.mcp)
+        else (_PROBE_TOOL,)
+    )
+    request = Request(name, [{"role": "user", "content": "Call ping."}], tools, params | {"max_tokens": 64})
+    async with open_model(project, name) as model:
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                reply = await model.complete(request)
+        except TimeoutError:
+            raise ProviderError(f"No reply in {_PROBE_SECONDS} s. Check the server and base_url.") from None
+    checks.ok(f"answered in {(reply.latency_ms or 0) / 1000:.1f} s")
+    if tools and not reply.calls and reply.finish_reason != "length":
+        checks.warn("It was asked to call a tool and did not. If it has no native calls, set protocol: text.")
+    if reply.input_tokens is None:
+        checks.warn("The server reports no token counts, so tokens and cost will be unknown.")
+    elif not local and name not in project.config.prices:
+        checks.warn("It has no entry under `prices`, so cost will be unknown.")

@@ -1,0 +1,133 @@
+"""An agent at the terminal. Answers go to standard output, and everything else to standard error."""
+
+import sys
+import time
+from contextlib import redirect_stdout
+from typing import TextIO
+
+from msgspec.structs import replace
+
+from ratchet.cli._output import note, print_json
+from ratchet.config import Project
+from ratchet.recorder.store import Store
+from ratchet.records import OUTSIDE_FAULTS, Episode, Run, new_id
+from ratchet.runtime.journal import Answer
+from ratchet.runtime.jsontext import encode
+from ratchet.runtime.models import Token
+from ratchet.runtime.session import Event
+from ratchet.runtime.threads import in_thread
+from ratchet.service import Agent
+from ratchet.text import printable, shorten
+
+_ANSWERS = ("answered", "clarification", "first_call")
+
+
+class Console:
+    def __init__(self, out: TextIO, as_json: bool) -> None:
+        self._out, self._as_json = out, as_json
+        self._streamed = ""  # of the latest reply
+        self._in_reply = False
+
+    def _show(self, event: Event) -> None:
+        if isinstance(event, Token):
+            self._streamed = (self._streamed if self._in_reply else "") + event.text
+            self._in_reply = True
+            print(printable(event.text), end="", file=sys.stderr, flush=True)
+            return
+        if self._in_reply:
+            note()
+            self._in_reply = False
+        indent = "  " if event.parent is None else "    "
+        if not event.given:
+            for call in event.calls:
+                note(
+                    f"{indent}> {shorten(f'{call.name} {call.raw or encode(call.arguments).decode()}', 160)}"
+                )
+            if event.kind in ("tool", "event") and event.name != "model_error":
+                label = event.name if event.kind == "event" else f"< {event.error or 'ok'}"
+                note(f"{indent}{label}: {shorten(event.content, 160)}")
+
+    async def once(
+        self,
+        task: str | None,
+        conversation: str | None,
+        user: str | None,
+        resume: str | None,
+        answer: Answer | None,
+    ) -> Episode:
+        async with Agent() as agent:
+            if resume:
+                episode = await agent.resume(resume, answer, on_event=self._show)
+            else:
+                episode = await agent.run(
+                    task or "", conversation=conversation, user=user, on_event=self._show
+                )
+            return await self._settle(agent, episode) if sys.stdin.isatty() and not self._as_json else episode
+
+    async def chat(self, conversation: str | None, user: str | None) -> int:
+        """Returns the exit status of the last turn."""
+        conversation, status = conversation or new_id(), 0
+        async with Agent() as agent:
+            note(f"Conversation {conversation}. End with Ctrl-D; continue it later with --conversation.")
+            while (line := await _read("> ")) is not None:
+                if line:
+                    episode = await agent.run(line, conversation=conversation, user=user, on_event=self._show)
+                    status = self.report(await self._settle(agent, episode))
+        return status
+
+    async def _settle(self, agent: Agent, episode: Episode) -> Episode:
+        """Put the episode's questions to the person. With no clear answer, it keeps waiting."""
+        while episode.stop == "awaiting_approval":
+            said = (await _read(f"{episode.output} [y/n] ") or "").lower()
+            if said not in ("y", "yes", "n", "no"):
+                break
+            episode = await agent.resume(episode.id, said.startswith("y"), on_event=self._show)
+        return episode
+
+    def report(self, episode: Episode) -> int:
+        """Print how it ended, and return the exit status."""
+        if self._as_json:
+            fields = (
+                "stop",
+                "output",
+                "error",
+                "input_tokens",
+                "output_tokens",
+                "cost",
+                "latency_ms",
+                "steps",
+            )
+            with redirect_stdout(self._out):
+                print_json(
+                    {"episode": episode.id, "run_id": episode.run_id}
+                    | {k: getattr(episode, k) for k in fields}
+                )
+        elif episode.output and not (self._out.isatty() and episode.output == self._streamed):
+            print(printable(episode.output), file=self._out, flush=True)
+        if episode.error:
+            note(f"Stopped ({episode.stop}): {episode.error}")
+        if episode.meta.get("resumable"):
+            flags = " --approve (or --deny)" if episode.stop == "awaiting_approval" else ""
+            note(f"To go on: ratchet run --resume {episode.id}{flags}")
+        return 0 if episode.stop in _ANSWERS else 3 if episode.stop in OUTSIDE_FAULTS else 1
+
+
+async def _read(prompt: str) -> str | None:
+    """None at the end of the input."""
+    print(printable(prompt), end="", file=sys.stderr, flush=True)
+    line = await in_thread(sys.stdin.readline)
+    return line.strip() if line else None
+
+
+async def run_outside(project: Project, task: str) -> Episode:
+    from ratchet.evalsets.cache import Meter
+    from ratchet.evalsets.cases import Case
+    from ratchet.evalsets.outside import OutsideAgent
+
+    spec, case = project.spec(), Case("task", task)
+    run = Run(kind="run", agent_hash=spec.hash, planned=1)
+    async with OutsideAgent(project) as agent:
+        episode = await agent.run(case, spec, {}, None, Meter(case.id, 0, None))
+    episode = replace(episode, run_id=run.id, agent_hash=spec.hash)
+    Store(project).write(episodes=[episode], runs=[replace(run, finished_at=time.time())], specs=[spec])
+    return episode

@@ -1,0 +1,97 @@
+"""Writes each reply and result to the journal, and reads them back on a resume in place of redoing them.
+
+A resume plays the episode from its start. So plans, subagents and summaries need no saved state of their own.
+"""
+
+from contextlib import suppress
+from itertools import accumulate, count
+
+from msgspec import convert
+
+from ratchet.records import Step, ToolCall
+from ratchet.runtime.calls import result
+from ratchet.runtime.decisions import Halt
+from ratchet.runtime.jsontext import encode
+from ratchet.runtime.models import ContextOverflow
+from ratchet.runtime.session import Ask, Call, Hook, Session
+from ratchet.runtime.tools import Tool
+
+
+class _AsFarAsItGot(Exception):
+    """A subagent that was stopped the first time has been replayed up to that point."""
+
+
+class Checkpoint(Hook):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        assert session.trace.journal
+        self._journal = session.trace.journal
+        self._path = session.nesting.path
+        self._replies = count()
+        self._over = any(key in self._journal for key in accumulate(self._path.split("/"), "{}/{}".format))
+
+    def _write(self, key: str, value: object) -> None:
+        trace = self.session.trace
+        self._journal.write(
+            key, value, {"seconds": trace.budget.seconds, "notes": trace.notes, "state": trace.state}
+        )
+
+    async def on_model(self, model: str, proceed: Ask) -> Step:
+        session, key = self.session, f"{self._path}:reply{next(self._replies)}"
+        if key in self._journal:
+            if isinstance(self._journal[key], str):
+                raise ContextOverflow(self._journal[key])
+            *events, reply = convert(self._journal[key], list[Step])
+            for event in events:
+                session.add(event)
+            session.trace.budget.estimate(session.request(model), reply)
+            return reply
+        if self._over:
+            raise _AsFarAsItGot
+        before = len(session.added)
+        try:
+            reply = await proceed(model)
+        except ContextOverflow as error:  # the history is compacted because of it, so it must happen again
+            self._write(key, str(error))
+            raise
+        self._write(key, [*session.added[before:], reply])
+        return reply
+
+    async def on_tool(self, tool: Tool, call: ToolCall, proceed: Call) -> Step:
+        key = f"{self._path}/{call.id}"
+        if key in self._journal:
+            if tool.nests:  # to put its steps in the trace
+                with suppress(_AsFarAsItGot):
+                    await self.session.invoke(tool, call)
+            step = convert(self._journal[key], Step)
+            self.session.trace.budget.cost += step.cost or 0
+            return step
+        if self._over:
+            raise _AsFarAsItGot
+        settled = None if tool.idempotent or tool.nests else self._begin(key, call)
+        step = settled or await proceed(tool, call)
+        self._write(key, step)
+        return step
+
+    def _begin(self, key: str, call: ToolCall) -> Step | None:
+        """Note that the call starts. If it started before and never finished, a person decides."""
+        for attempt in count():
+            if (begun := f"{key}:begun{attempt}") not in self._journal:
+                self._write(begun, True)
+                break
+            question = (
+                f"{call.name} {encode(call.arguments).decode()} was running when the episode died, "
+                "and may have taken effect. Run it again?"
+            )
+            answer = self._journal.answer(f"{key}:again{attempt}", question)
+            self.session.add(Step("event", question, name="unknown_result", data={"answer": answer}))
+            if answer is None:
+                raise Halt("awaiting_approval", output=question)
+            if answer is False:
+                problem = (
+                    "This call was interrupted and may have taken effect. A person chose not to repeat it."
+                )
+                return result(call, problem, "denied", data={"outcome_unknown": True})
+            if isinstance(answer, str):
+                return result(call, answer, data={"from_person": True})
+        return None

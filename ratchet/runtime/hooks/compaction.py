@@ -1,0 +1,77 @@
+"""Keeps the history inside the model's window by summarising or dropping old turns."""
+
+from contextlib import suppress
+
+from ratchet.records import Step
+from ratchet.runtime.budget import CHARS_PER_TOKEN
+from ratchet.runtime.jsontext import encode
+from ratchet.runtime.loop import consult
+from ratchet.runtime.models import ContextOverflow
+from ratchet.runtime.session import Ask, Hook, Session
+from ratchet.runtime.transcript import as_prose, shown
+from ratchet.spec import Context
+
+FULL = 0.8
+_SUMMARIZE = (
+    "Summarise this conversation for the assistant that will carry it on. Keep what the user wants, "
+    "names, numbers and ids, what has been done, and what is left. Be brief."
+)
+
+
+def _tokens(step: Step) -> int:
+    return 4 + (len(shown(step)) + len(encode(step.calls))) // CHARS_PER_TOKEN
+
+
+class Compaction(Hook):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._settings = session.spec.context or Context()
+
+    async def on_model(self, model: str, proceed: Ask) -> Step:
+        window, history = self._settings.window, self.session.history
+        if len(history) >= self._settings.max_messages or (window and self._size(model) >= FULL * window):
+            await self._compact()
+        while True:
+            try:
+                return await proceed(model)
+            except ContextOverflow:
+                if not await self._compact():
+                    raise
+
+    def _size(self, model: str) -> int:
+        """The server's latest count plus an estimate for what came after, or else an estimate of it all."""
+        since = 0
+        for step in reversed(self.session.history):
+            if step.given or step.kind == "event":
+                break
+            if step.input_tokens is not None and step.output_tokens is not None:
+                return step.input_tokens + step.output_tokens + since
+            since += _tokens(step)
+        request = self.session.request(model)
+        return len(encode([request.messages, request.tools])) // CHARS_PER_TOKEN
+
+    async def _compact(self) -> bool:
+        """Keep the current request and the newest half at most. False if there is nothing else to remove."""
+        session, history = self.session, self.session.history
+        cut = self._cut(history)
+        asked = [i for i, step in enumerate(history) if step.kind == "user" or step.name == "task"]
+        request = [history[i] for i in asked[-1:] if i < cut]
+        removed = cut - len(request)
+        if removed <= (history[0].name == "summary"):
+            return False
+        note = f"({removed} earlier messages were removed to save space.)"
+        if self._settings.summarize:
+            with suppress(ContextOverflow):
+                summary = await consult(session, "summarize", _SUMMARIZE, as_prose(history[:cut]))
+                note = f"Summary of the conversation so far: {summary.output}" if summary.output else note
+        session.add(Step("event", note, name="summary", data={"to_model": True, "removed": removed}))
+        session.rewrite([session.history.pop(), *request, *history[cut:]])
+        return True
+
+    def _cut(self, history: list[Step]) -> int:
+        """Where the kept part begins. Never at a tool result, which must stay with its call."""
+        sizes = list(map(_tokens, history))
+        room = min(sum(sizes) / 2, (self._settings.window or sum(sizes)) * FULL)
+        count = min(len(history), self._settings.max_messages) // 2
+        starts = [i for i, step in enumerate(history) if step.kind != "tool"]
+        return next((i for i in starts if len(history) - i <= count and sum(sizes[i:]) <= room), starts[-1])

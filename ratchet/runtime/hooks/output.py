@@ -1,0 +1,48 @@
+"""A final answer that must fit a JSON Schema. The model is told what is wrong, twice at most."""
+
+import json
+
+from msgspec.structs import replace
+
+from ratchet.records import Step
+from ratchet.runtime import jsontext, schemas
+from ratchet.runtime.decisions import Correct, Decision, Respond, Stop
+from ratchet.runtime.session import Ask, Hook, Session
+
+MAX_CORRECTIONS = 2
+_RULE = "Give your final answer as JSON that fits this schema, with no other text:"
+
+
+class StructuredOutput(Hook):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._schema = session.spec.output_schema or {}
+        self._corrections = 0
+        session.system = f"{session.system}\n\n{_RULE}\n{json.dumps(self._schema)}".lstrip()
+
+    async def on_turn(self) -> None:
+        self._corrections = 0
+
+    async def on_model(self, model: str, proceed: Ask) -> Step:
+        reply = await proceed(model)
+        if reply.calls or "problem" in reply.data or "clarify" in reply.data:
+            return reply
+        try:
+            problem = schemas.violations(self._schema, jsontext.parse(reply.content))
+        except ValueError as error:
+            problem = str(error)
+        if not problem:
+            return reply
+        problem = f"Your answer does not fit the schema: {problem}. Reply with the corrected JSON only."
+        data = {**reply.data, "problem": problem, "off_schema": True}
+        return replace(reply, error=reply.error or "unparseable", data=data)
+
+    def on_decision(self, decision: Decision) -> Decision:
+        reply = self.session.history[-1]
+        if isinstance(decision, Respond):
+            return Respond(json.dumps(jsontext.parse(decision.text), ensure_ascii=False))
+        if isinstance(decision, Correct) and reply.data.get("off_schema"):
+            self._corrections += 1
+            if self._corrections > MAX_CORRECTIONS:
+                return Stop("invalid_output", reply.content, decision.problem.rpartition(" Reply with")[0])
+        return decision
