@@ -1,9 +1,14 @@
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ratchet.cli._output import JsonFlag, note, print_json, say
+from ratchet.text import plural
+
+if TYPE_CHECKING:
+    from ratchet.records import Run
 
 
 def command(
@@ -15,30 +20,25 @@ def command(
     from ratchet.config import Project
     from ratchet.recorder.importing import import_files
     from ratchet.recorder.store import Store
-    from ratchet.text import plural
 
     result = import_files(Store(Project.load(required=False)), files, name)
-    for line in result.problems[:20] + result.notes:
+    for line in result.problems[:20] + result.notes[:20]:
         note(line)
     if result.skipped:
         note(f"Skipped {plural(result.skipped, 'bad record')}. Correct the file and import it again.")
-    if as_json:
-        print_json(
-            {
-                "runs": sum(added > 0 for _, added in result.runs),
-                "episodes": sum(added for _, added in result.runs),
-                "by_run": [{"run_id": r.id, "name": r.name, "episodes": added} for r, added in result.runs],
-                "already_stored": result.known,
-                "skipped": result.skipped,
-                "problems": result.problems + result.notes,
-            }
-        )
+    more = {"skipped": result.skipped, "problems": result.problems + result.notes}
+    report(result.runs, result.known, more if as_json else None)
+
+
+def report(runs: Sequence[tuple["Run", int]], known: int, document: dict[str, Any] | None) -> None:
+    """What was stored: as JSON, added to `document`, or else as text."""
+    if document is not None:
+        counts = {"runs": sum(added > 0 for _, added in runs), "episodes": sum(added for _, added in runs)}
+        by_run = [{"run_id": run.id, "name": run.name, "episodes": added} for run, added in runs]
+        print_json(counts | {"by_run": by_run, "already_stored": known} | document)
         return
-    for run, added in result.runs:
-        say(f"{run.name}: {plural(added, 'new episode')} (run {run.id})")
-    if result.known:
-        say(f"Already stored: {plural(result.known, 'episode')}.")
-    if len(result.runs) == 1:
-        say("Next: ratchet analyze")
-    else:
-        say("Next: ratchet analyze RUN (without RUN, the last one above), or ratchet compare BASE NEW")
+    for run, added in runs:
+        say(f"{run.name or run.id}: {plural(added, 'new episode')} (run {run.id})")
+    if known:
+        say(f"Already stored: {plural(known, 'episode')}.")
+    say("Next: ratchet analyze" + (" RUN, or ratchet compare BASE NEW" if len(runs) > 1 else ""))

@@ -7,9 +7,17 @@ import pyarrow as pa
 
 from ratchet.errors import RatchetError
 from ratchet.recorder.store import Store
+from ratchet.records import Run
 
 VIEWS = ("runs", "episodes", "steps", "tool_calls", "scores", "unfinished")
-_READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
+
+
+def view_query(view: str, run: Run | None) -> tuple[str, list[str]]:
+    """The SQL and the parameters for a view's rows, of one run or of all."""
+    if view not in VIEWS:
+        raise RatchetError(f"There is no view {view!r}. The views are {', '.join(VIEWS)}.")
+    where = {"runs": "id = ?", "scores": "episode_id IN (SELECT id FROM episodes WHERE run_id = ?)"}
+    return (f"FROM {view} WHERE {where.get(view, 'run_id = ?')}", [run.id]) if run else (f"FROM {view}", [])
 
 
 def select(store: Store, sql: str, limit: int | None = None) -> pa.Table:
@@ -17,7 +25,7 @@ def select(store: Store, sql: str, limit: int | None = None) -> pa.Table:
     try:
         with store.read() as connection:
             statements = connection.extract_statements(sql)
-            if len(statements) != 1 or statements[0].type not in _READING:
+            if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
                 raise RatchetError(
                     "Give one SELECT statement: the store is read-only here. "
                     "`ratchet export` writes files, and `ratchet prune` deletes."

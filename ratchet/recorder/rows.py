@@ -1,81 +1,111 @@
-"""Records to table rows and back."""
+"""Records to table rows."""
 
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-import pyarrow as pa
 from duckdb import DuckDBPyConnection
+from msgspec.structs import astuple
 
 from ratchet.recorder.facts import facts
+from ratchet.recorder.reading import read_episodes
+from ratchet.recorder.spans import Span, pack, unpack
 from ratchet.recorder.spool import Batch, encode
-from ratchet.records import (
-    Episode,
-    ExpectedCall,
-    Run,
-    Score,
-    Step,
-    ToolCall,
-    ToolSchema,
-    message_indexes,
-    pair_calls,
-)
+from ratchet.recorder.tables import Rows, add_rows, among, rows_with
+from ratchet.records import CallResult, Episode, Score, message_indexes, pair_calls
 from ratchet.text import digest
 
-Rows = list[tuple[Any, ...]]
+EPISODE_TABLES = ("steps", "tool_calls", "facts", "episodes")  # all keyed by `ep`
 
 
 def _json(value: Any) -> str | None:
     return None if value is None else encode(value).decode()
 
 
-def _insert(
-    connection: DuckDBPyConnection, table: str, rows: Rows, statement: str = "INSERT INTO {} FROM batch"
-) -> None:
-    if not rows:
-        return
-    schema = connection.sql(f"FROM data.{table} LIMIT 0").to_arrow_table().schema
-    columns = [
-        pa.array(column, field.type) for column, field in zip(zip(*rows, strict=True), schema, strict=True)
-    ]
-    connection.register("batch", pa.Table.from_arrays(columns, schema=schema))
-    connection.execute(statement.format(f"data.{table}"))
-    connection.unregister("batch")
-
-
 def insert(connection: DuckDBPyConnection, batches: Sequence[Batch]) -> None:
     """Add the batches. Adding one again changes nothing."""
-    episodes = _unseen(connection, [episode for batch in batches for episode in batch.episodes])
+    arrived = [episode for batch in batches for episode in batch.episodes] + _traces(connection, batches)
+    episodes = _unseen(connection, arrived)
     first = connection.execute("SELECT coalesce(max(ep), 0) + 1 FROM data.episodes").fetchall()[0][0]
     tables: dict[str, Rows] = defaultdict(list)
-    hashes = {text: key for batch in batches for key, text in batch.texts.items()}
+    hashes: dict[str, str] = {}
     for ep, episode in enumerate(episodes, first):
         _add_episode(tables, hashes, ep, episode)
     for table, rows in tables.items():
-        _insert(connection, table, rows)
-    _insert(
-        connection,
-        "texts",
-        [(key, text) for text, key in hashes.items()],
-        "INSERT OR IGNORE INTO {} FROM batch",
-    )
-    runs = {run.id: run for batch in batches for run in batch.runs}
-    run_rows = [(*msgspec.structs.astuple(run)[:-1], _json(run.meta)) for run in runs.values()]
-    _insert(connection, "runs", run_rows, "INSERT OR REPLACE INTO {} FROM batch")
-    scores = [(episode.id, score) for episode in episodes for score in episode.scores]
-    scores += [pair for batch in batches for pair in batch.scores]
-    score_rows = [(episode_id, *msgspec.structs.astuple(score)) for episode_id, score in scores]
-    new_scores = (
-        "INSERT INTO {0} FROM batch EXCEPT FROM {0} WHERE episode_id IN (SELECT episode_id FROM batch)"
-    )
-    _insert(connection, "scores", score_rows, new_scores)
-    starts = {start.id: msgspec.structs.astuple(start) for batch in batches for start in batch.starts}
-    _insert(
-        connection, "starts", list(starts.values()), "INSERT INTO {0} FROM batch ANTI JOIN {0} USING (id)"
-    )
+        add_rows(connection, table, rows)
+    texts = {key: text for text, key in hashes.items()}
+    texts |= {key: encode(spec).decode() for batch in batches for key, spec in batch.specs.items()}
+    add_rows(connection, "texts", list(texts.items()), "INSERT OR IGNORE INTO {table} FROM {rows}")
+    _add_runs(connection, batches)
+    _add_late_scores(connection, batches)
+    done = {episode.id for episode in arrived}
+    starts = {s.id: astuple(s) for batch in batches for s in batch.starts if s.id not in done}
+    new_starts = "INSERT INTO {table} FROM {rows} ANTI JOIN {table} USING (id)"
+    add_rows(connection, "starts", list(starts.values()), new_starts)
     connection.execute("DELETE FROM data.starts WHERE id IN (SELECT id FROM data.episodes)")
+
+
+def _add_runs(connection: DuckDBPyConnection, batches: Sequence[Batch]) -> None:
+    """A run that is written again keeps the earliest of its start times."""
+    written = [run for batch in batches for run in batch.runs]
+    ids = list({run.id for run in written})
+    began: dict[str, float] = dict(rows_with(connection, "SELECT id, created_at FROM data.runs", "id", ids))
+    rows = {}
+    for run in written:
+        began[run.id] = min(run.created_at, began.get(run.id, run.created_at))
+        rows[run.id] = (*astuple(run)[:-3], began[run.id], run.finished_at, _json(run.meta))
+    add_rows(connection, "runs", list(rows.values()), "INSERT OR REPLACE INTO {table} FROM {rows}")
+    for old, new in (move for batch in batches for move in batch.moves.items()):
+        connection.execute("UPDATE data.episodes SET run_id = ? WHERE run_id = ?", [new, old])
+        connection.execute("UPDATE data.starts SET run_id = ? WHERE run_id = ?", [new, old])
+        connection.execute("DELETE FROM data.runs WHERE id = ?", [old])
+
+
+def _add_late_scores(connection: DuckDBPyConnection, batches: Sequence[Batch]) -> None:
+    """A score that an earlier write brought is not added again; two alike in one write both count."""
+    ids = list({episode_id for batch in batches for episode_id, _ in batch.scores})
+    stored = rows_with(connection, "FROM data.scores", "episode_id", ids)
+    seen = {(row[0], Score(*row[1:-2])) for row in stored}
+    rows: Rows = []
+    for batch in batches:
+        new = (pair for pair in batch.scores if pair not in seen)
+        rows += [(episode_id, *astuple(score), True, n) for n, (episode_id, score) in enumerate(new)]
+        seen.update(batch.scores)
+    add_rows(connection, "scores", rows)
+
+
+def _traces(connection: DuckDBPyConnection, batches: Sequence[Batch]) -> list[Episode]:
+    """Add spans to their traces, and give the episode of each trace that changed."""
+    arrived: dict[str, dict[str, Span]] = defaultdict(dict)
+    runs: dict[str, str] = {}
+    for run_id, spans in (pair for batch in batches for pair in batch.spans.items()):
+        for span in spans:
+            arrived[span.trace][span.id] = span
+            runs.setdefault(span.trace, run_id)
+    if not arrived:
+        return []
+    from ratchet.recorder.assembly import assemble
+
+    known = [row[0] for row in rows_with(connection, "SELECT id FROM data.traces", "id", list(arrived))]
+    revisions: dict[str, int] = {}
+    for trace, run_id, revision, _, packed in rows_with(connection, "FROM data.traces", "id", known):
+        stored = {span.id: span for span in unpack(packed)}
+        arrived[trace] = stored | arrived[trace]
+        runs[trace], revisions[trace] = run_id, revision + 1
+        if arrived[trace] == stored:
+            del arrived[trace], revisions[trace]
+    if revisions:
+        where, parameters = among("id", list(revisions))
+        connection.execute(f"DELETE FROM data.traces WHERE {where}", parameters)
+    traces = [
+        (trace, runs[trace], revisions.get(trace, 0), list(by_id.values()))
+        for trace, by_id in arrived.items()
+    ]
+    add_rows(connection, "traces", [(*head, time.time(), pack(spans)) for *head, spans in traces])
+    return [
+        episode for _, run_id, revision, spans in traces if (episode := assemble(spans, run_id, revision))
+    ]
 
 
 def _unseen(connection: DuckDBPyConnection, episodes: list[Episode]) -> list[Episode]:
@@ -84,16 +114,19 @@ def _unseen(connection: DuckDBPyConnection, episodes: list[Episode]) -> list[Epi
     for episode in episodes:
         if episode.id not in newest or episode.revision > newest[episode.id].revision:
             newest[episode.id] = episode
-    replaced = []
-    for episode_id, ep, revision in _having(
-        connection, "SELECT id, ep, revision FROM data.episodes", "id", list(newest)
-    ):
+    replaced = {}
+    select = "SELECT id, ep, coalesce(revision, 9223372036854775807) FROM data.episodes"
+    for episode_id, ep, revision in rows_with(connection, select, "id", list(newest)):
         if newest[episode_id].revision > revision:
-            replaced.append(ep)
+            replaced[episode_id] = ep
         else:
             del newest[episode_id]
-    for table in ("episodes", "steps", "tool_calls", "facts") if replaced else ():
-        connection.execute(f"DELETE FROM data.{table} WHERE ep IN (SELECT unnest(?))", [replaced])
+    if replaced:
+        where, parameters = among("ep", list(replaced.values()))
+        for table in EPISODE_TABLES:
+            connection.execute(f"DELETE FROM data.{table} WHERE {where}", parameters)
+        where, parameters = among("episode_id", list(replaced))
+        connection.execute(f"DELETE FROM data.scores WHERE NOT late AND {where}", parameters)
     return list(newest.values())
 
 
@@ -103,7 +136,7 @@ def _add_episode(tables: dict[str, Rows], hashes: dict[str, str], ep: int, e: Ep
 
     pairs = pair_calls(e.steps)
     own = [pair for pair in pairs if not e.steps[pair.step].given]
-    positions = list(message_indexes(e.steps))
+    positions = _positions(e)
     # fmt: off
     tables["episodes"].append((
         ep, e.id, e.run_id, e.stop, e.error, e.input[:500], e.output,
@@ -127,72 +160,26 @@ def _add_episode(tables: dict[str, Rows], hashes: dict[str, str], ep: int, e: Ep
             e.steps[step].given, *outcome,
         ))
     # fmt: on
-    tables["facts"] += [
-        (ep, fact.step, None if fact.step is None else positions[fact.step], *fact[1:])
-        for fact in facts(e, own)
-    ]
+    tables["scores"] += [(e.id, *astuple(score), False, position) for position, score in enumerate(e.scores)]
+    tables["facts"] += _fact_rows(ep, e, own, positions)
 
 
-def _having(
-    connection: DuckDBPyConnection, select: str, column: str, values: Sequence[Any], order: str = ""
-) -> Rows:
-    """The rows whose `column` is among `values`. The range lets DuckDB skip most of a sorted table."""
-    if not values:
-        return []
-    connection.register("wanted", pa.table({"value": values}))
-    where = f"WHERE {column} BETWEEN ? AND ? AND {column} IN (FROM wanted)"
-    found = connection.execute(f"{select} {where} {order}", [min(values), max(values)]).fetchall()
-    connection.unregister("wanted")
-    return found
+def _positions(episode: Episode) -> list[int | None]:
+    return [None if index is None or index < 0 else index for index in message_indexes(episode.steps)]
 
 
-def _parse(text: str | None, default: Any = None, kind: Any = Any) -> Any:
-    return default if text is None else msgspec.json.decode(text, type=kind)
-
-
-def read_runs(connection: DuckDBPyConnection) -> list[Run]:
-    found = connection.execute("FROM data.runs ORDER BY created_at DESC, id").fetchall()
+def _fact_rows(ep: int, episode: Episode, calls: list[CallResult], positions: list[int | None]) -> Rows:
     return [
-        Run(**dict(zip(Run.__struct_fields__, (*row[:-1], _parse(row[-1])), strict=True))) for row in found
+        (ep, fact.step, None if fact.step is None else positions[fact.step], *fact[1:])
+        for fact in facts(episode, calls)
     ]
 
 
-def read_episodes(connection: DuckDBPyConnection, ids: Sequence[str]) -> list[Episode]:
-    """Whole episodes, in the order of `ids`. Unknown ids are left out."""
-    names = [name for name in Episode.__struct_fields__ if name not in ("steps", "scores", "tools")]
-    columns = ", ".join(f'"{name}"' for name in names)
-    heads = _having(connection, f"SELECT ep, tools_hash, {columns} FROM data.episodes", "id", ids)
-    eps = [head[0] for head in heads]
-    calls: dict[tuple[int, int], list[ToolCall]] = defaultdict(list)
-    select = "SELECT ep, step, name, arguments, call_id, raw FROM data.tool_calls"
-    for ep, step, name, arguments, call_id, raw in _having(
-        connection, select, "ep", eps, "ORDER BY ep, call"
-    ):
-        calls[ep, step].append(ToolCall(name, _parse(arguments), call_id, raw))
-    plain = Step.__struct_fields__[3:-1]
-    select = f"SELECT ep, step, kind, content, content_hash, data, {', '.join(plain)} FROM data.steps"
-    step_rows = _having(connection, select, "ep", eps, "ORDER BY ep, step")
-    keys = {row[4] for row in step_rows} | {head[1] for head in heads}
-    texts: dict[str, str] = dict(_having(connection, "FROM data.texts", "hash", list(keys - {None})))
-    steps: dict[int, list[Step]] = defaultdict(list)
-    for ep, index, kind, content, key, data, *rest in step_rows:
-        made = tuple(calls.get((ep, index), ()))
-        fields = dict(zip(plain, rest, strict=True))
-        steps[ep].append(Step(kind, texts[key] if key else content, made, data=_parse(data, {}), **fields))
-    scores: dict[str, list[Score]] = defaultdict(list)
-    for episode_id, *rest in _having(
-        connection, "FROM data.scores", "episode_id", ids, 'ORDER BY "at", name'
-    ):
-        scores[episode_id].append(Score(*rest))
-    episodes = {}
-    for ep, tools_hash, *rest in heads:
-        fields = dict(zip(names, rest, strict=True))
-        fields |= {
-            "tags": tuple(fields["tags"]),
-            "expected": _parse(fields["expected"]),
-            "expected_calls": _parse(fields["expected_calls"], None, tuple[ExpectedCall, ...]),
-            "meta": _parse(fields["meta"], {}),
-            "tools": _parse(texts.get(tools_hash), (), tuple[ToolSchema, ...]),
-        }
-        episodes[fields["id"]] = Episode(**fields, steps=tuple(steps[ep]), scores=tuple(scores[fields["id"]]))
-    return [episodes[episode_id] for episode_id in ids if episode_id in episodes]
+def recompute_facts(connection: DuckDBPyConnection) -> None:
+    connection.execute("DELETE FROM data.facts")
+    stored = connection.execute("SELECT id, ep FROM data.episodes ORDER BY ep").fetchall()
+    for start in range(0, len(stored), 2000):
+        eps = dict(stored[start : start + 2000])
+        episodes = read_episodes(connection, list(eps))
+        rows = [row for e in episodes for row in _fact_rows(eps[e.id], e, e.calls(), _positions(e))]
+        add_rows(connection, "facts", rows)

@@ -1,12 +1,13 @@
 """The store's tables and views, and the migrations between their versions."""
 
-from duckdb import DuckDBPyConnection
+from duckdb import CatalogException, DuckDBPyConnection
 
 from ratchet.errors import RatchetError
 from ratchet.records import AGENT_FAULTS, OUTSIDE_FAULTS
 
 # `ep` numbers episodes in the order they were stored. It keeps the big tables small and sorted, so one
 # episode is found without an index. Columns that hold JSON are VARCHAR, so that zstd applies to them.
+# A `late` score came apart from its episode. `traces` keeps spans, so that a late one can join them.
 _V1 = f"""
 CREATE SCHEMA data;
 CREATE TABLE data.meta (key VARCHAR PRIMARY KEY, value VARCHAR);
@@ -35,7 +36,9 @@ CREATE TABLE data.tool_calls (
     error_message VARCHAR, latency_ms DOUBLE, retries INTEGER);
 CREATE TABLE data.scores (
     episode_id VARCHAR, name VARCHAR, passed BOOLEAN, value DOUBLE, reason VARCHAR USING COMPRESSION zstd,
-    error BOOLEAN, source VARCHAR, "at" DOUBLE);
+    error BOOLEAN, source VARCHAR, "at" DOUBLE, late BOOLEAN, position INTEGER);
+CREATE TABLE data.traces (
+    id VARCHAR, run_id VARCHAR, revision BIGINT, stored_at DOUBLE, spans VARCHAR USING COMPRESSION zstd);
 CREATE TABLE data.facts (
     ep BIGINT, step INTEGER, message_index INTEGER, kind VARCHAR, tool VARCHAR, argument VARCHAR,
     key VARCHAR, detail VARCHAR USING COMPRESSION zstd);
@@ -45,7 +48,7 @@ CREATE MACRO data.utc(seconds) AS make_timestamp(TRY_CAST(seconds * 1e6 AS BIGIN
 CREATE VIEW runs AS
 SELECT * REPLACE (data.utc(created_at) AS created_at, data.utc(finished_at) AS finished_at) FROM data.runs;
 
-CREATE VIEW scores AS SELECT * REPLACE (data.utc("at") AS "at") FROM data.scores;
+CREATE VIEW scores AS SELECT * EXCLUDE (late, position) REPLACE (data.utc("at") AS "at") FROM data.scores;
 
 CREATE VIEW episodes AS
 WITH latest AS (
@@ -57,7 +60,8 @@ WITH latest AS (
 ), labelled AS (
     SELECT episode_id, passed, coalesce(value, passed::DOUBLE) AS value
     FROM data.scores WHERE source = 'label' AND passed IS NOT NULL
-    QUALIFY row_number() OVER (PARTITION BY episode_id ORDER BY "at" DESC, passed DESC) = 1
+    QUALIFY row_number() OVER (
+        PARTITION BY episode_id ORDER BY "at" DESC, passed DESC, late, position, value) = 1
 )
 SELECT e.id, e.run_id, e.case_id,
     CASE WHEN l.passed THEN 'passed' WHEN NOT l.passed THEN 'failed'
@@ -92,22 +96,26 @@ MIGRATIONS = (_V1,)
 VERSION = len(MIGRATIONS)
 
 
-def version(connection: DuckDBPyConnection) -> int:
-    if not connection.execute(
-        "FROM duckdb_tables() WHERE schema_name = 'data' AND table_name = 'meta'"
-    ).fetchall():
-        return 0
-    found = int(connection.execute("SELECT value FROM data.meta WHERE key = 'version'").fetchall()[0][0])
-    if found > VERSION:
+def versions(connection: DuckDBPyConnection) -> dict[str, int]:
+    """Of the tables (`version`) and of the facts in them (`facts`). Empty for a new file."""
+    try:
+        found = {key: int(value) for key, value in connection.execute("FROM data.meta").fetchall()}
+    except CatalogException:
+        return {}
+    if found.get("version", 0) > VERSION:
         raise RatchetError(
-            f"This store has format {found}, and this Ratchet reads up to {VERSION}. Upgrade it."
+            f"This store has format {found['version']}, and this Ratchet reads up to {VERSION}. Upgrade it."
         )
     return found
 
 
+def set_version(connection: DuckDBPyConnection, key: str, number: int) -> None:
+    connection.execute("INSERT OR REPLACE INTO data.meta VALUES (?, ?)", [key, str(number)])
+
+
 def migrate(connection: DuckDBPyConnection) -> None:
-    for number in range(version(connection), VERSION):
+    for number in range(versions(connection).get("version", 0), VERSION):
         connection.begin()
         connection.execute(MIGRATIONS[number])
-        connection.execute("INSERT OR REPLACE INTO data.meta VALUES ('version', ?)", [str(number + 1)])
+        set_version(connection, "version", number + 1)
         connection.commit()

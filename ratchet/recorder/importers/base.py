@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from ratchet.recorder.importers.values import Json, count, first
+from ratchet.recorder.importers.values import BadRecord, Json, count, first
+from ratchet.recorder.spans import Span
 from ratchet.records import Episode
 
 UNNUMBERED = -1  # a `repeat` that the import fills in, by counting the attempts at the case
@@ -23,8 +24,8 @@ class Importer(Protocol):
     def accepts(self, record: Json, header: Json) -> bool:
         """Whether the record looks like this format. `header` is the object around the records, if any."""
 
-    def read(self, record: Json, header: Json) -> Iterable[Found]:
-        """Raises `BadRecord` for one that it cannot read."""
+    def read(self, record: Json, header: Json) -> Iterable[Found | Span | BadRecord]:
+        """Raises `BadRecord` if it cannot read the record, and yields one for a part that it cannot read."""
 
 
 def repeat_of(record: Json) -> int:

@@ -17,8 +17,21 @@ from ratchet.recorder.importers.values import TOO_DEEP, BadRecord, Json
 MAX_RECORD = 64 << 20
 TOO_LARGE = f"it is larger than {MAX_RECORD >> 20} MB"
 # The members under which files keep their records.
-LISTS = ("simulations", "samples", "resourceSpans", "batches", "spans", "data", "traces", "results")
-LISTS += ("episodes", "conversations", "records", "items")
+LISTS = (
+    "simulations",
+    "samples",
+    "resourceSpans",
+    "batches",
+    "spans",
+    "data",
+    "traces",
+    "results",
+    "resource_spans",
+    "episodes",
+    "conversations",
+    "records",
+    "items",
+)
 
 _CHUNK = 1 << 20
 _SPACE = re.compile(r"[\s\ufeff]*")
@@ -87,13 +100,10 @@ class _Scanner:
             except ValueError:
                 raise BadRecord("it holds a number with too many digits") from None
             else:
-                if isinstance(value, int | float) and end > len(self._text) - 16 and self._more():
-                    continue
-                self._at += end - self._at if not isinstance(value, int | float) else self._width()
-                return value
-
-    def _width(self) -> int:
-        return _DECODER.raw_decode(self._text, self._at)[1] - self._at
+                width = end - self._at
+                if not (isinstance(value, int | float) and end > len(self._text) - 16 and self._more()):
+                    self._at += width  # a number at the end of the window may go on
+                    return value
 
     def recover(self) -> bool:
         """Skip to the next line that opens an object at the indentation of the broken one."""

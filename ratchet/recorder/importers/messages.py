@@ -32,8 +32,15 @@ _ROLES: dict[str, StepKind] = {
     **dict.fromkeys(("assistant", "ai", "model", "gpt", "agent", "aimessagechunk"), "assistant"),
     **dict.fromkeys(("tool", "function", "ipython"), "tool"),
 }
-_CALLS = ("tool_use", "tool_call", "tool-call", "function_call", "custom_tool_call")
-_CALLS += ("server_tool_use", "mcp_tool_use")
+_CALLS = (
+    "tool_use",
+    "tool_call",
+    "tool-call",
+    "function_call",
+    "custom_tool_call",
+    "server_tool_use",
+    "mcp_tool_use",
+)
 _RESULTS = ("tool_result", "tool-result", "tool_call_response", "_call_output")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length")
@@ -120,9 +127,11 @@ def finished(step: Step, reason: Any, **fields: Any) -> Step:
 
 def content_text(content: Any) -> str:
     """The text of a result or a prompt, which may be a list of typed blocks."""
-    if isinstance(content, list) and content and all(_is_block(block) for block in content):
-        return "\n".join(_block_text(block) for block in content)
-    return text(content)
+    return "\n".join(map(_block_text, content)) if is_blocks(content) else text(content)
+
+
+def is_blocks(content: Any) -> bool:
+    return isinstance(content, list) and bool(content) and all(map(_is_block, content))
 
 
 def _is_block(block: Any) -> bool:
@@ -137,7 +146,7 @@ def _block_text(block: Json) -> str:
     return f"[{kind or next(iter(block), 'empty')}]"  # images, audio and files are not kept
 
 
-def _result(source: Json) -> Step:
+def result_step(source: Json) -> Step:
     content = content_text(first(source, "content", "output", "response", "result"))
     flag = first(source, "is_error", "isError", "error")
     if source.get("status") == "error":
@@ -182,7 +191,7 @@ def _blocks(kind: StepKind, blocks: list[Any]) -> Iterator[Step]:
         ):
             if words or calls:
                 yield gathered()
-            yield _result(mapping(result))
+            yield result_step(mapping(result))
         elif sort in _THOUGHTS:
             thoughts.append(
                 content_text(first(block, "thinking", "reasoning", "content", "text", "summary") or "")
@@ -208,7 +217,11 @@ def is_message(value: Any) -> bool:
 
 def message_steps(message: Json) -> list[Step]:
     if "role" not in message and isinstance(inner := first(message, "kwargs", "data"), dict):  # LangChain
-        message = {"type": message.get("type")} | inner
+        path = message.get("id")
+        sort = (
+            text(path[-1]).removesuffix("Message") if isinstance(path, list) and path else message.get("type")
+        )
+        message = {"type": sort} | inner
     kind = role_of(message)
     if kind is None:
         if "role" in message:
@@ -223,7 +236,7 @@ def message_steps(message: Json) -> list[Step]:
     if kind == "tool" and not any(
         text(b.get("type")).endswith(_RESULTS) or "function_response" in b for b in objects(content)
     ):
-        return [_result(message if "content" in message else message | {"content": content})]
+        return [result_step(message if "content" in message else message | {"content": content})]
     steps = list(_blocks(kind, content)) if isinstance(content, list) else [Step(kind, text(content))]
     if kind != "assistant":
         return steps
@@ -272,12 +285,34 @@ def named(steps: list[Step]) -> list[Step]:
     return steps
 
 
+def request_steps(request: Any) -> list[Step]:
+    """What a model or an agent was given, from a request body, messages or plain text."""
+    body = unwrap(request)
+    prompt = None
+    if isinstance(body, dict) and not is_message(body):
+        prompt = first(body, "system", "instructions") or dig(body, "config", "system_instruction")
+        body = first(body, "messages", "contents", "input", "prompt")
+    if isinstance(body, list) and len(body) == 1 and isinstance(body[0], list):  # a batch of one
+        body = body[0]
+    listed = [body] if isinstance(body, dict) else objects(body)
+    if listed and any(map(is_message, listed)):
+        steps = conversation([message for message in listed if is_message(message)])
+    elif isinstance(body, str):
+        steps = [Step("user", body)] if body else []
+    else:
+        steps = [Step("user", text(request))] if unwrap(request) else []
+    return [Step("system", content_text(prompt)), *steps] if prompt else steps
+
+
 def response_steps(response: Any) -> list[Step]:
     """What a model answered, from a response body, a message, a list of messages or plain text."""
     if not isinstance(response, dict):
         if isinstance(response, list) and response and all(map(is_message, response)):
             return [replace(step, source_index=None) for step in conversation(response)]
-        blocks = isinstance(response, list) and any("type" in b for b in objects(response))
+        blocks = isinstance(response, list) and any(
+            block.get("type") in (*_CALLS, *_THOUGHTS) or "toolUse" in block or _is_block(block)
+            for block in objects(response)
+        )
         return list(_blocks("assistant", response)) if blocks else [Step("assistant", text(response))]
     choice = next(iter(objects(first(response, "choices", "candidates"))), response)
     reason = first(choice, "finish_reason", "stop_reason", "finishReason")

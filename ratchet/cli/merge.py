@@ -1,0 +1,25 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ratchet.cli._output import JsonFlag, note
+from ratchet.cli.import_ import report
+
+
+def command(
+    sources: Annotated[
+        list[Path] | None, typer.Argument(help="Project folders, .ratchet folders or .jsonl exports.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="A name for the joined run.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Copy runs from other stores or exports, and join the shards of an eval into one run."""
+    from ratchet.config import Project
+    from ratchet.recorder.merging import merge
+    from ratchet.recorder.store import Store
+
+    result = merge(Store(Project.load(required=False)), sources or (), name)
+    for line in result.notes:
+        note(line)
+    report(result.runs, result.known, {"problems": result.notes} if as_json else None)

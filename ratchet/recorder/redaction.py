@@ -1,0 +1,160 @@
+"""Blanks out secrets before anything is stored.
+
+Most records hold none, so each rule has clues: plain substrings, one of which must be in a record's JSON
+before its strings are looked at one by one.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from ratchet.config import Config
+from ratchet.recorder.spans import Span
+from ratchet.records import Episode, Run
+
+BLANK = "[REDACTED]"
+
+_T = TypeVar("_T")
+
+
+class _Rule(NamedTuple):
+    pattern: re.Pattern[str]  # if it has a group called `secret`, only that is blanked
+    clues: tuple[bytes, ...]  # in lower case; none for the user's own patterns
+
+
+def _rule(pattern: str, *clues: str) -> _Rule:
+    return _Rule(re.compile(pattern), tuple(clue.encode() for clue in clues))
+
+
+_NAME = r"(?:api[_-]?key|passw(?:or)?d|secret(?:[_-]?(?:access[_-]?)?key)?|(?:access|refresh|auth)[_-]?token)"
+_SECRET_MEMBER = re.compile(rf"(?i)(?:.{{0,40}}{_NAME})")
+_NAMED = _rule(
+    rf"""(?i){_NAME}(?:\\?["']\s*[:=]\s*\\?["']|\s*[:=]\s*\\?["']|=|:\s(?=[^\s"']*\d))"""
+    r"""(?P<secret>(?<=["'])[^"'\\\n]{4,}|[^\s"'\\&,;]{8,})""",
+    *("api_key", "api-key", "apikey", "passw", "secret", "stoken", "s_token", "s-token"),
+    *("htoken", "h_token", "h-token"),
+)
+_BUILT_IN = (
+    _NAMED,
+    _rule(r"(?<![A-Za-z0-9])sk-(?=[\w-]{0,200}[0-9A-Z])[\w-]{20,}", "sk-"),
+    _rule(r"\b(?:[sr]k_(?:live|test)_|gsk_)[A-Za-z0-9]{16,}", "k_live_", "k_test_", "gsk_"),
+    _rule(r"\b(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,})", "ghp_", "gho_", "ghu_", "ghs_", "hub_pat_"),
+    _rule(r"\bhf_[A-Za-z0-9]{30,}", "hf_"),
+    _rule(r"\bxox[abeprs]-[\w-]{10,}", "xox"),
+    _rule(r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b", "akia", "asia"),
+    _rule(r"\bAIza[\w-]{35}", "aiza"),
+    _rule(r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}", "eyj"),
+    _rule(r"(?i)\bbearer\s+(?P<secret>(?=[\w.~+/=-]{0,200}\d)[\w.~+/=-]{12,})", "bearer"),
+    _rule(r"(?i)authorization\W{1,6}basic\s+(?P<secret>[\w+/=]{8,})|^Basic [\w+/]{10,}={1,2}$", "basic "),
+    _rule(r"://[^\s/:@\"']{0,100}:(?P<secret>[^\s/@\"']{1,200})@", "://"),
+    _rule(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\:,]*(?:-----END [A-Z ]+-----)?", "private key"),
+)
+_SECRET_VARIABLE = re.compile(
+    r"(?i)(?:^|_)(?:(?P<key>KEY)|APIKEY|TOKEN|SECRET|CREDENTIALS?)(?:_?\d+)?$|PASSW"
+)
+
+# Fields that records are joined or grouped by.
+_KEPT = {"id", "run_id", "call_id", "case_id", "case_hash", "group", "agent_hash", "supersedes", "trace"}
+_KEPT |= {"parent", "name", "model", "suite", "kind", "stop", "split", "source", "finish_reason", "measures"}
+
+
+def _environment(config: Config) -> Iterator[_Rule]:
+    for name, value in os.environ.items():
+        found = _SECRET_VARIABLE.search(name)
+        if len(value) < 8 or not value.isprintable() or not (found or name == config.agent.api_key_env):
+            continue
+        word = len(value) < 20 and not re.search(r"\d", value)
+        if (found and found["key"] and word and "API" not in name.upper()) or os.path.isabs(value):  # noqa: PTH117
+            continue  # such as SORT_KEY=created_at, or the path of a key
+        yield _Rule(re.compile(re.escape(value)), (msgspec.json.encode(value)[1:-1].lower(),))
+
+
+class Redactor:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._own = tuple(_Rule(re.compile(pattern), ()) for pattern in config.store.redact)
+        self._rules: tuple[_Rule, ...] = ()
+        self._variables = -1
+
+    def __call__(self, value: _T, encoded: bytes) -> _T:
+        """A record, or JSON-like data, without its secrets. `encoded` is its JSON."""
+        if self._variables != len(os.environ):
+            values = sorted(_environment(self._config), key=lambda rule: -len(rule.clues[0]))
+            self._rules, self._variables = (*values, *_BUILT_IN, *self._own), len(os.environ)
+        rules = _suspected(self._rules, encoded)
+        cleaned: _T = _clean(value, rules) if rules else value
+        return cleaned
+
+
+def _suspected(rules: Sequence[_Rule], encoded: bytes) -> tuple[_Rule, ...]:
+    lower = encoded.lower()
+    return tuple(rule for rule in rules if not rule.clues or any(map(lower.__contains__, rule.clues)))
+
+
+def _clean(value: Any, rules: tuple[_Rule, ...]) -> Any:
+    if isinstance(value, str):
+        return (_cached_text if len(value) < 50_000 else _text)(value, rules)
+    if isinstance(value, list | tuple):
+        return type(value)(_clean(item, rules) for item in value)
+    if isinstance(value, dict):
+        members: dict[str, Any] = {}
+        for key, item in value.items():
+            name = _cached_text(key, rules)
+            secret = item and isinstance(item, str) and _SECRET_MEMBER.fullmatch(key)
+            members[f"{name} {len(members)}" if name in members else name] = (
+                BLANK if secret else _clean(item, rules)
+            )
+        return members
+    if isinstance(value, msgspec.Struct):
+        return _record(value, rules)
+    if isinstance(value, int) and abs(value) > 999:  # such as a card number, sent as a number
+        digits = _cached_text(str(value), rules)
+        return digits if BLANK in digits else value
+    return value
+
+
+def _record(record: msgspec.Struct, rules: tuple[_Rule, ...]) -> msgspec.Struct:
+    if isinstance(record, Episode | Span):
+        rules = _suspected(rules, msgspec.json.encode(record))
+    elif isinstance(record, Run):  # its meta holds hashes, which a user's pattern could match by chance
+        rules = tuple(rule for rule in rules if rule.clues)
+    changes: dict[str, Any] = {}
+    for name in record.__struct_fields__ if rules else ():
+        value = getattr(record, name)
+        if not value or name in _KEPT or isinstance(value, int | float):
+            continue
+        if name == "scores" and isinstance(value, list):  # with the ids of their episodes
+            changes[name] = [(episode_id, _record(score, rules)) for episode_id, score in value]
+        elif name in ("spans", "specs"):  # by run id and by hash
+            changes[name] = {key: _clean(item, rules) for key, item in value.items()}
+        elif name != "moves" and (name != "error" or isinstance(record, Episode | Span)):
+            changes[name] = _clean(value, rules)
+    return replace(record, **changes)
+
+
+def _blank(match: re.Match[str]) -> str:
+    start, end = match.span("secret") if match.groupdict().get("secret") else match.span()
+    if start == end:
+        return ""
+    return f"{match.string[match.start() : start]}{BLANK}{match.string[end : match.end()]}"
+
+
+def _text(text: str, rules: tuple[_Rule, ...]) -> str:
+    cleaned = text
+    for rule in rules:
+        cleaned = rule.pattern.sub(_blank, cleaned)
+    if cleaned != text and text.lstrip()[:1] in ("{", "["):
+        try:  # text that is JSON stays JSON
+            return json.dumps(_clean(json.loads(text), rules), ensure_ascii=False)
+        except (ValueError, RecursionError):
+            pass
+    return cleaned
+
+
+_cached_text = lru_cache(maxsize=512)(_text)
