@@ -1,0 +1,193 @@
+"""Lists of runs and episodes for a person to look through."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ratchet.analyzer.scope import Scope, rows
+from ratchet.recorder.store import Store
+from ratchet.records import Episode, Outcome, Run, Split
+
+SILENT_SECONDS = 600  # after this long with no episode begun or stored, an unfinished run has stopped
+
+
+@dataclass(frozen=True)
+class RunState:
+    run: Run
+    episodes: int
+    active_at: float
+    version: tuple[object, ...]  # changes whenever the run's episodes or scores do
+
+    @property
+    def unfinished(self) -> bool:
+        return self.run.finished_at is None and self.run.kind in ("eval", "optimize")
+
+    @property
+    def running(self) -> bool:
+        return self.unfinished and time.time() - self.active_at < SILENT_SECONDS
+
+    @property
+    def whole(self) -> bool:
+        """Whether it measures an agent. The optimizer's arms and single tasks cover a few chosen cases."""
+        return self.run.kind not in ("optimize", "run")
+
+
+class Row(NamedTuple):
+    id: str
+    run_id: str
+    case_id: str | None
+    repeat: int
+    outcome: Outcome
+    split: Split | None
+    input: str
+    steps: int
+    latency_ms: float | None
+    cost: float | None
+
+
+class Listing(NamedTuple):
+    total: int
+    rows: list[Row]
+
+
+class Facets(NamedTuple):
+    tags: list[str]
+    tools: list[str]
+
+
+def run_states(store: Store) -> list[RunState]:
+    """Newest first."""
+    with store.read() as connection:
+        stored = {
+            run_id: rest
+            for run_id, *rest in rows(
+                connection,
+                """WITH stored AS (
+                    SELECT run_id, max(stored_at) AS stored_at, sum(ep) AS eps FROM data.episodes GROUP BY ALL
+                ), counted AS (
+                    SELECT run_id, count(*) AS episodes FROM data.counted GROUP BY ALL
+                ), scored AS (
+                    SELECT run_id, count(*) AS scores, max("at") AS scored_at
+                    FROM data.scores JOIN data.episodes ON id = episode_id WHERE late GROUP BY ALL
+                ), begun AS (
+                    SELECT run_id, count(*) AS starts, max(started_at) AS begun_at FROM data.starts GROUP BY ALL
+                )
+                SELECT run_id, coalesce(episodes, 0), greatest(stored_at, begun_at), eps, scores, scored_at, starts
+                FROM stored FULL JOIN begun USING (run_id) LEFT JOIN counted USING (run_id)
+                    LEFT JOIN scored USING (run_id)""",
+            )
+        }
+        states = []
+        for run in store.runs():
+            episodes, active_at, *changes = stored.get(run.id, (0, run.created_at))
+            states.append(RunState(run, episodes, active_at, (run.id, episodes, active_at, *changes)))
+    return states
+
+
+def facets(store: Store, runs: Sequence[str]) -> Facets:
+    """What the episodes of these runs can be filtered by, up to the 1,000 commonest of each."""
+    chosen = "FROM data.episodes WHERE run_id IN (SELECT unnest(?::VARCHAR[]))"
+    with store.read() as connection:
+
+        def commonest(source: str) -> list[str]:
+            select = (
+                f"SELECT name FROM ({source}) WHERE name <> '' GROUP BY name ORDER BY count(*) DESC, name"
+            )
+            return sorted(row[0] for row in rows(connection, f"{select} LIMIT 1000", [list(runs)]))
+
+        return Facets(
+            commonest(f"SELECT unnest(tags) AS name {chosen}"),
+            commonest(
+                f"""SELECT name FROM (SELECT ep, name FROM data.tool_calls WHERE NOT given
+                    UNION ALL SELECT ep, tool FROM data.facts WHERE kind = 'missing')
+                WHERE ep IN (SELECT ep {chosen})"""
+            ),
+        )
+
+
+_COLUMNS = "id, run_id, case_id, repeat, outcome, split, input, steps, latency_ms, cost"
+_IN_HEAD = "contains(lower(concat_ws(chr(10), e.id, e.case_id, e.input, e.output, e.error)), lower(?))"
+_IN_STEPS = """e.ep IN (
+    SELECT ep FROM data.steps WHERE contains(lower(content), lower(?))
+    UNION ALL SELECT ep FROM data.tool_calls WHERE contains(lower(concat_ws(' ', name, arguments, raw)), lower(?)))"""
+
+
+def list_episodes(
+    store: Store,
+    scope: Scope,
+    *,
+    outcome: str | None = None,
+    case: str | None = None,
+    text: str = "",
+    everywhere: bool = False,
+    offset: int = 0,
+    limit: int = 25,
+) -> Listing:
+    """In the order they were stored.
+
+    `text` is looked for, whatever its case, in ids, the request, the answer and the error; with
+    `everywhere`, in every message and call too.
+    """
+    where, parameters = scope.where()
+    for column, value in (("outcome", outcome), ("case_id", case)):
+        if value is not None:
+            where += f" AND e.{column} = ?"
+            parameters.append(value)
+    if text:
+        where += f" AND ({_IN_HEAD} OR {_IN_STEPS})" if everywhere else f" AND {_IN_HEAD}"
+        parameters += [text] * (3 if everywhere else 1)
+    with store.read() as connection:
+        select = f"SELECT count(*), list(id ORDER BY ep)[?:?] FROM episodes e WHERE {where}"
+        total, ids = rows(connection, select, [offset + 1, offset + limit, *parameters])[0]
+        return Listing(total, episode_rows(store, ids or []))
+
+
+def episode_rows(store: Store, ids: Sequence[str]) -> list[Row]:
+    """In the order of `ids`."""
+    if not ids:
+        return []
+    with store.read() as connection:
+        select = f"SELECT {_COLUMNS} FROM episodes WHERE id IN ({', '.join('?' * len(ids))})"
+        found = {row[0]: Row._make(row) for row in rows(connection, select, ids)}
+    return [found[one] for one in ids if one in found]
+
+
+def passing_attempt(store: Store, episode: Episode) -> str | None:
+    """The id of another episode that passed the same case: from its own run if possible, else the latest.
+
+    Case ids are reused between data sets, so in another run the case's content or request must match too.
+    """
+    if episode.case_id is None:
+        return None
+    with store.read() as connection:
+        found = rows(
+            connection,
+            """SELECT e.id FROM episodes e, data.episodes own
+            WHERE own.id = ? AND e.case_id = ? AND e.outcome = 'passed' AND e.id <> own.id AND e.steps > 0
+                AND (e.run_id = own.run_id OR coalesce(e.case_hash = own.case_hash, e.input = own.input))
+            ORDER BY e.run_id = own.run_id DESC, e.ep DESC LIMIT 1""",
+            [episode.id, episode.case_id],
+        )
+    return found[0][0] if found else None
+
+
+def case_attempts(store: Store, run_id: str, case: str) -> list[Row]:
+    """A run's episodes of one case, which is named as a `Comparison` names it."""
+    with store.read() as connection:
+        found = rows(
+            connection,
+            """SELECT id FROM data.episodes WHERE run_id = ?
+                AND (case_id = ? OR (case_id IS NULL AND 'input:' || input = ?)) ORDER BY ep LIMIT 100""",
+            [run_id, case, case[: len("input:") + 500]],
+        )
+        return episode_rows(store, [row[0] for row in found])
+
+
+def case_rows(store: Store, run_id: str, cases: Sequence[str]) -> dict[str | None, Row]:
+    """A run's latest episode of each case, by case id."""
+    with store.read() as connection:
+        select = """SELECT arg_max(id, ep) FROM data.episodes
+            WHERE run_id = ? AND case_id IN (SELECT unnest(?::VARCHAR[])) GROUP BY case_id"""
+        ids = [row[0] for row in rows(connection, select, [run_id, list(cases)])]
+        return {row.case_id: row for row in episode_rows(store, ids)}

@@ -1,0 +1,35 @@
+"""The one way in which a page changes anything, and how it tells the person what happened."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from ratchet.dashboard.data import Site
+from ratchet.dashboard.markup import Html, Tone, notice, ticked
+from ratchet.errors import RatchetError
+
+_KEY = "outcome"
+
+READ_ONLY = notice(
+    "plain", ticked("This dashboard is read-only. To change things here, start it with `--allow-writes`.")
+)
+
+
+def action(site: Site, change: Callable[[], tuple[Tone, str]]) -> Callable[[], None]:
+    """A button's callback. It runs before the page is drawn, so the page shows the result."""
+
+    def run() -> None:
+        if not site.writable:
+            return
+        try:
+            tone, message = change()
+        except (RatchetError, OSError) as error:
+            tone, message = "bad", str(error)
+        st.session_state[_KEY] = notice(tone, ticked(message))
+
+    return run
+
+
+def last_outcome() -> Html | None:
+    outcome: Html | None = st.session_state.pop(_KEY, None)
+    return outcome

@@ -1,0 +1,109 @@
+"""What the pages read. An analysis is kept until the episodes or scores of its own runs change."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ratchet.analyzer import browse
+from ratchet.analyzer.browse import RunState
+from ratchet.analyzer.report import Report, Scope, analyze
+from ratchet.config import Project
+from ratchet.optimizer import proposals
+from ratchet.optimizer.proposals import Proposal
+from ratchet.recorder.store import Store
+from ratchet.text import shorten
+
+HISTORY = 12  # runs
+_KEPT = {"report": 16}  # values of one kind; a report on 100,000 episodes takes tens of megabytes
+_KEPT_OTHERWISE = 64
+
+_Value = TypeVar("_Value")
+
+
+class Site:
+    """One server: its project folder, and what its visitors have computed so far."""
+
+    def __init__(self, root: Path, writable: bool) -> None:
+        self.root = root
+        self.writable = writable
+        self._kept: dict[str, OrderedDict[Hashable, tuple[Hashable, Any]]] = {}
+        self._lock = threading.Lock()
+
+    def keep(self, kind: str, key: Hashable, version: Hashable, compute: Callable[[], _Value]) -> _Value:
+        """A new version takes the old one's place, so a growing run does not push out the others."""
+        with self._lock:
+            kept = self._kept.setdefault(kind, OrderedDict())
+            entry = kept.get(key)
+        if entry is None or entry[0] != version:
+            entry = (version, compute())
+        with self._lock:
+            kept[key] = entry
+            kept.move_to_end(key)
+            if len(kept) > _KEPT.get(kind, _KEPT_OTHERWISE):
+                kept.popitem(last=False)
+        value: _Value = entry[1]
+        return value
+
+
+class Data:
+    """The project and its store, as they are for one view of one page."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.project = Project.load(site.root, required=False)
+        self.store = Store(self.project)
+
+    @cached_property
+    def runs(self) -> dict[str, RunState]:
+        """By id, newest first."""
+        return {state.run.id: state for state in browse.run_states(self.store)}
+
+    @cached_property
+    def proposals(self) -> list[Proposal]:
+        return proposals.load_all(self.project)
+
+    def run(self, reference: str | None) -> RunState:
+        """By id or name. With none, the latest whole run; failing that, the optimizer's look at train."""
+        if reference is not None:
+            return self.runs.get(reference) or self.runs[self.store.run(reference).id]
+        return min(
+            self.runs.values(),
+            key=lambda s: (not s.episodes, not s.whole, s.run.meta.get("stage", "train") != "train"),
+        )
+
+    def run_name(self, run_id: str) -> str:
+        run = self.runs[run_id].run if run_id in self.runs else None
+        return shorten((run and (run.name or (run.suite and f"{run.suite} {run_id[:6]}"))) or run_id[:8], 70)
+
+    def history(self, state: RunState, *, later: bool = False) -> list[RunState]:
+        """The latest whole runs of the same suite, oldest first: up to this one, or with `later` ones too.
+
+        Runs without a suite may have nothing in common, so such a run is its own history.
+        """
+        if not state.whole or state.run.suite is None:
+            return [state]
+        same = [
+            s
+            for s in reversed(self.runs.values())
+            if s is state or (s.whole and s.episodes and s.run.suite == state.run.suite)
+        ]
+        end = (
+            min(len(same), max(HISTORY, same.index(state) + HISTORY // 2)) if later else same.index(state) + 1
+        )
+        return same[:end][-HISTORY:]
+
+    def keep(self, kind: str, runs: Sequence[str], key: Hashable, compute: Callable[[], _Value]) -> _Value:
+        versions = tuple(self.runs[run].version for run in runs if run in self.runs)
+        settings = self.project.config.model_dump_json(include={"analysis", "prices", "max_errored"})
+        return self.site.keep(kind, (tuple(runs), key), (versions, settings), compute)
+
+    def report(self, scope: Scope) -> Report:
+        scope = replace(scope, runs=tuple(sorted(scope.runs)))
+        return self.keep("report", scope.runs, scope, lambda: analyze(self.store, scope, self.project.config))
+
+    def facets(self, runs: Sequence[str]) -> browse.Facets:
+        return self.keep("facets", runs, None, lambda: browse.facets(self.store, runs))

@@ -1,0 +1,131 @@
+"""HTML built from parts. Any string that `tag` did not make is escaped, so trace text stays text."""
+
+import html
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
+
+import streamlit as st
+
+from ratchet.text import printable
+
+Tone = Literal["good", "bad", "warn", "info", "plain"]
+
+
+class Html(str):
+    """Markup that is safe to show. Adding to it or formatting it gives a plain `str`, which is escaped."""
+
+
+Content: TypeAlias = "str | int | None | Iterable[Content]"
+
+TONES: dict[str, Tone] = {
+    **dict.fromkeys(("passed", "better", "equivalent", "accepted"), "good"),
+    **dict.fromkeys(("failed", "worse"), "bad"),
+    **dict.fromkeys(("errored", "invalid", "inconclusive"), "warn"),
+    **dict.fromkeys(("open", "holdout"), "info"),
+}
+
+
+def _render(content: Content) -> str:
+    if isinstance(content, Html):
+        return content
+    if content is None or content is False:
+        return ""
+    if isinstance(content, int):
+        return f"{content:,}"
+    if isinstance(content, str):  # st.html would take the indentation off bare newlines
+        return html.escape(printable(content.replace("\r\n", "\n"))).replace("\n", "&#10;")
+    return "".join(map(_render, content))
+
+
+def tag(selector: str, *content: Content, **attributes: str | bool | None) -> Html:
+    """`tag("td.number", 5, title="calls")`. The selector is always ours, never a user's text."""
+    name, *classes = selector.split(".")
+    name = name or "div"
+    pairs = {"class": " ".join(classes).strip()} | attributes
+    written = "".join(
+        f" {key.replace('_', '-')}" + ("" if value is True else f'="{_render(str(value))}"')
+        for key, value in pairs.items()
+        if value
+    )
+    return Html(f"<{name}{written}>{_render(content)}</{name}>")
+
+
+def show(*content: Content) -> None:
+    if inner := _render(content):
+        st.html(tag(".r", Html(inner)))
+
+
+def muted(*content: Content) -> Html:
+    return tag("span.muted", *content)
+
+
+def joined(parts: Iterable[Content], separator: str = " · ") -> Html:
+    return Html(_render(separator).join(filter(None, map(_render, parts))))
+
+
+def ticked(text: str) -> Html:
+    """Text in which `backticks` mark code."""
+    return joined((tag("code", part) if i % 2 else part for i, part in enumerate(text.split("`"))), "")
+
+
+def link(href: str, *content: Content) -> Html:
+    return tag("a", *content, href=href)
+
+
+def button(href: str, label: str, *, primary: bool = False) -> Html:
+    return tag("a.button.primary" if primary else "a.button", label, href=href)
+
+
+def badge(text: str, tone: Tone | None = None, title: str | None = None) -> Html:
+    return tag(f"span.badge.{tone or TONES.get(text, 'plain')}", text, title=title)
+
+
+def split_badge(split: str | None) -> Html | None:
+    if split != "holdout":
+        return None
+    return badge(split, title="Held out to test patches. A fix written from reading it weakens that test.")
+
+
+def notice(tone: Tone, *content: Content) -> Html:
+    return tag(f".notice.{tone}", *content, role="alert" if tone == "bad" else None)
+
+
+def heading(title: Content, *beside: Content, level: int = 2) -> Html:
+    return tag(".heading", tag(f"h{level}", title), tag(".beside", beside))
+
+
+def details(summary: Content, *content: Content, opened: bool = False) -> Html:
+    return tag("details", tag("summary", summary), *content, open=opened)
+
+
+def empty(title: str, explanation: str, *commands: str) -> Html:
+    shell = tag("pre.command", "\n".join(commands)) if commands else None
+    return tag(".empty", tag("h2", title), tag("p", ticked(explanation)), shell)
+
+
+def stats(*tiles: tuple[str, Content, Content]) -> Html:
+    """Each tile is a label, a value and a line under it."""
+    return tag(".stats", (tag(".stat", map(tag, (".label", ".value", ".muted"), tile)) for tile in tiles))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Content]]) -> Html:
+    """A name that starts with > is a column of numbers, and one that starts with * takes the spare width."""
+    kinds = [{">": ".number", "*": ".wide"}.get(name[:1], "") for name in header]
+    names = [name.lstrip(">*") for name in header]
+
+    def row(cell: str, cells: Sequence[Content]) -> Html:
+        return tag("tr", (tag(cell + kind, value) for kind, value in zip(kinds, cells, strict=True)))
+
+    body = tag("tbody", (row("td", cells) for cells in rows))
+    return tag(".table", tag("table", tag("thead", row("th", names)), body))
+
+
+def facts(lines: Iterable[tuple[str, Content]]) -> Html:
+    return tag("dl", ((tag("dt", label), tag("dd", value)) for label, value in lines))
+
+
+def tabs(choices: Iterable[tuple[str, str, bool]]) -> Html:
+    """Each choice is a label, an address, and whether it is the one shown."""
+    return tag(
+        ".tabs", (tag("a", label, href=href, aria_current=on and "true") for label, href, on in choices)
+    )

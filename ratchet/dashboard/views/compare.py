@@ -1,0 +1,182 @@
+"""Two runs on the cases that they share."""
+
+from collections.abc import Sequence
+
+import streamlit as st
+
+from ratchet.analyzer import browse
+from ratchet.analyzer.browse import RunState
+from ratchet.analyzer.compare import LEFT_OUT, Comparison, compare_runs
+from ratchet.analyzer.report import Scope
+from ratchet.dashboard import amounts, url
+from ratchet.dashboard.data import Data
+from ratchet.dashboard.filters import run_options
+from ratchet.dashboard.markup import (
+    TONES,
+    Content,
+    Html,
+    badge,
+    empty,
+    heading,
+    link,
+    muted,
+    notice,
+    show,
+    split_badge,
+    stats,
+    table,
+    tabs,
+    tag,
+)
+from ratchet.dashboard.views.episode import marked_transcript
+from ratchet.text import plural, shorten
+
+_CASES = 10  # in each list, on a page
+
+
+def view(data: Data) -> None:
+    chosen = url.get("new") or (url.get("run") if url.get("run") != url.EVERY_RUN else None)
+    new = data.run(chosen)
+    base = data.run(url.get("base")) if url.get("base") else _before(data, new)
+    if len(data.runs) < 2:
+        show(_ONE_RUN)
+        return
+    for column, label, name, state in zip(
+        st.columns(2), ("Base run", "New run"), ("base", "new"), (base, new), strict=True
+    ):
+        with column:
+            resets = ("case", "fixed", "broken", "base_try", "new_try", "base_part", "new_part", "at")
+            url.select(
+                label, name, run_options(data), state and state.run.id, placeholder="Choose", resets=resets
+            )
+    if base is None or base is new:
+        show(_ONE_RUN)
+        return
+    runs, most = (base.run.id, new.run.id), data.project.config.max_errored
+    result = data.keep("comparison", runs, None, lambda: compare_runs(data.store, base.run, new.run, most))
+    if case := url.get("case"):
+        show(link(url.to("compare", base=runs[0], new=runs[1]), "← All cases"))
+        show(_transcripts(data, result, case))
+        return
+    show(_verdict(data, result, base, new))
+    show(
+        tag(
+            ".pair",
+            _cases(data, result, "fixed", result.fixed),
+            _cases(data, result, "broken", result.broken),
+        )
+    )
+
+
+_ONE_RUN = empty(
+    "A comparison takes two runs",
+    "Choose two that share cases, or change the agent and run it again.",
+    "ratchet eval --name after",
+)
+
+
+def _before(data: Data, new: RunState) -> RunState | None:
+    """The run of the same suite before this one, or else the one after."""
+    same = [
+        s for s in data.runs.values() if s is new or (s.whole and s.episodes and s.run.suite == new.run.suite)
+    ]
+    place = same.index(new)
+    return next(iter(same[place + 1 :] or same[:place][::-1]), None)
+
+
+def _verdict(data: Data, result: Comparison, base: RunState, new: RunState) -> Content:
+    if "optimize" in (base.run.kind, new.run.kind):
+        return notice(
+            "warn",
+            "No verdict: the optimizer chose its runs by their scores or stopped them early, so a test of them "
+            "would overstate a gain. Its own test is under ",
+            link(url.to("proposals"), "Proposals"),
+            ".",
+        )
+    warnings = [*result.warnings]
+    warnings += [
+        f"{data.run_name(s.run.id)} is unfinished, so this may change." for s in (base, new) if s.unfinished
+    ]
+    if left_out := [f"{len(cases):,} {LEFT_OUT[key]}" for key, cases in result.left_out.items() if cases]:
+        warnings.append(f"Cases left out: {'; '.join(left_out)}.")
+    interval = result.interval and f"95% interval {' to '.join(map(amounts.points, result.interval))}"
+    return (
+        tag(f".notice.verdict.{TONES[result.verdict]}", result.headline()),
+        (notice("plain", warning) for warning in warnings),
+        result.delta is not None
+        and stats(
+            (
+                "Base pass rate",
+                amounts.percent(result.base_rate),
+                f"on shared cases; {result.errored['base']:,} errored",
+            ),
+            (
+                "New pass rate",
+                amounts.percent(result.new_rate),
+                f"on shared cases; {result.errored['new']:,} errored",
+            ),
+            ("Change in points", amounts.points(result.delta), interval),
+            ("Wins to losses", f"{result.wins:,} to {result.losses:,}", f"of {plural(result.cases, 'case')}"),
+            (
+                "p, two-sided",
+                amounts.UNKNOWN if result.p_value is None else f"{result.p_value:.2g}",
+                result.method,
+            ),
+        ),
+    )
+
+
+def _cases(data: Data, result: Comparison, name: str, cases: Sequence[str]) -> Html:
+    start = url.offset(name, _CASES)
+    shown = cases[start : start + _CASES]
+    rows = browse.case_rows(data.store, result.new, shown)
+
+    def cells(case: str) -> list[Content]:
+        address, row = url.to("compare", base=result.base, new=result.new, case=case), rows.get(case)
+        request = link(address, shorten(row.input if row else case.removeprefix("input:"), 90))
+        return [link(address, shorten(case, 24)), (request, " ", row and split_badge(row.split))]
+
+    return tag(
+        ".card",
+        heading(
+            (f"{name.title()} ", badge(plural(len(cases), "case"), "good" if name == "fixed" else "bad"))
+        ),
+        table(["Case", "*Request"], map(cells, shown)) if cases else muted("None."),
+        tag(".keep-place", url.pager(len(cases), start, _CASES, lambda page: url.here(**{name: page}))),
+    )
+
+
+def _transcripts(data: Data, result: Comparison, case: str) -> Content:
+    change = "fixed" if case in result.fixed else "broken" if case in result.broken else None
+    title = (f"Case {shorten(case, 80)} ", change and badge(change, "good" if change == "fixed" else "bad"))
+    sides = (
+        _side(data, "base", result.base, case, change == "broken"),
+        _side(data, "new", result.new, case, change == "fixed"),
+    )
+    return heading(title, level=1), tag(".pair", sides)
+
+
+def _side(data: Data, side: str, run_id: str, case: str, passed: bool) -> Html:
+    """It opens on an attempt that shows the change."""
+    name = f"{side.title()}: {shorten(data.run_name(run_id), 34)} "
+    attempts = browse.case_attempts(data.store, run_id, case)
+    if not attempts:
+        return tag("", heading(name), muted("This run has no episode of the case."))
+    row = min(
+        attempts,
+        key=lambda r: (r.id != url.get(f"{side}_try"), r.outcome != ("passed" if passed else "failed")),
+    )
+    findings = data.report(Scope(runs=[run_id])).findings(row.id) if row.outcome == "failed" else []
+    choices = (
+        (f"{n}: {r.outcome}", url.here(**{f"{side}_try": r.id, f"{side}_part": None}), r is row)
+        for n, r in enumerate(attempts[:12], 1)
+    )
+    return tag(
+        "",
+        heading(
+            (name, badge(row.outcome), " ", split_badge(row.split)),
+            link(url.to("episodes", run=run_id, id=row.id), "Open"),
+        ),
+        len(attempts) > 1 and tabs(choices),
+        marked_transcript(data.store.episode(row.id), f"{side}_part", findings).conversation(),
+    )

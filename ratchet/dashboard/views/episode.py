@@ -1,0 +1,205 @@
+"""One episode: what went wrong, where, and how a passing attempt went."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+import streamlit as st
+
+from ratchet.analyzer import browse
+from ratchet.analyzer.report import Finding, Report, Scope
+from ratchet.dashboard import amounts, url
+from ratchet.dashboard.data import Data
+from ratchet.dashboard.differences import expected_against_actual
+from ratchet.dashboard.filters import caveat, selection
+from ratchet.dashboard.markup import (
+    Content,
+    Html,
+    badge,
+    details,
+    facts,
+    heading,
+    joined,
+    link,
+    muted,
+    notice,
+    show,
+    split_badge,
+    tag,
+    ticked,
+)
+from ratchet.dashboard.transcript import Transcript, arguments_text, as_text
+from ratchet.dashboard.views import review
+from ratchet.dashboard.views.pattern import patch_button
+from ratchet.errors import RatchetError
+from ratchet.records import AGENT_FAULTS, OUTSIDE_FAULTS, Episode
+from ratchet.text import plural, shorten
+
+_PART = 50_000  # characters of one step on a page
+
+
+def view(data: Data, episode_id: str) -> None:
+    episode = data.store.episode(episode_id)
+    if (index := url.number("step")) is not None:
+        _whole_step(episode, index)
+        return
+    # The analysis that led here explains the episode too, so that the two pages name the same cause.
+    scope = selection(data).scope if url.get("run") else Scope()
+    scope = scope if episode.run_id in scope.runs else Scope(runs=[episode.run_id])
+    report = data.report(scope)
+    findings = report.findings(episode.id) if episode.outcome != "passed" else []
+    transcript = marked_transcript(episode, "part", findings)
+    filters = {name: url.get(name) for name in url.FILTERS} if url.get("run") else {"run": episode.run_id}
+    patch = patch_button(data, [finding.pattern for finding in findings], episode.case_id)
+    state = data.runs.get(episode.run_id)
+    show(
+        link(url.to("episodes", **filters), "← All episodes"),
+        heading(_title(episode), episode.outcome != "passed" and patch, level=1),
+        tag("p.muted", _particulars(data, episode)),
+        (state and state.run.kind == "optimize" and caveat(state)) or None,
+        _stop(episode),
+        _findings(findings, transcript, filters),
+    )
+    show(_expectations(episode, transcript, report, findings))
+    show(_conversations(data, episode, transcript, findings))
+    show(heading("Timing"), transcript.waterfall())
+    review.view(data, episode)
+
+
+def marked_transcript(episode: Episode, side: str, findings: Sequence[Finding]) -> Transcript:
+    """It opens at the step that the address names, or else at the main fault."""
+    faults = defaultdict(list)
+    for finding in findings:
+        if finding.step is not None and (finding.primary or not findings[0].primary):
+            faults[finding.step].append(finding.pattern.title)
+    focus = url.number("at")
+    return Transcript(episode, side, faults, next(iter(faults), None) if focus is None else focus)
+
+
+def _title(episode: Episode) -> Html:
+    name = f"Case {shorten(episode.case_id, 60)}" if episode.case_id else f"Episode {shorten(episode.id, 40)}"
+    return joined([name, badge(episode.outcome), split_badge(episode.split)], " ")
+
+
+def _particulars(data: Data, episode: Episode) -> Html:
+    tokens = None
+    if episode.input_tokens is not None and episode.output_tokens is not None:
+        tokens = f"{episode.input_tokens:,} tokens in, {episode.output_tokens:,} out"
+    attempts = url.to("episodes", run=episode.run_id, case=episode.case_id)
+    return joined(
+        [
+            link(url.to("", run=episode.run_id), data.run_name(episode.run_id)),
+            episode.case_id and link(attempts, f"attempt {episode.repeat + 1}"),
+            episode.split != "holdout" and episode.split,
+            episode.model and shorten(episode.model, 60),
+            plural(len(episode.steps), "step"),
+            episode.latency_ms is not None and amounts.duration(episode.latency_ms),
+            tokens,
+            episode.cost is not None and f"cost {amounts.cost(episode.cost)}",
+            episode.started_at is not None and amounts.moment(episode.started_at),
+            episode.tags and f"tags: {shorten(', '.join(episode.tags), 100)}",
+            tag("code", shorten(episode.id, 40)),
+        ]
+    )
+
+
+def _stop(episode: Episode) -> Html | None:
+    if episode.stop not in (*AGENT_FAULTS, *OUTSIDE_FAULTS):
+        return None
+    outside = " (not the agent's fault)" * (episode.stop in OUTSIDE_FAULTS)
+    why = tag("b", f"Stopped: {(episode.stop or '').replace('_', ' ')}{outside}. ")
+    return notice("warn", why, (episode.error or "")[:2000])
+
+
+def _findings(findings: Sequence[Finding], transcript: Transcript, filters: dict[str, str | None]) -> Content:
+    def line(finding: Finding) -> Content:
+        pattern, step = finding.pattern, finding.step
+        return (
+            link(url.to("failures", **filters, pattern=pattern.id), ticked(pattern.title)),
+            step is not None and (" at ", link(transcript.address(step), transcript.label(step))),
+            finding.detail and tag(".muted.small", shorten(finding.detail, 300)),
+        )
+
+    if not findings:
+        return None
+    first, *others = findings
+    role = ("Best clue: " if first.pattern.weak else "Main cause: ") if first.primary else "Found: "
+    return (
+        notice("bad" if first.primary else "warn", tag("b", role), line(first)),
+        others and details(plural(len(others), "other finding"), (tag("p", line(f)) for f in others[:30])),
+    )
+
+
+def _expectations(
+    episode: Episode, transcript: Transcript, report: Report, findings: Sequence[Finding]
+) -> Content:
+    parts: list[Content] = []
+    if episode.expected_calls is not None and episode.steps:
+        main = [finding.pattern for finding in findings[:1]]
+        blamed = [name for p in main for name in (p.tool, p.kind == "wrong_tool" and p.variant) if name]
+        parts.append(expected_against_actual(episode, transcript, report.roles, blamed))
+    if episode.expected not in (None, []):
+        wanted = episode.expected if isinstance(episode.expected, str) else as_text(episode.expected)
+        answers = {"Expected answer": wanted, "Actual answer": episode.output or "(none)"}
+        parts.append(tag("p"))
+        parts.append(facts((label, tag(".prose", shorten(text, 1500))) for label, text in answers.items()))
+    if not parts:
+        return None
+    if episode.outcome == "passed":
+        return details("Expected against actual", parts)
+    return tag(".card", heading("Expected against actual"), parts)
+
+
+def _conversations(
+    data: Data, episode: Episode, transcript: Transcript, findings: Sequence[Finding]
+) -> Content:
+    peer_id = None if episode.outcome == "passed" else browse.passing_attempt(data.store, episode)
+    if peer_id is None:
+        alone = (
+            episode.outcome == "failed" and episode.case_id and muted("No attempt at this case has passed")
+        )
+        return heading("Conversation", alone), transcript.conversation()
+    peer = data.store.episode(peer_id)
+    tool = findings[0].pattern.tool if findings else None
+    same = [call.step for call in peer.calls() if call.call.name == tool]
+    fault = findings[0].step if findings else None
+    focus = same[-1] if same else None if fault is None else min(fault, len(peer.steps) - 1)
+    origin = peer.run_id != episode.run_id and muted(f"from {shorten(data.run_name(peer.run_id), 30)}")
+    return tag(
+        ".pair",
+        tag("", heading(("This attempt ", badge(episode.outcome))), transcript.conversation()),
+        tag(
+            "",
+            heading(
+                ("Another attempt at the case ", badge("passed"), " ", split_badge(peer.split)),
+                origin,
+                link(url.to("episodes", run=peer.run_id, id=peer.id), "Open"),
+            ),
+            Transcript(peer, "peer", focus=focus).conversation(),
+        ),
+    )
+
+
+def _whole_step(episode: Episode, index: int) -> None:
+    if index >= len(episode.steps):
+        raise RatchetError(f"This episode has {plural(len(episode.steps), 'step')}, counted from 0.")
+    step = episode.steps[index]
+    calls = (f"{call.name} {arguments_text(call)}" for call in step.calls)
+    text = "\n\n".join(filter(None, [step.content, *calls]))
+    fields = {k: v for k, v in msgspec.to_builtins(step).items() if k not in ("content", "calls")}
+    start = url.offset(size=_PART)
+    name = (
+        f"{Transcript(episode, 'part').label(index).capitalize()}: {step.kind} {shorten(step.name or '', 60)}"
+    )
+    show(
+        link(url.here(step=None, page=None, at=index), "← The episode"),
+        heading(
+            joined([name, split_badge(episode.split)], " "), muted(plural(len(text), "character")), level=1
+        ),
+        details("What else was recorded", tag("pre", as_text(fields)[:_PART])),
+        url.pager(len(text), start, _PART),
+        tag("pre.pane", text[start : start + _PART]),
+    )
+    st.download_button(
+        "Download the whole text", lambda: text, f"step-{index}.txt", "text/plain", on_click="ignore"
+    )

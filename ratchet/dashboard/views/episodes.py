@@ -1,0 +1,87 @@
+"""Episodes, searchable and paged."""
+
+from functools import partial
+from typing import get_args
+
+import streamlit as st
+
+from ratchet.analyzer import browse
+from ratchet.dashboard import amounts, url
+from ratchet.dashboard.data import Data
+from ratchet.dashboard.filters import Selected, filter_bar
+from ratchet.dashboard.markup import (
+    Content,
+    Html,
+    badge,
+    heading,
+    joined,
+    link,
+    muted,
+    notice,
+    show,
+    split_badge,
+    table,
+)
+from ratchet.dashboard.views import episode
+from ratchet.records import Outcome
+from ratchet.text import plural, shorten
+
+
+def view(data: Data) -> None:
+    if episode_id := url.get("id"):
+        episode.view(data, episode_id)
+        return
+    selected = filter_bar(data)
+    search, outcome, deep = st.columns([5, 1.4, 4.5], gap="xsmall", vertical_alignment="bottom")
+    with search:
+        url.text_box("Search", "q", "An id, or words of the request, answer or error")
+    with outcome:
+        url.select("Outcome", "outcome", {name: name for name in get_args(Outcome)})
+    with deep:
+        url.tick_box("Search every message and call too", "deep")
+    start, case = url.offset(), url.get("case")
+    query = partial(
+        browse.list_episodes,
+        data.store,
+        selected.scope,
+        outcome=url.get("outcome"),
+        case=case,
+        text=(url.get("q") or "").strip(),
+        everywhere=bool(url.get("deep")),
+        offset=start,
+        limit=url.PAGE_SIZE,
+    )
+    total, rows = data.keep("listing", selected.scope.runs, (selected.scope, *query.keywords.values()), query)
+    title = plural(total, "episode") + (f" of case {shorten(case, 60)}" if case else "")
+    cleared = link(selected.to("episodes", **dict.fromkeys(url.FILTERS[1:])), "Clear the search and filters")
+    show(
+        heading(title, case and link(url.here(case=None, page=None), "Show all cases")),
+        rows and _table(selected, rows),
+        not total and notice("plain", "No episode matches. ", cleared, "."),
+        url.pager(total, start),
+    )
+
+
+def _table(selected: Selected, rows: list[browse.Row]) -> Html:
+    def cells(row: browse.Row) -> dict[str, Content]:
+        address = selected.to("episodes", id=row.id)
+        return {
+            "Case": (
+                link(address, shorten(row.case_id or row.id, 28)),
+                row.repeat > 0 and muted(f" #{row.repeat + 1}"),
+            ),
+            "Outcome": joined([badge(row.outcome), split_badge(row.split)], " "),
+            "*Request": link(address, shorten(row.input, 110) or "(no request)"),
+            "Run": shorten(selected.data.run_name(row.run_id), 24),
+            ">Steps": row.steps,
+            ">Time": amounts.duration(row.latency_ms),
+            ">Cost": amounts.cost(row.cost),
+        }
+
+    lines = [cells(row) for row in rows]
+    header = [
+        name
+        for name in lines[0]
+        if any(line[name] != amounts.UNKNOWN for line in lines) and not (name == "Run" and selected.state)
+    ]
+    return table(header, ([line[name] for name in header] for line in lines))

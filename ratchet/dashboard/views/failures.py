@@ -1,0 +1,153 @@
+"""Failure patterns, ranked by how many failures a fix could remove."""
+
+from collections.abc import Callable, Sequence
+
+import streamlit as st
+
+from ratchet.analyzer.browse import RunState
+from ratchet.analyzer.report import Pattern
+from ratchet.analyzer.trends import By, Changes
+from ratchet.dashboard import url
+from ratchet.dashboard.charts import share_bar, sparkline
+from ratchet.dashboard.data import HISTORY, Data
+from ratchet.dashboard.filters import Selected, filter_bar, nothing_matches, run_options
+from ratchet.dashboard.markup import (
+    Content,
+    Html,
+    badge,
+    details,
+    heading,
+    joined,
+    link,
+    muted,
+    notice,
+    show,
+    table,
+    tag,
+    ticked,
+)
+from ratchet.dashboard.views import pattern as pattern_view
+from ratchet.text import plural
+
+_MOST_SECONDARY = 50
+
+
+def view(data: Data) -> None:
+    selected = filter_bar(data)
+    report = selected.report
+    summary = report.summary
+    if not summary.episodes:
+        show(nothing_matches(selected))
+        return
+    if pattern_id := url.get("pattern"):
+        pattern_view.view(selected, pattern_id)
+        return
+    base = _base(selected)
+    changes = report.changes(selected.over([base])) if base else Changes([], [])
+    title, against = st.columns([2, 1], vertical_alignment="bottom")
+    with title:
+        judged = f"Why {plural(summary.failed, 'episode')} failed" if summary.failed else "No episode failed"
+        show(heading(judged if summary.passed + summary.failed else "Faults in unjudged episodes", level=1))
+    if selected.state and len(data.runs) > 1:
+        with against:
+            others = {run: name for run, name in run_options(data).items() if run != selected.state.run.id}
+            usual = f"The run before: {data.run_name(base.run.id)}" if base else "Choose a run"
+            url.select("New or gone since", "base", others, placeholder=usual)
+    main = [p for p in report.patterns if p.primary or not summary.failed]
+    secondary = [p for p in report.patterns if summary.failed and not p.primary]
+    start, trend = url.offset(), _trend(selected)
+    unexplained = link(
+        selected.to("failures", pattern="unexplained"), plural(len(report.unexplained), "failure")
+    )
+    show(
+        (notice("warn", ticked(note)) for note in report.notes),
+        main and _table(selected, main[start : start + url.PAGE_SIZE], changes, trend),
+        url.pager(len(main), start),
+        report.unexplained and notice("plain", "Unexplained: no detector accounts for ", unexplained, "."),
+        summary.failed > 0 and not report.unexplained and tag("p.muted", "No failure is unexplained."),
+        secondary
+        and details(
+            f"{plural(len(secondary), 'more pattern')}, never the main cause of a failure",
+            _table(selected, secondary[:_MOST_SECONDARY], changes, trend),
+        ),
+        base and _gone(selected, base, changes.vanished),
+    )
+
+
+def _base(selected: Selected) -> RunState | None:
+    if selected.state is None:
+        return None
+    if reference := url.get("base"):
+        return selected.data.run(reference)
+    earlier = [state for state in selected.data.history(selected.state)[:-1] if not state.unfinished]
+    return earlier[-1] if earlier else None
+
+
+def _trend(selected: Selected) -> Callable[[Pattern], Html] | None:
+    """Over the suite's runs up to this one; where there is only one, over its days."""
+    data = selected.data
+    report = selected.over(data.history(selected.state)) if selected.state else selected.report
+    by: By = "run" if len(report.trend("run")) > 1 else "day"
+    points = report.trend(by)[-HISTORY:]
+    if len(points) < 2:
+        return None
+    counts = report.pattern_trend(by)
+    names = [data.run_name(point.key) if by == "run" else point.key for point in points]
+    return lambda pattern: sparkline(
+        [
+            (name, counts.get(pattern.id, {}).get(point.key, 0), point.summary.episodes)
+            for name, point in zip(names, points, strict=True)
+        ]
+    )
+
+
+def _table(
+    selected: Selected, patterns: Sequence[Pattern], changes: Changes, trend: Callable[[Pattern], Html] | None
+) -> Html:
+    summary = selected.report.summary
+    new = {pattern.id for pattern in changes.new}
+    patched = {
+        t.id: p.id for p in reversed(selected.data.proposals) if p.status != "rejected" for t in p.targets
+    }
+
+    def cells(p: Pattern) -> list[Content]:
+        marks = [
+            p.id in new and badge("new", "bad"),
+            p.weak and badge("weak clue", title="It is often harmless, and nothing stronger was found."),
+            p.significant and badge("significant", title="More common in failures, beyond chance."),
+            p.id in patched and tag("a.badge.info", "patch", href=url.to("proposals", id=patched[p.id])),
+        ]
+        name = joined([link(selected.to("failures", pattern=p.id), ticked(p.title)), *marks], " ")
+        figures: list[Content] = [p.unscored, share_bar(p.unscored, summary.unscored, "warn")]
+        if summary.failed:
+            shares = share_bar(p.failed, summary.failed, "bad"), share_bar(p.passed, summary.passed, "good")
+            figures = [p.primary, p.cases, *shares]
+        return [name, *figures, *([trend(p)] if trend else [])]
+
+    header = [">Episodes", "Share of unscored"]
+    if summary.failed:
+        header = [
+            ">Main cause of",
+            ">Cases",
+            f"In {summary.failed:,} failed",
+            f"In {summary.passed:,} passed",
+        ]
+    return table(["*Pattern", *header, *["Trend"] * bool(trend)], map(cells, patterns))
+
+
+def _gone(selected: Selected, base: RunState, patterns: Sequence[Pattern]) -> Content:
+    rows = (
+        [
+            (
+                link(selected.to("failures", run=base.run.id, pattern=p.id), ticked(p.title)),
+                " ",
+                badge("gone", "good"),
+            ),
+            p.failed,
+        ]
+        for p in patterns[: url.PAGE_SIZE]
+    )
+    return (
+        heading(f"Gone since {selected.data.run_name(base.run.id)}"),
+        table(["*Pattern", ">Failures then"], rows) if patterns else muted("No pattern has gone."),
+    )

@@ -1,0 +1,227 @@
+"""How the agent is doing, and what to fix first."""
+
+from ratchet.analyzer.health import Measure
+from ratchet.analyzer.report import Report
+from ratchet.analyzer.trends import By, Point
+from ratchet.dashboard import amounts, url
+from ratchet.dashboard.charts import Event, Mark, interval_chart
+from ratchet.dashboard.data import HISTORY, Data
+from ratchet.dashboard.filters import Selected, filter_bar, nothing_matches
+from ratchet.dashboard.markup import (
+    Content,
+    Html,
+    badge,
+    button,
+    details,
+    heading,
+    joined,
+    link,
+    muted,
+    notice,
+    show,
+    stats,
+    table,
+    tabs,
+    tag,
+    ticked,
+)
+from ratchet.dashboard.views.pattern import patch_button, reach
+from ratchet.text import plural, shorten
+
+_GROUPINGS: dict[By, str] = {"run": "By run", "agent": "By agent version", "day": "By day"}
+
+
+def view(data: Data) -> None:
+    selected = filter_bar(data)
+    report = selected.report
+    if not report.summary.episodes:
+        show(nothing_matches(selected))
+        return
+    show(_figures(selected, report))
+    show(tag(".pair", tag(".card", _fix_first(selected, report)), tag(".card", _chart(selected))))
+    show(_health(selected, report))
+
+
+def _figures(selected: Selected, report: Report) -> Html:
+    summary = report.summary
+    measures = {measure.name: measure for measure in report.health.measures}
+
+    def amount(name: str) -> str:
+        return amounts.measured(measures[name], measures[name].value)
+
+    def known(name: str, otherwise: str) -> str:
+        samples = measures[name].samples
+        partly = f"known for {plural(samples, 'episode')}" if samples < summary.episodes else otherwise
+        return partly if samples else "not recorded"
+
+    counts = {"passed": summary.passed, "failed": summary.failed, "errored": summary.errored}
+    counts |= {"unscored": summary.unscored} if summary.unscored else {}
+    k, reliability = next(reversed(summary.pass_hat_k.items()), ("1", None))
+    priced = measures["cost"].value is not None or measures["tokens_per_episode"].value is None
+    return stats(
+        (
+            "Pass rate",
+            amounts.percent(summary.pass_rate),
+            f"95% interval {amounts.between(summary.interval)}" if summary.interval else "nothing was scored",
+        ),
+        (
+            "Episodes",
+            summary.episodes,
+            joined(
+                link(selected.to("episodes", outcome=name), f"{n:,}\xa0{name}") for name, n in counts.items()
+            ),
+        ),
+        ("pass^k", amounts.UNKNOWN, "needs repeats of every case")
+        if k == "1"
+        else (f"pass^{k}", amounts.percent(reliability), f"all {k} attempts at a case pass"),
+        ("Cost an episode", amount("cost_per_episode"), known("cost", f"{amount('cost')} in all"))
+        if priced
+        else (
+            "Tokens an episode",
+            amount("tokens_per_episode"),
+            known("tokens_per_episode", "cost unknown: no price"),
+        ),
+        ("Median episode time", amount("episode_p50"), known("episode_p50", f"p95 {amount('episode_p95')}")),
+    )
+
+
+def _fix_first(selected: Selected, report: Report) -> Content:
+    summary = report.summary
+    patterns = [p for p in report.patterns if p.primary or (p.unscored and not summary.failed)]
+    unexplained = len(report.unexplained)
+    rest = unexplained and link(
+        selected.to("failures", pattern="unexplained"), f"{unexplained:,} unexplained"
+    )
+    if not patterns:
+        why = "No detector explains these failures." if summary.failed else "No episode failed."
+        why = why if summary.passed + summary.failed else "Nothing was judged, and no detector found a fault."
+        return heading("Fix first"), tag("p", why, " ", rest or None)
+    first = patterns[0]
+    address = selected.to("failures", pattern=first.id)
+    others = (
+        [link(selected.to("failures", pattern=p.id), ticked(p.title)), p.primary or p.unscored]
+        for p in patterns[1:4]
+    )
+    every = link(selected.to("failures"), f"All {plural(len(patterns), 'pattern')}")
+    return (
+        heading(
+            "Fix first" if first.primary and not first.weak else "Look at first",
+            joined([rest or None, every]),
+        ),
+        tag(
+            ".notice.bad",
+            tag("h3", link(address, ticked(first.title))),
+            tag("p", reach(first, summary)),
+            tag("p.muted", ticked(first.advice)),
+            tag(
+                "p",
+                button(address, "See the failures", primary=True),
+                " ",
+                patch_button(selected.data, [first]),
+            ),
+        ),
+        patterns[1:] and table(["*Then", ">Failures" if summary.failed else ">Episodes"], others),
+    )
+
+
+def _chart(selected: Selected) -> Content:
+    data, state = selected.data, selected.state
+    by: By = next((key for key in _GROUPINGS if key == url.get("by")), "run")
+    report = selected.over(data.history(state, later=True)) if state else selected.report
+    points = report.trend(by)
+    if by == "run":
+        points = sorted(points, key=lambda point: _began(data, by, point))
+        points = [p for p in points if state or data.runs[p.key].whole] or points
+    points = points[-HISTORY:]
+    events = [
+        Event(
+            sum(_began(data, by, point) <= decision.at for point in points),
+            f"{decision.status} {proposal.id}",
+            url.to("proposals", id=proposal.id),
+            "good" if decision.status == "accepted" else "plain",
+        )
+        for proposal in reversed(data.proposals)
+        for decision in proposal.history
+        if decision.status in ("accepted", "reverted") and decision.at >= _began(data, by, points[0])
+    ]
+    own = any(data.runs[run].run.kind != "import" for run in selected.scope.runs)
+    choices = tabs((label, url.here(by=key), key == by) for key, label in _GROUPINGS.items())
+    marks = [_mark(selected, by, point) for point in points]
+    return (
+        heading("Pass rate", choices),
+        interval_chart(marks, amounts.percent, events[-6:] if own else ()),
+        tag(
+            "p.muted.small",
+            "Bars are 95% intervals. Runs may cover different cases; ",
+            link(selected.to("compare"), "compare two"),
+            " on those they share.",
+        ),
+    )
+
+
+def _began(data: Data, by: By, point: Point) -> float:
+    return data.runs[point.key].run.created_at if by == "run" else point.started_at
+
+
+def _mark(selected: Selected, by: By, point: Point) -> Mark:
+    summary, state = point.summary, selected.state
+    name = selected.data.run_name(point.key) if by == "run" else shorten(point.key, 40)
+    title = (
+        f"{name}: {amounts.percent(summary.pass_rate)} ({amounts.between(summary.interval) or 'no interval'}); "
+        f"{summary.passed:,} passed, {summary.failed:,} failed, {summary.errored:,} errored. "
+        f"Cost an episode {amounts.cost(point.cost)}, p95 {amounts.duration(point.p95_ms)}."
+    )
+    note = f"n = {summary.episodes - summary.unscored:,}"
+    if by == "run" and selected.data.runs[point.key].unfinished:
+        note = "unfinished"
+    elif summary.errored:
+        note += f", {summary.errored:,} errored"
+    return Mark(
+        name[5:] if by == "day" and name[0].isdigit() else name,
+        note,
+        summary.pass_rate,
+        summary.interval,
+        title,
+        selected.to("", run=point.key, suite=None) if by == "run" else None,
+        strong=state is not None and point.key in (state.run.id, state.run.agent_hash),
+    )
+
+
+def _health(selected: Selected, report: Report) -> Content:
+    health, summary = report.health, report.summary
+
+    def row(measure: Measure) -> list[Content]:
+        limit = None if measure.threshold is None else amounts.measured(measure, measure.threshold)
+        name = measure.label, " ", measure.alert and badge("alert", "bad")
+        return [name, amounts.measured(measure, measure.value), limit, measure.samples]
+
+    def alert(measure: Measure) -> Html:
+        value, limit = (amounts.measured(measure, x) for x in (measure.value, measure.threshold))
+        return notice(
+            "bad", tag("b", f"Alert: {measure.label} {value}"), f", against a threshold of {limit}."
+        )
+
+    known = [measure for measure in health.measures if measure.value is not None]
+    halves = [known[: -(-len(known) // 2)], known[-(-len(known) // 2) :]]
+    reliability = joined(f"pass^{k} {amounts.percent(rate)}" for k, rate in summary.pass_hat_k.items())
+    flaky = (link(selected.to("episodes", case=case), shorten(case, 30)) for case in health.flaky_cases[:30])
+    gaps = (
+        [issue.message, issue.episodes, link(selected.to("episodes", id=issue.example), "example")]
+        for issue in report.quality
+    )
+    return (
+        heading("Health", None if health.alerts else muted("No alerts")),
+        map(alert, health.alerts),
+        (notice("warn", ticked(note)) for note in report.notes),
+        tag(
+            ".pair",
+            (table(["*Measure", ">Value", ">Threshold", ">Samples"], map(row, h)) for h in halves if h),
+        ),
+        len(summary.pass_hat_k) > 1 and tag("p", muted("Reliability: "), reliability),
+        health.flaky_cases
+        and details(
+            f"{plural(len(health.flaky_cases), 'case')} both passed and failed",
+            joined([*flaky, "…" * (len(health.flaky_cases) > 30)], ", "),
+        ),
+        report.quality and details("Gaps in the traces", table(["*Episodes with", ">Count", ""], gaps)),
+    )

@@ -1,0 +1,143 @@
+"""One failure pattern: the evidence for it, its episodes, and the patch that aims at it."""
+
+from collections.abc import Sequence
+
+from ratchet.analyzer import browse
+from ratchet.analyzer.report import Failure, Pattern
+from ratchet.dashboard import url
+from ratchet.dashboard.data import Data
+from ratchet.dashboard.filters import Selected
+from ratchet.dashboard.markup import (
+    Content,
+    Html,
+    badge,
+    button,
+    heading,
+    joined,
+    link,
+    muted,
+    notice,
+    show,
+    split_badge,
+    stats,
+    table,
+    tag,
+    ticked,
+)
+from ratchet.stats.summary import Summary
+from ratchet.text import plural, shorten
+
+
+def reach(pattern: Pattern, summary: Summary) -> str:
+    if not pattern.failed:
+        return f"In {pattern.unscored:,} of {plural(summary.unscored, 'episode')} with no outcome."
+    role = "best clue to" if pattern.weak else "main cause of"
+    passes = f" Seen in {pattern.passed:,} of {summary.passed:,} passed episodes." if summary.passed else ""
+    return f"The {role} {pattern.primary:,} of {plural(summary.failed, 'failure')}.{passes}"
+
+
+def patch_button(data: Data, patterns: Sequence[Pattern], case: str | None = None) -> Html | None:
+    """To the proposal that aims at one of the patterns, or else to one that fixed the case."""
+    wanted = {pattern.id for pattern in patterns}
+    live = sorted((p for p in data.proposals if p.status != "rejected"), key=lambda p: not p.passed)
+    for proposal in live:
+        if any(target.id in wanted for target in proposal.targets):
+            return button(url.to("proposals", id=proposal.id), "See the patch")
+    for proposal in live:
+        if case in proposal.fixed:
+            return button(url.to("proposals", id=proposal.id), "See the patch that fixed this case")
+    return None
+
+
+def view(selected: Selected, pattern_id: str) -> None:
+    report = selected.report
+    back = link(selected.to("failures"), "← All patterns")
+    if pattern_id == "unexplained":
+        leads = (
+            f"`{lead.tool}` is called in {lead.unexplained:,} of them, and in {lead.passed:,} of "
+            f"{report.summary.passed:,} passed episodes."
+            for lead in report.leads
+        )
+        show(
+            back,
+            heading(plural(len(report.unexplained), "unexplained failure"), level=1),
+            tag(
+                "p.muted", ticked("No detector accounts for these. `ratchet analyze --explain` asks a model.")
+            ),
+            (notice("info", ticked(lead)) for lead in leads),
+            _episodes(selected, report.unexplained),
+        )
+        return
+    pattern = next((pattern for pattern in report.patterns if pattern.id == pattern_id), None)
+    if pattern is None:
+        show(notice("plain", "None of these episodes fails with that pattern. ", back))
+        return
+    patch = patch_button(selected.data, [pattern])
+    suggestion = selected.data.project.config.suites and muted(
+        ticked("`ratchet optimize` searches for a patch")
+    )
+    first = pattern.examples and selected.to("episodes", id=pattern.examples[0].episode)
+    last = (
+        pattern.last_call
+        and f" In {pattern.last_call[1]:,} of them the last call was `{pattern.last_call[0]}`."
+    )
+    show(
+        back,
+        heading(
+            ticked(pattern.title),
+            patch or suggestion or None,
+            first and button(first, "Open a trace", primary=True),
+            level=1,
+        ),
+        _figures(pattern, report.summary),
+        notice("info", tag("b", "Try: "), ticked(pattern.advice + (last or ""))),
+    )
+    found = selected.data.keep(
+        "episodes with", [], (report, pattern.id), lambda: report.episodes_with(pattern.id)
+    )
+    show(
+        heading("Episodes that show it", muted("Those that it explains come first")),
+        _episodes(selected, found),
+    )
+
+
+def _figures(pattern: Pattern, summary: Summary) -> Html:
+    if not pattern.failed:
+        return stats(("With no outcome", pattern.unscored, f"of {plural(summary.unscored, 'episode')}"))
+    if pattern.q_value is None:
+        why = "a scorer's own verdict" if pattern.basis == "scorer" else "no passes to check it against"
+        chance = ("Beyond chance?", "Not tested", why)
+    else:
+        verdict = "Yes" if pattern.significant else "Unproven"
+        chance = ("Beyond chance?", verdict, f"q = {pattern.q_value:.2g}, counting cases, not repeats")
+    lift = "" if pattern.lift is None else f"; {pattern.lift:.1f}× as common in failures"
+    return stats(
+        (
+            "Best clue to" if pattern.weak else "Main cause of",
+            pattern.primary,
+            f"of {plural(summary.failed, 'failure')}",
+        ),
+        ("In failed episodes", pattern.failed, f"of {summary.failed:,}, in {plural(pattern.cases, 'case')}"),
+        ("In passed episodes", pattern.passed, f"of {summary.passed:,}{lift}"),
+        chance,
+    )
+
+
+def _episodes(selected: Selected, failures: Sequence[Failure]) -> Content:
+    start = url.offset()
+    places = {failure.episode: failure for failure in failures[start : start + url.PAGE_SIZE]}
+
+    def cells(row: browse.Row) -> list[Content]:
+        place, address = places[row.id], selected.to("episodes", id=row.id)
+        detail = place.detail and tag(".muted.small", shorten(place.detail, 170))
+        return [
+            link(address, shorten(row.case_id or row.id, 28)),
+            joined([badge(row.outcome), split_badge(row.split)], " "),
+            (link(address, shorten(row.input, 130) or "(no request)"), detail),
+            place.message_index,
+        ]
+
+    rows = browse.episode_rows(selected.data.store, list(places))
+    return table(["Case", "Outcome", "*Request and fault", ">Message"], map(cells, rows)), url.pager(
+        len(failures), start
+    )

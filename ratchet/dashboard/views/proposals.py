@@ -1,0 +1,218 @@
+"""The optimizer's patches: the evidence, the diff, and the decision."""
+
+from collections.abc import Callable, Sequence
+
+import streamlit as st
+
+from ratchet.dashboard import amounts, url
+from ratchet.dashboard.actions import READ_ONLY, action, last_outcome
+from ratchet.dashboard.charts import Mark, interval_chart
+from ratchet.dashboard.data import Data
+from ratchet.dashboard.markup import (
+    TONES,
+    Content,
+    Html,
+    Tone,
+    badge,
+    details,
+    empty,
+    facts,
+    heading,
+    joined,
+    link,
+    muted,
+    notice,
+    show,
+    table,
+    tag,
+    ticked,
+)
+from ratchet.errors import RatchetError
+from ratchet.optimizer import apply, proposals, report
+from ratchet.optimizer.ledger import WORN_AFTER, Ledger
+from ratchet.optimizer.proposals import Proposal
+from ratchet.text import plural, shorten
+
+_MOST_CASES = 12
+
+
+def view(data: Data) -> None:
+    if reference := url.get("id"):
+        _one(data, proposals.load(data.project, reference))
+    elif len(data.proposals) == 1:
+        _one(data, data.proposals[0])
+    elif data.proposals:
+        show(heading(plural(len(data.proposals), "proposal"), level=1), _table(data.proposals))
+    else:
+        start = (
+            [] if data.project.config.suites else ["ratchet init        # describe your agent and its cases"]
+        )
+        about = (
+            "The optimizer tries patches for the commonest failures, and tests the best on held-out cases."
+        )
+        show(empty("No proposals yet", about, *start, "ratchet optimize"))
+
+
+def _table(found: Sequence[Proposal]) -> Content:
+    def cells(p: Proposal) -> list[Content]:
+        address = url.to("proposals", id=p.id)
+        edits = tag(".muted.small", shorten("; ".join(map(str, p.edits)), 160))
+        return [
+            link(address, tag("code", p.id)),
+            shorten(p.suite, 30),
+            badge(p.status),
+            (link(address, report.headline(p)), edits),
+            muted(amounts.moment(p.created_at)),
+        ]
+
+    start = url.offset()
+    rows = map(cells, found[start : start + url.PAGE_SIZE])
+    return table(["Proposal", "Suite", "Status", "*Verdict", "Tested"], rows), url.pager(len(found), start)
+
+
+def _one(data: Data, proposal: Proposal) -> None:
+    tone = "bad" if TONES[proposal.verdict] == "good" and not proposal.passed else TONES[proposal.verdict]
+    show(
+        len(data.proposals) > 1 and link(url.to("proposals"), "← All proposals"),
+        heading(
+            (f"Proposal {proposal.id} for {shorten(proposal.suite, 40)} ", badge(proposal.status)),
+            muted(f"Tested {amounts.moment(proposal.created_at)}"),
+            level=1,
+        ),
+        tag(f".notice.verdict.{tone}", report.headline(proposal)),
+        last_outcome(),
+    )
+    _decide(data, proposal)
+    show(tag(".pair", tag(".card", _trail(proposal)), tag(".card", _evidence(proposal))))
+    show(
+        heading("The patch", muted(plural(len(proposal.edits), "edit"))),
+        _diff(proposal.diff),
+        details("The edits, one by one", (tag("p", shorten(str(edit), 400)) for edit in proposal.edits)),
+    )
+    show(tag(".pair", tag(".card", _guardrails(proposal)), tag(".card", _wear(data, proposal))))
+
+
+def _decide(data: Data, proposal: Proposal) -> None:
+    stale = None
+    if proposal.status != "accepted":
+        try:
+            why = apply.staleness(data.project, proposal)
+            stale = why and f"Stale: {why}. Run `ratchet optimize` again."
+        except RatchetError as error:
+            stale = f"It cannot be applied now: {error}"
+    show(stale and notice("warn", ticked(stale)), not data.site.writable and READ_ONLY)
+    if not data.site.writable:
+        return
+
+    def does(decide: Callable[[], Proposal]) -> Callable[[], None]:
+        def change() -> tuple[Tone, str]:
+            decided = decide()
+            files = ", ".join(f"`{name}`" for name in decided.history[-1].files)
+            return "good", f"{decided.status.title()}. " + (
+                f"Changed {files}." if files else "Its edits will not be proposed again."
+            )
+
+        return action(data.site, change)
+
+    project, key = data.project, f"{proposal.id}-{len(proposal.history)}"
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if proposal.status == "accepted":
+            st.button("Revert", on_click=does(lambda: apply.revert(project, proposal.id)))
+            return
+        force = not proposal.passed and st.checkbox("Apply it though it did not pass", key=f"force-{key}")
+        st.button(
+            "Accept",
+            type="primary",
+            disabled=bool(stale) or not (proposal.passed or force),
+            on_click=does(lambda: apply.accept(project, proposal.id, force=force)),
+        )
+        if proposal.status != "rejected":
+            reason = f"reason-{key}"
+            st.button(
+                "Reject", on_click=does(lambda: apply.reject(project, proposal.id, st.session_state[reason]))
+            )
+            hint = "Reason for rejecting (optional)"
+            st.text_input(
+                hint, key=reason, placeholder=hint, label_visibility="collapsed", max_chars=500, width=340
+            )
+
+
+def _trail(proposal: Proposal) -> Content:
+    title = heading("Gain in points, as the test ran")
+    if not proposal.trail or proposal.verdict == "invalid":
+        return title, muted("The test has no valid result.")
+    marks = [
+        Mark(
+            plural(peek.cases, "case"),
+            f"{peek.wins} won, {peek.losses} lost",
+            peek.delta,
+            peek.interval,
+            f"{amounts.points(peek.delta)} ({' to '.join(map(amounts.points, peek.interval))}); "
+            f"{peek.wins} won, {peek.losses} lost",
+            strong=peek is proposal.trail[-1],
+        )
+        for peek in proposal.trail
+    ]
+    bar = f"−{proposal.margin * 100:g}" if proposal.margin else "0"
+    return (
+        title,
+        interval_chart(marks, amounts.points, signed=True),
+        tag("p.muted.small", f"Held-out cases only. A patch passes when its whole bar is above {bar}."),
+    )
+
+
+def _evidence(proposal: Proposal) -> Content:
+    def linked(cases: Sequence[str]) -> Content:
+        arms = {"base": proposal.base.run_id, "new": proposal.new.run_id}
+        links = [
+            link(url.to("compare", **arms, case=case), shorten(case, 40)) for case in cases[:_MOST_CASES]
+        ]
+        more = len(cases) > _MOST_CASES and link(url.to("compare", **arms), "all")
+        return details(plural(len(cases), "case"), joined([*links, more], ", ")) if cases else "none"
+
+    cases = {"Fixed": proposal.fixed, "Broken": proposal.broken}
+    lines = (
+        (label, linked(cases[label]) if label in cases else ticked(text))
+        for label, text in report.evidence(proposal)
+        if label not in ("Guardrail", "Holdout")
+    )
+    return heading("Evidence"), facts(lines)
+
+
+def _guardrails(proposal: Proposal) -> Content:
+    lines = (
+        (g.name, (badge("held", "good") if g.ok else badge("broken", "bad"), " ", g.detail))
+        for g in proposal.guardrails
+    )
+    return heading("Guardrails"), facts(lines) if proposal.guardrails else muted("None applied.")
+
+
+def _wear(data: Data, proposal: Proposal) -> Content:
+    wear = proposal.wear
+    words = dict(report.evidence(proposal))["Holdout"]
+    later = sum(
+        look.suite == proposal.suite and look.at > proposal.created_at
+        for look in Ledger(data.project).looks.values()
+    )
+    used = tag(
+        f".fill.{'bad' if wear.worn else 'info'}", style=f"width:{min(1, wear.looks / WORN_AFTER):.0%}"
+    )
+    return (
+        heading("Holdout wear", muted(plural(wear.cases, "case"))),
+        tag(".meter", tag(".track", used), tag("span", f"{wear.looks} of {WORN_AFTER} looks")),
+        tag("p", f"This was {words}."),
+        later > 0 and tag("p", f"The suite's holdout has had {plural(later, 'more look')} since."),
+    )
+
+
+def _diff(diff: str) -> Html:
+    def line(text: str) -> Html | None:
+        if text.startswith(("diff --git ", "--- a/", "--- /dev/null", "index ", "new file mode")):
+            return None
+        if text.startswith("+++ b/"):
+            return tag(".file", text.removeprefix("+++ b/"))
+        return tag(
+            {"+": ".changed.good", "-": ".changed.bad", "@": ".muted", "\\": ".muted"}.get(text[:1], ""), text
+        )
+
+    return tag("pre.diff", map(line, diff.replace("\r\n", "\n").rstrip("\n").split("\n")))

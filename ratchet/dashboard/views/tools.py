@@ -1,0 +1,107 @@
+"""How each tool fares."""
+
+from ratchet.analyzer.tools import ToolStats
+from ratchet.dashboard import url
+from ratchet.dashboard.amounts import duration
+from ratchet.dashboard.charts import rate_bar
+from ratchet.dashboard.data import Data
+from ratchet.dashboard.filters import Selected, filter_bar, nothing_matches
+from ratchet.dashboard.markup import (
+    Content,
+    Html,
+    badge,
+    heading,
+    joined,
+    link,
+    muted,
+    notice,
+    show,
+    table,
+    tag,
+)
+from ratchet.text import plural, shorten
+
+
+def view(data: Data) -> None:
+    selected = filter_bar(data)
+    if not selected.report.summary.episodes:
+        show(nothing_matches(selected))
+        return
+    tools, start = selected.report.tools, url.offset()
+    if not tools:
+        show(notice("plain", "No tool was called in these episodes."))
+        return
+    shown = tools[start : start + url.PAGE_SIZE]
+    timed = any(tool.p50_ms is not None for tool in tools)
+
+    def cells(number: int, tool: ToolStats) -> list[Content]:
+        role = badge("changes state", title=f"{tool.mutates_source}: {tool.mutates_reason}")
+        silent = badge(f"{tool.unanswered:,} with no result", "warn", "The success rate leaves them out.")
+        name = link(selected.to("episodes", tool=tool.name), tag("code", shorten(tool.name, 80)))
+        return [
+            joined([name, tool.mutates and role, tool.unanswered > 0 and silent], " "),
+            tool.calls,
+            link(f"#tool-{number}", tool.errors) if tool.errors else muted(0),
+            rate_bar(tool.success_rate, tool.interval),
+            *([duration(tool.p50_ms), duration(tool.p95_ms)] if timed else []),
+        ]
+
+    calls, errors = sum(tool.calls for tool in tools), sum(tool.errors for tool in tools)
+    header = ["*Tool", ">Calls", ">Errors", "Success, with its 95% interval", *[">Median", ">p95"] * timed]
+    show(
+        heading(
+            f"{plural(errors, 'error')} in {plural(calls, 'tool call')}",
+            not timed and muted("The traces hold no tool latencies"),
+            level=1,
+        ),
+        table(header, (cells(number, tool) for number, tool in enumerate(shown))),
+        url.pager(len(tools), start),
+    )
+    for number, tool in enumerate(shown):
+        if tool.errors:
+            show(_errors(selected, number, tool))
+
+
+def _errors(selected: Selected, number: int, tool: ToolStats) -> Html:
+    patterns = {p.variant: p.id for p in reversed(selected.report.patterns) if p.tool == tool.name}
+
+    def named(template: str) -> Content:
+        text = shorten(template, 200)
+        return (
+            link(selected.to("failures", pattern=patterns[template]), text) if template in patterns else text
+        )
+
+    templates = (
+        [(named(e.template), tag(".muted.small", shorten(e.example or "", 200))), e.calls]
+        for e in tool.error_templates
+    )
+    telling = (
+        [
+            (
+                tag("code", shorten(t.argument, 60)),
+                " ",
+                t.value,
+                " ",
+                not t.significant and badge("could be chance"),
+            ),
+            f"{t.failing:,} of {t.of_failing:,}",
+            f"{t.good:,} of {t.of_good:,}",
+        ]
+        for t in tool.telling_arguments
+    )
+    recovery = f"Succeeded later in the episode after {tool.recovered:,} of {plural(tool.errors, 'error')}"
+    return tag(
+        ".card",
+        heading(
+            tag("code", shorten(tool.name, 80)),
+            muted(recovery, f"; {tool.retries:,} retried" * bool(tool.retries)),
+        ),
+        tag(
+            ".pair",
+            table(["*Error", ">Calls"], templates),
+            table(["*Telling argument", ">In failing calls", ">In good calls"], telling)
+            if tool.telling_arguments
+            else tag("p.muted", "No argument sets the failing calls apart."),
+        ),
+        id=f"tool-{number}",
+    )

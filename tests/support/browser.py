@@ -1,0 +1,57 @@
+"""A real `ratchet dashboard` on loopback, and headless Chromium to look at it."""
+
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
+# Nothing but loopback resolves, and the browser makes no request of its own.
+_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-pings",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+]
+
+_DRAWN = """() => {
+  const drawn = document.querySelector("[data-drawn]");
+  if (!drawn || !document.querySelector("[data-test-script-state=notRunning]")) return false;
+  const sorted = (address) => (address.searchParams.sort(), address.href);
+  return sorted(new URL(drawn.dataset.drawn, location)) === sorted(new URL(location))
+    && !document.querySelector("[data-stale=true], [data-testid=stSkeleton]");
+}"""
+
+
+@contextmanager
+def dashboard(folder, *options, env=None):
+    """Yields the address that the command printed."""
+    command = [sys.executable, "-P", "-m", "ratchet", "dashboard", "--port", "0", *options]
+    with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield re.search(r"http://\S+", server.stdout.readline())[0]
+        finally:
+            server.terminate()
+            try:
+                server.wait(15)
+            finally:
+                server.kill()
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
+        yield browser
+        browser.close()
+
+
+def drawn(page):
+    """Wait until the page shows all of what its address asks for."""
+    page.wait_for_function(_DRAWN, timeout=90_000)
