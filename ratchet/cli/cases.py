@@ -17,12 +17,13 @@ Target = Annotated[
 ]
 
 
-def _load(target: str | None) -> "Suite":
+def _load(target: str | None, *, with_tools: bool = False) -> "Suite":
     """A file that a suite names is read with that suite's settings."""
     from pathlib import Path
 
     from ratchet.config import Project
     from ratchet.config.suites import SuiteConfig
+    from ratchet.evalsets.references import misfits
     from ratchet.evalsets.suite import load_suite, open_suite
 
     is_file = target is not None and (Path(target).is_file() or "." in target)
@@ -34,6 +35,7 @@ def _load(target: str | None) -> "Suite":
         named = (name for name in suites if Path(suites[name].cases).resolve() == Path(target).resolve())
         name = next(named, target)
         suite = open_suite(project, name, suites.get(name) or SuiteConfig(cases=target))
+    suite.warnings += misfits(suite) if with_tools else []
     for warning in suite.warnings:
         note(f"Warning: {warning}")
     return suite
@@ -46,7 +48,7 @@ def check(target: Target = None, as_json: JsonFlag = False) -> None:
 
     from ratchet.text import plural
 
-    suite = _load(target)
+    suite = _load(target, with_tools=True)
     splits = {split: len(suite.select(split=split)) for split in ("train", "validation", "holdout")}
     scorers = Counter(name for case in suite.cases for name in suite.scorers(case))
     unscored = sum(not suite.scorers(case) for case in suite.cases)

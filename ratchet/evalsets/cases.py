@@ -8,7 +8,8 @@ import msgspec
 from ratchet.records import ExpectedCall, Record, Split, Step, ToolSchema
 from ratchet.text import digest, fold
 
-_TASK = ("input", "vars", "turns", "user", "tools", "tool_results", "state")
+_SETTING = ("vars", "tools", "tool_results", "state")
+_TASK = ("input", "turns", "user", *_SETTING)
 _EXPECTATIONS = ("expected", "expected_calls", "expected_state", "scorers")
 
 
@@ -63,6 +64,11 @@ class Case(Record, frozen=True, dict=True):
     def task(self) -> str:
         """A hash of what the agent is given."""
         return self._digest(_TASK)
+
+    @cached_property
+    def likeness(self) -> str:
+        """Like `task`, but with the case and spacing of what is said folded."""
+        return digest([self.request, self._digest(_SETTING)])
 
     @cached_property
     def hash(self) -> str:

@@ -12,7 +12,7 @@ from ratchet.errors import RatchetError
 from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders import load_cases
 from ratchet.evalsets.scorers import DEFAULTS, parse_scorer
-from ratchet.evalsets.scorers.base import AroundJudge, Attempt, CannotScore, Scorer
+from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer
 from ratchet.records import OUTSIDE_FAULTS, Episode, Score
 from ratchet.spec import TEMPLATE_VARIABLE
 from ratchet.text import digest, shorten
@@ -110,17 +110,13 @@ class Suite:
         return plan
 
     async def score(
-        self,
-        case: Case,
-        episode: Episode,
-        state: dict[str, Any] | None = None,
-        around_judge: AroundJudge | None = None,
+        self, case: Case, episode: Episode, state: dict[str, Any] | None = None
     ) -> tuple[Score, ...]:
         """A scorer that breaks gives a score marked `error`. `state` defaults to `episode.meta["state"]`."""
         if episode.stop in OUTSIDE_FAULTS:
             return ()
         state = episode.meta.get("state") if state is None else state
-        attempt = Attempt(self.project, case, episode, state, around_judge)
+        attempt = Attempt(self.project, case, episode, state)
         at = time.time()
         scores = []
         for name, scorer in self.scorers(case).items():

@@ -20,12 +20,12 @@ def with_ids(cases: Sequence[Case]) -> list[Case]:
     for case in cases:
         if case.id and (other := first.setdefault(case.id, case)) is not case:
             raise RatchetError(f"{case.place}: duplicate id {case.id!r}, as in {other.place}. Change one.")
-    tasks = Counter(case.task for case in cases if not case.id)
+    tasks = Counter(case.likeness for case in cases if not case.id)
     taken = Counter(first.keys())
     named = []
     for case in cases:
         if not case.id:
-            name = case.task if tasks[case.task] == 1 else f"{case.task}-{case.hash[:6]}"
+            name = case.likeness if tasks[case.likeness] == 1 else f"{case.likeness}-{case.hash[:6]}"
             taken[name] += 1
             case = replace(case, id=name if taken[name] == 1 else f"{name}-{taken[name]}")
         named.append(case)
@@ -34,22 +34,19 @@ def with_ids(cases: Sequence[Case]) -> list[Case]:
 
 def warnings(cases: Sequence[Case]) -> Iterator[str]:
     repeats, contradictions = [], []
-    first: dict[str, Case] = {}
+    first: dict[tuple[str, str], Case] = {}
     requests = Counter(case.request for case in cases)
-    for case in cases:
-        if requests[case.request] == 1:
-            continue
-        other = first.setdefault(case.request + replace(case, input="").task, case)
-        if conflict := _conflict(other, case):
-            contradictions.append(
-                f"{case.place} contradicts {other.place}: the same input with a different `{conflict}`."
-            )
-        elif other is not case and replace(other, input=case.input).hash == case.hash:
-            repeats.append(f"{case.place} is a duplicate of {other.place}; comparisons count them as one.")
-    for found in (contradictions, repeats):
-        yield from found[:_SHOWN]
-        if len(found) > _SHOWN:
-            yield f"... and {len(found) - _SHOWN:,} more like that."
+    for case in (case for case in cases if requests[case.request] > 1):
+        for name in ("expected", "expected_calls", "expected_state"):
+            if getattr(case, name) is not None:
+                other = first.setdefault((case.likeness, name), case)
+                if _mark(getattr(other, name)) != _mark(getattr(case, name)):
+                    why = f"the same input with a different `{name}`"
+                    contradictions.append(f"{case.place} contradicts {other.place}: {why}.")
+        other = first.setdefault((case.likeness, replace(case, input="").hash), case)
+        if other is not case:
+            repeats.append(f"{case.place} is a duplicate of {other.place}. Remove one.")
+    yield from first_few(contradictions) + first_few(repeats)
     yield from _lookalikes("tag", {tag: case for case in cases for tag in case.tags})
     yield from _lookalikes("group", {case.group: case for case in cases if case.group})
     for case in [case for case in cases if case.user and len(case.user.split()) < 3][:1]:
@@ -59,13 +56,13 @@ def warnings(cases: Sequence[Case]) -> Iterator[str]:
         )
 
 
-def _conflict(one: Case, other: Case) -> str | None:
-    for name in ("expected", "expected_calls", "expected_state"):
-        values = [getattr(case, name) for case in (one, other)]
-        marks = {fold(v) if isinstance(v, str) else digest(msgspec.to_builtins(v)) for v in values}
-        if None not in values and len(marks) > 1:
-            return name
-    return None
+def first_few(messages: list[str]) -> list[str]:
+    more = len(messages) - _SHOWN
+    return messages[:_SHOWN] + ([f"... and {more:,} more like that."] if more > 0 else [])
+
+
+def _mark(expectation: object) -> str:
+    return fold(expectation) if isinstance(expectation, str) else digest(msgspec.to_builtins(expectation))
 
 
 def _lookalikes(kind: str, labels: dict[str, Case]) -> Iterator[str]:

@@ -17,8 +17,8 @@ from ratchet.evalsets.loaders.rows import BadValue, Row, Source
 _GAP = re.compile(r"(?:[\s,]+|(?://|#)[^\n]*)*+")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
-_TIGHT_COMMENT = re.compile(r" *#\w")
-_MAX_VALUES = 1_000_000
+_TIGHT_COMMENT = re.compile(r":? *#\w")
+_SPARE_VALUES = 100_000
 
 
 def read_json(text: str, source: Source) -> Iterator[Row]:
@@ -31,7 +31,11 @@ def read_json(text: str, source: Source) -> Iterator[Row]:
             document, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             # In JSON Lines, a row that is cut short is only noticed on the next line.
-            if error.lineno > line and text.startswith('{"', start) and text.startswith("{", error.pos):
+            if (
+                error.lineno > line
+                and text.startswith('{"', start)
+                and text[error.pos : error.pos + 1] in "{"
+            ):
                 raise RatchetError(f"{place} is not valid JSON: it ends too early. Close it.") from None
             raise RatchetError(
                 f"{source.name}, line {error.lineno} is not valid JSON: {error.msg.removesuffix(' at')} at "
@@ -79,10 +83,11 @@ def read_yaml(text: str, source: Source) -> Iterator[Row]:
     try:
         roots = list(YAML(typ="safe", pure=True).compose_all(text))
     except MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise RatchetError(
-            f"{source.name}{line}: {error.problem}. Check the indentation and quotes."
-        ) from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        fix = "Check the indentation and quotes"
+        if ":\xa0" in text or "-\xa0" in text or "\n\xa0" in text:
+            fix = "Replace the file's no-break spaces with ordinary ones"
+        raise RatchetError(f"{source.name}, line {line}: {error.problem}. {fix}.") from None
     except (YAMLError, AssertionError) as error:
         line = f", line {text.count(chr(10), 0, getattr(error, 'position', 0)) + 1}"
         raise RatchetError(f"{source.name}{line} is not valid YAML: {str(error).splitlines()[0]}.") from None
@@ -96,7 +101,7 @@ class _YamlReader:
     def __init__(self, text: str, source: Source) -> None:
         self._text = text
         self._source = source
-        self._budget = _MAX_VALUES + len(text)
+        self._budget = _SPARE_VALUES + 10 * len(text)
 
     def rows(self, root: Node) -> Iterator[Row]:
         if isinstance(root, MappingNode) and "cases" in (entries := self._entries(root)):
@@ -135,15 +140,20 @@ class _YamlReader:
                     "Remove one, or start the next case with `- `."
                 )
             else:
+                self._warn_of_comment(key)
                 own[key.value] = value
         return merged | own
 
     def _spend(self, node: Node) -> None:
         self._budget -= 1
         if self._budget < 0:
-            raise RatchetError(
-                f"{self._place(node)}: aliases expand to over {_MAX_VALUES:,} values. Use fewer."
-            )
+            raise RatchetError(f"{self._place(node)}: aliases expand to too many values. Use fewer.")
+
+    def _warn_of_comment(self, node: Node) -> None:
+        """`order #12` and `#fff` were seldom meant as comments."""
+        if not getattr(node, "style", None) and _TIGHT_COMMENT.match(self._text, node.end_mark.index):
+            place = f"{self._source.name}, line {node.end_mark.line + 1}"
+            self._source.warn(place, f"{place}: YAML drops the text from # on. To keep it, quote the value.")
 
     def _value(self, node: Node) -> Any:
         self._spend(node)
@@ -154,9 +164,7 @@ class _YamlReader:
             return {key: self._value(value) for key, value in self._entries(node).items()}
         if isinstance(node, SequenceNode):
             return [self._value(item) for item in node.value]
-        if not node.style and _TIGHT_COMMENT.match(self._text, node.end_mark.index):  # type: ignore[attr-defined]
-            place = f"{self._source.name}, line {node.end_mark.line + 1}"
-            self._source.warn(place, f"{place}: YAML drops the text from # on. To keep it, quote the value.")
+        self._warn_of_comment(node)
         if tag.endswith(":str"):
             return node.value
         if node.value.lower() in _WORDS:

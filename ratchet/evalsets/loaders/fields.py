@@ -69,6 +69,22 @@ def _arguments(call: dict[str, Any]) -> dict[str, Any] | None:
     return arguments
 
 
+def _choices_checked(value: Any) -> Any:
+    """A malformed `$any` would be taken for data that the agent must reproduce."""
+    if isinstance(value, dict) and value.keys() & {"$any", "$optional"}:
+        options = value.get("$any")
+        if not (isinstance(options, list) and options and value.keys() <= {"$any", "$optional"}):
+            raise BadValue(f'has {show(value)}. Write {{"$any": [a, b]}}, with "$optional": true if needed')
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _choices_checked(part)
+    return value
+
+
+def _expected(value: Any) -> Any:
+    is_choice = isinstance(value, str) and re.match(r'\{\s*"\$any"', value)
+    return _choices_checked(_decoded(value) if is_choice else value)
+
+
 def _label(value: Any) -> str:
     if isinstance(value, dict | list):
         raise _wrong("text", value)
@@ -112,7 +128,8 @@ def _expected_calls(value: Any) -> tuple[ExpectedCall, ...]:
         if isinstance(item, str) and re.fullmatch(r"[\w.-]+", item.strip()):
             item = {"name": item.strip()}
         call = _named(item, ("arguments", "loose", "id"), '{"name": "search", "arguments": {"city": "Oslo"}}')
-        calls.append(ExpectedCall(call["name"], _arguments(call), _flag(call.get("loose", False))))
+        arguments = _choices_checked(_arguments(call))
+        calls.append(ExpectedCall(call["name"], arguments, _flag(call.get("loose", False))))
     return tuple(calls)
 
 
@@ -161,7 +178,7 @@ def _tool_result(value: Any) -> ToolResult:
 READERS: dict[str, Callable[[Any], Any]] = {
     "id": _label,
     "input": _input,
-    "expected": lambda value: _decoded(value) if re.match(r'\{\s*"\$any"', str(value)) else value,
+    "expected": _expected,
     "expected_calls": _expected_calls,
     "tags": _tags,
     "split": _split,
@@ -173,6 +190,6 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "tools": lambda value: tuple(map(_tool, _items(value))),
     "tool_results": lambda value: tuple(map(_tool_result, _items(value))),
     "state": _object,
-    "expected_state": _object,
+    "expected_state": lambda value: _choices_checked(_object(value)),
     "scorers": lambda value: tuple(_items(value)),
 }

@@ -33,11 +33,13 @@ def find_header(lines: Sequence[Line], columns: Columns) -> tuple[int, int]:
     return 0, 0
 
 
-def no_header(name: str, lines: Sequence[Line]) -> RatchetError:
-    widest = max(lines[:5], key=lambda line: sum(map(bool, line.cells)), default=Line(name, []))
+def no_header(source: Source, lines: Sequence[Line]) -> RatchetError:
+    widest = max(lines[:5], key=lambda line: sum(map(bool, line.cells)), default=Line(source.name, []))
+    mapped = source.config.columns.get("input")
+    fix = "correct the name" if mapped else "name the column in the suite: `columns: {input: NAME}`"
+    found = shorten(", ".join(widest.cells), 120)
     return RatchetError(
-        f"{widest.place}: no column is called `input` (found: {shorten(', '.join(widest.cells), 120)}). "
-        "Add a header row, or name the column in the suite: `columns: {input: NAME}`."
+        f"{widest.place}: no column is called `{mapped or 'input'}` (found: {found}). Add a header, or {fix}."
     )
 
 
@@ -55,7 +57,7 @@ def read_csv(text: str, source: Source, columns: Columns) -> Iterator[Row]:
     lines = list(_lines(text, separator, source.name))
     found, index = find_header(lines, columns)
     if lines and not found:
-        raise no_header(source.name, lines)
+        raise no_header(source, lines)
     if lines:
         _refuse_ragged(lines[index].cells, lines[index + 1 :], separator)
         yield from table_rows(lines, index, source)
@@ -100,7 +102,7 @@ def table_rows(lines: Sequence[Line], index: int, source: Source) -> Iterator[Ro
     if twice := [name for name, count in Counter(filter(None, header)).items() if count > 1]:
         raise RatchetError(f"{place}: two columns are called {twice[0]!r}. Rename one.")
     if index > 3 or any(sum(map(bool, line.cells)) > 1 for line in lines[:index]):
-        source.warn("title", f"{place} is the header; the {plural(index, 'row')} above it were not read.")
+        source.warn("title", f"{place} is the header; {plural(index, 'row')} above it went unread.")
     for place, cells in lines[index + 1 :]:
         if len(cells) > 1 and all(map(_same_name, cells, names)):
             continue  # the header again, where two files were joined

@@ -27,7 +27,7 @@ def read_workbook(data: bytes, source: Source, columns: Columns) -> Iterator[Row
     tables = {sheet: _lines(sheet, source.name) for sheet in sheets}
     found = [sheet for sheet, lines in tables.items() if find_header(lines, columns)[0]]
     if not found:
-        raise no_header(source.name, max(tables.values(), key=len))
+        raise no_header(source, max(tables.values(), key=len))
     if len(found) > 1:
         titles = ", ".join(repr(sheet.title) for sheet in found)
         raise RatchetError(f"{source.name} has cases on several sheets: {titles}. Set the suite's `sheet`.")
@@ -62,7 +62,7 @@ def _lines(sheet: Any, name: str) -> list[Line]:
     texts = {at: text for at, cell in _cells(sheet).items() if (text := _text(cell))}
     filled_rows = {row for row, _ in texts}
     for merged in sheet.merged_cells.ranges:
-        if text := texts.get((merged.min_row, merged.min_col)):
+        if text := texts.get((merged.min_row, merged.min_col), ""):
             rows = filled_rows.intersection(range(merged.min_row, merged.max_row + 1))
             texts |= {(row, merged.min_col): text for row in rows}
     by_row: dict[int, list[str]] = {}

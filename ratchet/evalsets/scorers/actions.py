@@ -47,6 +47,8 @@ class Calls(Scorer):
             diffs = [diff for diff in diffs if diff.kind != "extra"]
         if diffs:
             return Verdict(False, _sentence([_describe(diff) for diff in diffs]))
+        if not expected and any(step.error == "unparseable" for step in attempt.episode.steps):
+            return Verdict(False, "No call is expected, but the agent wrote one that could not be read.")
         if self.mode == "in_order" and (early := _out_of_order(actual, expected)):
             return Verdict(False, f"{expected[early].name} was not called after {expected[early - 1].name}.")
         return Verdict(True, f"Made {plural(len(expected), 'expected call')}.")

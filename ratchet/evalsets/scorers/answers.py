@@ -24,6 +24,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)(\.\d+)?")
 _NUMBER = re.compile(
     r"(?:(?<![\w)])(-)[$€£]?)?(?<![\w.])((?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)([eE][-+]?\d{1,3})?"
 )
+_CLOSING = re.compile(r"(?<=[^.])\.$|(?<=[^\d!])!$")  # 5! is not 5
 _NOT_JSON = object()
 
 
@@ -34,7 +35,7 @@ def _options(expected: Any) -> Sequence[Any]:
 
 def _normal(text: str) -> str:
     text = fold(unicodedata.normalize("NFC", text).replace("’", "'"))
-    return text[:-1].rstrip() if text.endswith((".", "!")) and text.strip(".!") else text
+    return _CLOSING.sub("", text)
 
 
 def _json(text: str) -> Any:

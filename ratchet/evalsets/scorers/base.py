@@ -1,17 +1,12 @@
 """What a scorer is: its options, and one check that gives a verdict with a reason."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar, NamedTuple
 
 from ratchet.config import Project
 from ratchet.config.suites import SuiteConfig
 from ratchet.evalsets.cases import Case
-from ratchet.records import Episode, Step
-from ratchet.runtime.models import Request
+from ratchet.records import Episode
 from ratchet.spec import Section
-
-# Gets a judge's request and the function that sends it: the place for a cache or a cost count.
-AroundJudge = Callable[[Request, Callable[[], Awaitable[Step]]], Awaitable[Step]]
 
 
 class Attempt(NamedTuple):
@@ -21,7 +16,6 @@ class Attempt(NamedTuple):
     case: Case
     episode: Episode
     state: dict[str, Any] | None  # at the end; None if it was not recorded
-    around_judge: AroundJudge | None = None
 
     @property
     def output(self) -> str:

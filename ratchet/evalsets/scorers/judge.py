@@ -12,9 +12,9 @@ from ratchet.errors import CannotJudge
 from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer, Verdict
-from ratchet.records import AGENT_FAULTS, Step
+from ratchet.records import AGENT_FAULTS
 from ratchet.runtime import jsontext
-from ratchet.runtime.models import Request, open_model
+from ratchet.runtime.models import ask
 from ratchet.text import shorten
 
 _INSTRUCTIONS = """\
@@ -29,6 +29,7 @@ Reply with one JSON object and nothing else: {{"reason": "one sentence", "verdic
 _WORDS = {"pass": True, "true": True, "fail": False, "false": False}
 _THOUGHT = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _VERDICT_LINE = re.compile(r"^[\s*#]*?(?:verdict[:\s*]+)?(pass|fail)(?:ed)?[ *]*(?:$|[.:]| -)", re.I | re.M)
+_ECHO = re.compile(r"""pass["']?\s*(or|/|\|)\s*["']?fail""", re.IGNORECASE)  # the instructions, repeated
 _RESULT_LENGTH = 4000
 
 
@@ -57,19 +58,11 @@ class Judge(Scorer):
             )
         if not self._model:
             raise CannotScore("The judge has no model. Set the suite's `judge_model`.")
-        messages = [
-            {"role": "system", "content": _INSTRUCTIONS.format(rubric=self.rubric)},
-            {"role": "user", "content": json.dumps(_material(attempt), ensure_ascii=False, indent=1)},
-        ]
-        request = Request(self._model, messages, (), self.params, 1)
-
-        async def send() -> Step:
-            place = {"base_url": self.base_url, "api_key_env": self.api_key_env}
-            async with open_model(attempt.project, self._model, **place) as model:
-                return await model.complete(request)
-
+        system = _INSTRUCTIONS.format(rubric=self.rubric)
+        material = json.dumps(_material(attempt), ensure_ascii=False, indent=1)
+        settings = self.params | {"base_url": self.base_url, "api_key_env": self.api_key_env}
         try:
-            reply = await (attempt.around_judge(request, send) if attempt.around_judge else send())
+            reply = await ask(attempt.project, self._model, system, material, **settings)
         except CannotJudge as error:
             raise CannotScore(f"The judge did not answer: {error}") from None
         verdict = None if reply.error or reply.finish_reason == "length" else _read(reply.content)
@@ -99,7 +92,7 @@ def _read(text: str) -> Verdict | None:
     found: set[bool | None] = {word.lower() == "pass" for word in _VERDICT_LINE.findall(text)}
     stated = re.findall(r"""(?<!\\)["'](?:verdict|pass|passed)["']\s*:\s*["']?(\w+)""", text, re.IGNORECASE)
     found |= {_WORDS.get(word.lower().removesuffix("ed")) for word in stated}
-    if len(found) != 1 or None in found:
+    if len(found) != 1 or None in found or _ECHO.search(text):
         return None
     try:
         reason = jsontext.parse(text)["reason"]

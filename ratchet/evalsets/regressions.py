@@ -1,0 +1,158 @@
+"""Makes cases out of failed episodes. They are always train, and never copy a held-out case."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+from msgspec.structs import replace
+
+from ratchet.config import Project
+from ratchet.errors import RatchetError
+from ratchet.evalsets.cases import Case, ToolResult
+from ratchet.evalsets.suite import Suite, load_suite
+from ratchet.records import Episode, Step, ToolSchema
+from ratchet.runtime.tools import load_tools
+from ratchet.text import fold
+
+_TAG = "regression"
+
+
+@dataclass
+class Added:
+    file: str
+    added: list[str] = field(default_factory=list)  # case ids
+    skipped: dict[str, str] = field(default_factory=dict)  # the reason, by episode id
+    unscored: list[str] = field(default_factory=list)  # added cases that nothing scores yet
+
+
+def add_cases(project: Project, suite_name: str | None, episodes: Iterable[Episode]) -> Added:
+    """Append the new cases to the suite's regressions file. Doing it again adds nothing."""
+    (project.root / ".ratchet").mkdir(exist_ok=True)
+    with FileLock(project.root / ".ratchet" / "cases.lock"):
+        suite = load_suite(project, suite_name)
+        result = Added(suite.config.regressions)
+        known = _Known(suite)
+        cases = []
+        for episode in episodes:
+            made = known.admit(episode)
+            if isinstance(made, str):
+                result.skipped[episode.id] = made
+            else:
+                cases.append(made)
+        if cases:
+            _append(suite, project.root / result.file, cases)
+        result.added = [case.id for case in cases]
+        result.unscored = [case.id for case in cases if not suite.scorers(case)]
+        return result
+
+
+class _Known:
+    """The cases of every suite: any of them may be where an episode came from, or held out."""
+
+    def __init__(self, suite: Suite) -> None:
+        project = suite.project
+        others = [load_suite(project, name) for name in project.config.suites if name != suite.name]
+        every = [case for one in (*others, suite) for case in one.cases]
+        self._by_hash = {case.hash: case for case in every}
+        self._by_id = {(case.id, _opening(case)): case for case in every}
+        held_out = [case for case in every if case.split != "train"]
+        self._held_out_openings = {_opening(case) for case in held_out}
+        self._held_out_groups = {case.group for case in held_out if case.group}
+        self._present = {case.request for case in suite.cases}
+        self._tools = {tool.name for tool in load_tools(project, suite.config.tools)}
+
+    def admit(self, episode: Episode) -> Case | str:
+        """The case to add, or the reason not to."""
+        if episode.outcome in ("passed", "errored"):
+            return f"it {episode.outcome}, which is no failure of the agent's"
+        source = self._by_hash.get(episode.case_hash or "") or self._by_id.get(
+            (episode.case_id or "", fold(episode.input))
+        )
+        case = source or _from_trace(episode, self._tools)
+        if case is None:
+            return "it has no user message"
+        if (
+            episode.split in ("validation", "holdout")
+            or _opening(case) in self._held_out_openings
+            or not self._held_out_groups.isdisjoint((case.group, episode.group))
+        ):
+            return "its request or group is in validation or holdout, and must stay out of train"
+        if case.request in self._present:
+            return "the suite has that case already"
+        self._present.add(case.request)
+        tags = tuple(dict.fromkeys((*case.tags, _TAG)))
+        return replace(case, id=f"{_TAG}-{case.likeness}", split="train", tags=tags)
+
+
+def _opening(case: Case) -> str:
+    """The first user message: later ones differ from run to run under a simulated user."""
+    said = (
+        [case.input] if isinstance(case.input, str) else [s.content for s in case.input if s.kind == "user"]
+    )
+    return fold(said[0] if said else case.text)
+
+
+def _from_trace(episode: Episode, own_tools: set[str]) -> Case | None:
+    """The user's turns become a script, and the tools' results a recording."""
+    steps = [s for s in episode.steps if s.kind != "event" and not s.data.get("subagent")]
+    first = next((i for i, s in enumerate(steps) if s.kind == "assistant" and not s.given), len(steps))
+    history = [s for s in steps[:first] if s.kind != "system" or s.given]
+    if not any(s.kind == "user" and s.content.strip() for s in history):
+        return None
+    results = [
+        ToolResult(call.name, step.content, call.arguments, bool(step.error))
+        for call, _, index in episode.calls()
+        if index is not None
+        and (step := episode.steps[index]).error in (None, "tool_error")
+        and not step.data.get("subagent")
+    ]
+    needed = {result.name for result in results} | {call.name for call in episode.expected_calls or ()}
+    offered = {tool.name: tool for tool in episode.tools}
+    tools = (*episode.tools, *(ToolSchema(name) for name in sorted(needed - offered.keys())))
+    # An imported benchmark lists what had to be done and said, not everything that may be.
+    partial = [{"calls": "subset"}] if episode.expected_calls and not episode.case_hash else []
+    expected = None if episode.expected == [] else episode.expected
+    listed = ["contains"] if isinstance(expected, list) and not episode.case_hash else []
+    return Case(
+        "",
+        history[0].content if len(history) == 1 else tuple(map(_given, history)),
+        expected=expected,
+        expected_calls=episode.expected_calls,
+        tags=episode.tags,
+        group=episode.group,
+        turns=tuple(s.content for s in steps[first:] if s.kind == "user" and s.content.strip()),
+        tools=None if needed <= own_tools else tools,
+        tool_results=tuple(results),
+        scorers=(*partial, *listed),
+    )
+
+
+def _given(step: Step) -> Step:
+    return Step(step.kind, step.content, step.calls, step.name, step.call_id, given=True)
+
+
+def _append(suite: Suite, path: Path, cases: Sequence[Case]) -> None:
+    """If the suite would no longer load, the file is put back as it was."""
+    before = path.read_bytes() if path.exists() else b""
+    lines = [json.dumps(case.to_dict(), ensure_ascii=False) + "\n" for case in cases]
+    _write(
+        path, before + (b"\n" if before[-1:] not in b"\n" else b"") + "".join(lines).encode(errors="replace")
+    )
+    try:
+        load_suite(suite.project, suite.name)
+    except RatchetError as error:
+        _write(path, before)
+        raise RatchetError(
+            f"No case was added, because the suite would not load with them: {error}"
+        ) from None
+
+
+def _write(path: Path, data: bytes) -> None:
+    if not data:
+        path.unlink()
+        return
+    partial = path.with_suffix(".partial")
+    partial.write_bytes(data)
+    partial.replace(path)
