@@ -7,7 +7,7 @@ import json
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from ratchet.records import Step
+from ratchet.records import AGENT_FAULTS, Step
 from ratchet.runtime.decisions import Halt, Stop
 from ratchet.runtime.loop import consult, react
 from ratchet.runtime.session import Session
@@ -55,8 +55,13 @@ _LAYERS = {
 
 
 async def plan_and_act(session: Session) -> Stop:
-    stop = await _Planner(session).run()
-    if stop.reason in ("answered", "clarification"):
+    try:
+        stop = await _Planner(session).run()
+    except Halt as halt:
+        if halt.stop.reason not in AGENT_FAULTS:
+            del session.trace.meta["failed_layer"]
+        raise
+    if stop.reason not in AGENT_FAULTS:
         del session.trace.meta["failed_layer"]
     return stop
 

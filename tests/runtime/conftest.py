@@ -1,13 +1,27 @@
+import json
+
 import pytest
 
 from ratchet.config import Config, Project
 from ratchet.runtime import endpoint
 from ratchet.runtime.agent import Agent
+from ratchet.runtime.hooks import retry
+from tests.support.server import reply
+
+
+def calls(*made):
+    """A script that makes these calls, one to a step, and then answers."""
+    return [*(reply(None, call) for call in made), reply("ok")]
+
+
+def results(episode):
+    return [(step.error, step.content) for step in episode.steps if step.kind == "tool"]
 
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
     monkeypatch.setattr(endpoint, "FIRST_DELAY", 0.001)
+    monkeypatch.setattr(retry, "FIRST_DELAY", 0.001)
 
 
 @pytest.fixture
@@ -22,6 +36,20 @@ def setup(serve, folder):
             server = serve(script)
         agent = {"model": "m", "base_url": server.url, **settings}
         return Project(folder, Config(agent=agent, prices=prices or {})), server
+
+    return make
+
+
+@pytest.fixture
+def configure(setup, write):
+    """configure(script, tools.py's text, **agent settings) writes a project, and gives its server."""
+
+    def make(script, tools=None, **settings):
+        _, server = setup(script)
+        if tools:
+            settings["tools"] = [write("tools.py", tools).name]
+        write("ratchet.yaml", json.dumps({"agent": {"model": "m", "base_url": server.url, **settings}}))
+        return server
 
     return make
 
