@@ -1,9 +1,6 @@
-"""Fetches a Llama-architecture model's files and converts its weights for CTranslate2, without torch."""
+"""Fetches a Llama-architecture model's files and reads its weights, without torch."""
 
 import json
-import os
-import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ratchet.errors import RatchetError
-from ratchet.text import digest, shorten
+from ratchet.runtime.local_llama import Llama
+from ratchet.text import shorten
 
 _ELSEWHERE = "Serve it with Ollama, llama.cpp or vLLM and set agent.base_url."
 
@@ -69,12 +67,10 @@ class ModelFiles:
             if config.get(key)
         ]
         unusual += ["head_dim"] if (config.get("head_dim") or head) != head else []
-        unusual += ["rope_scaling"] if self._rope().get("rope_type", "default") != "default" else []
+        rope = config.get("rope_parameters") or {}
+        unusual += ["rope_scaling"] if rope.get("rope_type", "default") != "default" else []
         if unusual:
             raise RatchetError(f"local:{self.name} uses {unusual[0]}, which is not embedded. {_ELSEWHERE}")
-
-    def _rope(self) -> dict[str, Any]:
-        return dict(self.config.get("rope_parameters") or self.config)
 
     def _weight_files(self) -> list[Path]:
         if single := self.find("model.safetensors", required=False):
@@ -82,69 +78,14 @@ class ModelFiles:
         shards = sorted(set(self.json("model.safetensors.index.json")["weight_map"].values()))
         return [Path(str(self.find(shard))) for shard in shards]
 
-    def converted(self) -> Path:
-        """The folder that CTranslate2 loads. It is made once and kept in the user's cache."""
-        weights = self._weight_files()
-        key = digest(
-            [self.config, [(str(w.resolve()), w.stat().st_size, w.stat().st_mtime) for w in weights]]
-        )
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ratchet"
-        if not (cache / key).is_dir():
-            cache.mkdir(parents=True, exist_ok=True)
-            partial = Path(tempfile.mkdtemp(dir=cache))
-            try:
-                self._convert(_tensors(weights), partial)
-                partial.rename(cache / key)
-            except (OSError, KeyError, ValueError) as error:
-                if not (cache / key).is_dir():  # else another process got there first
-                    raise RatchetError(f"Cannot convert local:{self.name} into {cache}: {error!r}.") from None
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
-        return cache / key
-
-    def _convert(self, tensors: dict[str, Callable[[], NDArray[np.float32]]], folder: Path) -> None:
-        from ctranslate2.specs import Activation, TransformerDecoderModelSpec
-
-        def weight(name: str) -> NDArray[np.float32]:
-            return tensors[f"{name}.weight"]()
-
-        config = self.config
-        heads, shared_heads = config["num_attention_heads"], config.get("num_key_value_heads")
-        spec = TransformerDecoderModelSpec.from_config(
-            config["num_hidden_layers"],
-            heads,
-            activation=Activation.SWISH,
-            ffn_glu=True,
-            rms_norm=True,
-            rotary_dim=0,
-            rotary_interleave=False,
-            rotary_base=self._rope().get("rope_theta", 10_000),
-            num_heads_kv=None if shared_heads == heads else shared_heads,
-        )
-        decoder = spec.decoder
-        decoder.scale_embeddings = False
-        decoder.embeddings.weight = weight("model.embed_tokens")
-        decoder.projection.weight = (
-            weight("lm_head") if "lm_head.weight" in tensors else decoder.embeddings.weight
-        )
-        decoder.layer_norm.gamma = weight("model.norm")
-        for number, layer in enumerate(decoder.layer):
-            at = f"model.layers.{number}"
-            attention, ffn = layer.self_attention, layer.ffn
-            attention.layer_norm.gamma = weight(f"{at}.input_layernorm")
-            attention.linear[0].weight = np.concatenate([weight(f"{at}.self_attn.{p}_proj") for p in "qkv"])
-            attention.linear[1].weight = weight(f"{at}.self_attn.o_proj")
-            ffn.layer_norm.gamma = weight(f"{at}.post_attention_layernorm")
-            ffn.linear_0.weight = weight(f"{at}.mlp.gate_proj")
-            ffn.linear_0_noact.weight = weight(f"{at}.mlp.up_proj")
-            ffn.linear_1.weight = weight(f"{at}.mlp.down_proj")
-        # The engine's tokens are the ids as text, so it needs nothing from the tokenizer.
-        spec.register_vocabulary([str(i) for i in range(config["vocab_size"])])
-        spec.config.bos_token = spec.config.eos_token = spec.config.unk_token = "0"
-        spec.config.layer_norm_epsilon = config.get("rms_norm_eps", 1e-6)
-        spec.validate()
-        spec.optimize(quantization="float32")
-        spec.save(str(folder))
+    def model(self) -> Llama:
+        try:
+            return Llama(self.config, _tensors(self._weight_files()))
+        except (KeyError, ValueError, TypeError) as error:
+            raise RatchetError(
+                f"Cannot read the weights of local:{self.name} ({error!r}). Fetch them again, "
+                "in 16 or 32 bits."
+            ) from None
 
 
 def _tensors(files: list[Path]) -> dict[str, Callable[[], NDArray[np.float32]]]:
