@@ -132,7 +132,7 @@ DETECTORS = (
         "Answered without calling {tool}",
         "Tell the agent to use its tools for such requests, and add an example that does.",
         f"""SELECT {_PLACE}, tool, detail, {OMISSION} AS strength
-        FROM seen WHERE kind = 'missing' AND one_shot AND NOT called""",
+        FROM seen WHERE kind = 'missing' AND one_shot AND NOT called AND NOT rejected""",
     ),
     Detector(
         "missing_call",
@@ -217,10 +217,11 @@ DETECTORS = (
     Detector(
         "crash",
         "trace",
-        'The agent gave out: "{variant}"',
+        'The agent broke down: "{variant}"',
         "Read the error: it comes from the agent's own code, plan or output.",
         f"""SELECT {_PLACE}, coalesce(key, stop) AS variant, {BLOCK} AS strength
-        FROM seen WHERE kind = 'end' AND stop IN ('crashed', 'plan_failed', 'invalid_output')""",
+        FROM seen WHERE kind = 'end'
+            AND (stop IN ('crashed', 'plan_failed') OR (stop = 'invalid_output' AND NOT rejected))""",
     ),
     Detector(
         "wrong_argument",

@@ -40,6 +40,7 @@ class Report:
     """Its episodes are fixed when it is made. A part is computed when first read; no connection is kept."""
 
     def __init__(self, store: Store, scope: Scope, config: Config) -> None:
+        self._store = store
         self._config = config
         self._selection = Selection(store, scope)
         self._trends: dict[trends.By, list[trends.Point]] = {}
@@ -138,11 +139,10 @@ class Report:
         return marks.sort_by(order)
 
     def to_dict(self) -> dict[str, Any]:
-        parts = {
-            name: getattr(self, name)
-            for name in ("tools", "patterns", "failures", "leads", "health", "quality", "notes")
-        }
-        parts["trends"] = {"day": self.trend("day"), "agent": self.trend("agent")}
+        names = ("tools", "patterns", "failures", "leads", "health", "quality", "notes")
+        with self._store.read():  # the parts then share one opening of the file
+            parts = {name: getattr(self, name) for name in names}
+            parts["trends"] = {"day": self.trend("day"), "agent": self.trend("agent")}
         return self.summary.to_dict() | dict(msgspec.to_builtins(parts))
 
 

@@ -48,10 +48,12 @@ def role_from_name(name: str) -> Role | None:
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name).lower())
     if _HANDOFF.search(" ".join(words)):
         return Role(False, "inferred", "it hands the conversation over")
-    # The first verb decides, except that a last word such as in `schedule_list` outranks a noun-like verb.
+    # The first verb decides (`get_refund`), but not in `refund_search` or `find_and_replace`.
     verbs = [word for word in words if word in _READS or word in _WRITES]
     if words and words[-1] in ("get", "search", "lookup", "read", "fetch", "find"):
         verbs = words[-1:]
+    if {"and", "or"} & set(words):
+        verbs = [word for word in words if word in _WRITES] or verbs
     nouns = [word for word in words if word in _LOOKUP_NOUNS]
     if not (verbs or nouns):
         return None

@@ -75,18 +75,17 @@ class Lead:
 def leads(connection: "DuckDBPyConnection", unexplained: Sequence[str], passes: int) -> list[Lead]:
     if not (unexplained and passes):
         return []
-    import pyarrow
-
-    connection.register("unexplained", pyarrow.table({"id": unexplained}))
     found = rows(
         connection,
         f"""SELECT name, count(DISTINCT ep) FILTER (outcome = 'failed') AS failed,
             count(DISTINCT ep) FILTER (outcome = 'passed') AS passed
         FROM data.tool_calls JOIN scope USING (ep)
-        WHERE NOT given AND (outcome = 'passed' OR id IN (FROM unexplained)) GROUP BY name
+        WHERE NOT given AND (outcome = 'passed' OR id IN (SELECT unnest(?::JSON::VARCHAR[])))
+        GROUP BY name
         HAVING failed >= greatest(3, {len(unexplained)} / 10)
             AND failed * {passes} >= 2 * passed * {len(unexplained)}
         ORDER BY failed / (passed + 1) DESC, name LIMIT 3""",
+        [as_json(unexplained)],
     )
     return [Lead(*row) for row in found]
 

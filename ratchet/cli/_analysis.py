@@ -91,7 +91,8 @@ def _evidence(report: Report, pattern: Pattern) -> str:
     summary = report.summary
     if not pattern.failed:
         return f"In {pattern.unscored:,} of {plural(summary.unscored, 'episode')} with no outcome."
-    text = f"The {'best clue to' if pattern.weak else 'main cause of'} {pattern.primary:,} of {plural(summary.failed, 'failure')}."
+    role = "best clue to" if pattern.weak else "main cause of"
+    text = f"The {role} {pattern.primary:,} of {plural(summary.failed, 'failure')}."
     text += f" Seen in {pattern.failed:,} failed ({plural(pattern.cases, 'case')})"
     checked = summary.passed and pattern.basis != "model"
     text += f" and {pattern.passed:,} of {summary.passed:,} passed." if checked else "."

@@ -31,7 +31,8 @@ def answer_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact
         return
     output = episode.output or ("" if last is None else episode.steps[last].content)
     if not output.strip():
-        yield Fact(last, "answer", key="empty")
+        if any(step.content for step in episode.steps):  # else the trace was recorded without content
+            yield Fact(last, "answer", key="empty")
     elif episode.expected is not None:
         options = episode.expected if isinstance(episode.expected, list) else [episode.expected]
         wanted = [fold(option if isinstance(option, str) else as_json(option)) for option in options]

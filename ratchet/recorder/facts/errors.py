@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ratchet.recorder.facts.fact import Fact, clip, leaves
+from ratchet.recorder.facts.fact import Fact, clip, is_recorded, leaves
 from ratchet.records import CallResult, Episode, Step, ToolCall, ToolSchema
 
 REJECTIONS = ("unknown_tool", "invalid_arguments", "unparseable", "truncated")
@@ -95,17 +95,18 @@ def error_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact]
 
 
 def _output_facts(steps: Sequence[Step]) -> Iterator[Fact]:
-    """Model outputs that were cut off or unreadable. A later good output is a recovery."""
-    recovered = False
+    """Model outputs that were cut off or unreadable. A later one of the same sort is a recovery."""
+    answered = called = False
     for index in range(len(steps) - 1, -1, -1):
         step = steps[index]
         if step.kind != "assistant" or step.given:
             continue
         if kind := _output_fault(step):
             if not step.calls:
+                recovered = called if "<tool_call>" in step.content else answered
                 yield Fact(index, kind + "_recovered" * recovered, detail=clip(step.content))
         else:
-            recovered = True
+            answered, called = True, called or bool(step.calls)
 
 
 def _output_fault(step: Step) -> str | None:
@@ -131,7 +132,9 @@ def _classify(
     message = answer.content[:500] if answer else ""
     if schema is None and (_UNKNOWN.search(message) or (tools and not turn.data.get("subagent"))):
         return "unknown_tool", None
-    argument = _broken_argument(call.arguments or {}, schema.parameters) if schema else None
+    argument = (
+        _broken_argument(call.arguments or {}, schema.parameters) if schema and is_recorded(call) else None
+    )
     said = _INVALID.search(message)
     if argument or said or error == "invalid_arguments":
         return "invalid_arguments", argument or (said[1] or said[2] if said else None)

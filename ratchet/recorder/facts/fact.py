@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ratchet.records import Episode
+from ratchet.records import Episode, ToolCall
 
 _encode = msgspec.json.Encoder(enc_hook=str, order="deterministic").encode
 
@@ -45,6 +45,11 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from leaves(item, f"{path}[]")
     else:
         yield path, value
+
+
+def is_recorded(call: ToolCall) -> bool:
+    """False for a call from a trace that was recorded without content."""
+    return call.arguments is not None or call.raw is not None
 
 
 def last_turn(episode: Episode) -> int | None:

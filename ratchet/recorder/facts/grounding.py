@@ -12,6 +12,7 @@ _IDENTIFIER = re.compile(r"(?=.*[\d@])[\w#@.+-]{4,80}|[A-Z]{5,12}")
 _DERIVED = re.compile(
     r"\d{4}-\d\d(?:-\d\d.*)?|\d\d?[.-]\d\d?[.-]\d{2,4}|[+-]?\d*\.\d+|\d+(?:[+-]\d{1,2})+|\d+\w{1,2}"
 )
+_SPACED = re.compile(r"\d(?:[ ().,-]{0,2}\d){3,24}")  # a phone or card number, written in groups
 _WORDS = bytes(byte if chr(byte).isalnum() or byte > 127 else 32 for byte in range(256)).lower()
 _RECENT = 30
 
@@ -35,7 +36,7 @@ class _Sources:
             if step.given and step.calls:
                 self._texts += [as_json(call.arguments) for call in step.calls]
             # An error message often echoes the very value that was made up.
-            if step.given or (step.kind != "assistant" and not step.error):
+            if step.content and (step.given or (step.kind != "assistant" and not step.error)):
                 self._texts.append(step.content)
         self._read = end
 
@@ -47,7 +48,8 @@ class _Sources:
             return True  # the trace was recorded without content
         if not self._indexed:
             self._words.update(_words(as_json(self._episode.tools)))
-        self._words.update(_words(" ".join(self._texts[self._indexed :])))
+        text = "\n".join(self._texts[self._indexed :])
+        self._words.update(_words(text), (b"".join(_words(number)) for number in _SPACED.findall(text)))
         self._indexed = len(self._texts)
         parts = _words(value)
         return self._words.issuperset(parts) or b"".join(parts) in self._words

@@ -9,7 +9,7 @@ from typing import Any
 
 from ratchet.matching import ArgumentDiff, diff_calls, example_value, value_matches
 from ratchet.recorder.facts.errors import REJECTIONS
-from ratchet.recorder.facts.fact import Fact, as_json, clip, last_turn
+from ratchet.recorder.facts.fact import Fact, as_json, clip, is_recorded, last_turn
 from ratchet.records import CallResult, Episode
 
 
@@ -37,6 +37,8 @@ def reference_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[F
         call, step, _ = made[diff.actual]
         if diff.expected is None:
             yield Fact(step, "extra", diff.tool, detail="called " + _call_text(diff.tool, call.arguments))
+            continue
+        if not is_recorded(call):
             continue
         arguments = diff.arguments
         first = next(iter(expected[diff.expected].arguments or ()), None)

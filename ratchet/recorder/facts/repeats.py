@@ -4,7 +4,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from ratchet.recorder.facts.fact import Fact, as_json, clip
+from ratchet.recorder.facts.fact import Fact, as_json, clip, is_recorded
 from ratchet.records import CallResult, Episode
 
 TIMES = 3
@@ -30,7 +30,7 @@ def _repeated_calls(episode: Episode, calls: Sequence[CallResult]) -> Iterator[F
     requests = [index for index, step in enumerate(steps) if step.kind == "user"]
     places: dict[tuple[str, str, int], list[int]] = defaultdict(list)
     for number, (call, step, result) in enumerate(calls):
-        if counts[call.name] >= TIMES:
+        if counts[call.name] >= TIMES and is_recorded(call):
             # A new request from the user is a reason to look again, but not to repeat what failed.
             request = -1 if result is not None and steps[result].error else bisect(requests, step)
             places[call.name, call.raw or as_json(call.arguments), request].append(number)

@@ -1,0 +1,126 @@
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from ratchet.records import Step
+from tests.analyzer.shop import exchange, judged, shop_episode, stored
+from tests.support.docs import run_page
+from tests.support.server import last_user, reply
+
+FAULTS = ["extra_call"] * 3 + ["tool_error"] + [None] * 6
+
+
+@pytest.fixture(scope="module")
+def shop_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shop")
+    now = [shop_episode(n, fault)[0] for n, fault in enumerate(FAULTS)]
+    stored(folder, before=[shop_episode(0, "wrong_argument")[0]], now=now)
+    return folder
+
+
+@pytest.fixture
+def analyze(cli, shop_folder, monkeypatch):
+    monkeypatch.chdir(shop_folder)
+    return lambda *arguments: cli("analyze", *arguments)
+
+
+def test_the_json_contract(analyze):
+    status, document = (result := analyze("--json")).status, result.json
+    assert (status, document["run_id"], document["episodes"], document["pass_rate"]) == (0, "now", 10, 0.6)
+    assert {"passed", "failed", "errored", "unscored", "interval", "pass_hat_k"} <= set(document)
+    assert {"name", "calls", "errors", "success_rate", "interval"} <= set(document["tools"][0])
+    first = document["patterns"][0]
+    assert (first["kind"], first["failed"], first["passed"]) == ("extra_call", 3, 0) and first["title"]
+    failure = document["failures"][0]
+    step = shop_episode(0, "extra_call")[1]
+    assert [failure[key] for key in ("case", "pattern", "step", "message_index")] == [
+        "0",
+        first["id"],
+        step,
+        step,
+    ]
+    assert [pattern["kind"] for pattern in document["changes"]["vanished"]] == ["wrong_argument"]
+
+
+def test_the_first_screen_says_what_to_fix(analyze):
+    out = analyze().out
+    screen = "\n".join(out.splitlines()[:24])
+    assert "Fix first: `cancel_order` called when it should not have been" in screen
+    assert "main cause of 3 of 4 failures" in screen and "ratchet analyze --pattern 1" in screen
+    assert "Gone (1 episode): `refund_order` called with the wrong `amount`" in out
+    assert "Change state (inferred): cancel_order, refund_order." in out
+
+
+def test_one_pattern_is_shown_with_its_steps(analyze):
+    out = analyze("--pattern", "2").out
+    assert "gateway refused * after * ms" in out and "assistant: refund_order(" in out
+
+
+def test_an_inference_can_be_corrected_without_a_project(analyze):
+    document = analyze("--read-only", "cancel_order", "--json").json
+    assert [failure["pattern"] for failure in document["failures"][:3]] == [None] * 3
+
+
+def test_all_runs(analyze):
+    assert analyze("--all", "--json").json["episodes"] == 11
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nope"], "No single run"),
+        (["now", "--all"], "not both"),
+        (["--mutates", "cancel_ordr"], "Did you mean cancel_order?"),
+        (["--mutates", "get_order", "--read-only", "get_order"], "Keep one"),
+        (["--pattern", "99"], "a rank from 1"),
+        (["--tag", "nope"], "has the tag"),
+        (["--explain"], "--model NAME"),
+    ],
+)
+def test_bad_usage(analyze, arguments, message):
+    result = analyze(*arguments)
+    assert result.status == 2 and message in result.err
+
+
+def test_trace_text_is_only_text(cli, folder):
+    nasty = "\x1b[2J[bold]{tool}'; DROP TABLE x; --"
+    steps = [Step("user", nasty), *exchange(nasty, {nasty: nasty}, nasty, "tool_error")]
+    stored(folder, run=[judged(False, steps, case_id=nasty), judged(False), judged(False, stop="crashed")])
+    for out in (cli("analyze").out, cli("analyze", "--pattern", 1).out + cli("analyze", "--pattern", 2).out):
+        assert "\x1b" not in out and "[bold]{tool}'; DROP" in out
+
+
+def test_explain_keeps_only_labels_that_cite_a_step_of_the_agent(cli, folder, serve, monkeypatch):
+    cited = {"rude": 1, "curt": 1, "beyond": 7, "users": 0, "garbled": "one"}
+    episodes = [judged(False, Step("user", word), Step("assistant", "No."), id=word) for word in cited]
+    stored(folder, run=[*episodes, replace(shop_episode(1, "limit")[0], id="known")])
+
+    def script(request):
+        if last_user(request).startswith("0."):
+            return reply(
+                '```json\n{"groups": [{"title": "Brushes the user off", "members": [0, 1, 9]}, 3]}\n```'
+            )
+        word = next(word for word in cited if word in last_user(request))
+        return reply(json.dumps({"step": cited[word], "cause": f"was {word}"}))
+
+    server = serve(script)
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    document = cli("analyze", "--explain", "--model", "m", "--json").json
+    first = document["patterns"][0]
+    assert (first["title"], first["basis"]) == ("Model-labelled: Brushes the user off", "model")
+    labelled = [(f["episode"], f["step"]) for f in document["failures"] if f["pattern"] == first["id"]]
+    assert labelled == [("rude", 1), ("curt", 1)]
+    assert document["explanation"] == {"model": "m", "asked": 5, "labelled": 2} and len(server.requests) == 6
+
+
+def test_explain_with_a_model_that_refuses(cli, folder, serve, monkeypatch):
+    stored(folder, run=[judged(False, Step("user", "Hi"), Step("assistant", "No."))])
+    monkeypatch.setenv("OPENAI_BASE_URL", serve(lambda _: (400, {"error": {"message": "nope"}})).url)
+    result = cli("analyze", "--explain", "--model", "m")
+    assert result.status == 3 and "got no answer from m" in result.err
+
+
+@pytest.mark.slow
+def test_the_manual(folder):
+    assert "Fix first: `refund` called with the wrong `amount`" in run_page("analysis.md", folder)[0]
