@@ -1,5 +1,6 @@
 """An episode's checkpoints: an append-only file of checksummed lines, locked while it is played."""
 
+import asyncio
 import hashlib
 import os
 import re
@@ -27,7 +28,8 @@ class Journal:
         if not new and not (re.fullmatch(r"\w+", episode_id) and self.path.is_file()):
             waiting = ", ".join(resumable(root)) or "none"
             raise RatchetError(f"There is no episode {episode_id!r} to resume. Those that can be: {waiting}.")
-        self.snapshot: dict[str, Any] = {}  # the latest one written
+        self.snapshot: dict[str, Any] = {}  # the latest value written for each of its keys
+        self.state_lock = asyncio.Lock()
         self._values: dict[str, Any] = {}
         self._asked: dict[str, str] = {}
         self._checksum = b""
@@ -75,7 +77,7 @@ class Journal:
 
     def _take(self, text: bytes) -> None:
         key, self._values[key], snapshot = decode(text)
-        self.snapshot = snapshot or self.snapshot
+        self.snapshot |= snapshot or {}
 
     def __contains__(self, key: str) -> bool:
         return key in self._values

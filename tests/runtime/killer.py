@@ -1,10 +1,12 @@
 """Kills an episode at each point in turn with SIGKILL, resumes it, and prints what came of each.
 
-Run it in a project. It forks, so that the imports are paid for once. A point is an event, either side of a
-write to the journal, the store or the conversation, or either side of a tool's side effect.
+Run it in a project. It forks after one run, to import only once. A kill comes just before each write to
+the journal, the store or the conversation, and on both sides of a tool's effect. That leaves the disk in
+every state that it passes through.
 """
 
 import asyncio
+import gc
 import itertools
 import json
 import os
@@ -14,30 +16,25 @@ import sys
 import traceback
 from pathlib import Path
 
-import jsonschema  # noqa: F401
-import openai
-
 import ratchet
 from ratchet.recorder.store import Store
-from ratchet.runtime import journal, remote  # noqa: F401
+from ratchet.runtime import journal
 from ratchet.runtime.conversations import Conversations
 
-openai.AsyncOpenAI(api_key="none")
 left = -1
 
 
-def point(_=None):
+def point():
     global left
     left -= 1
     if left == 0:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def between_points(function):
+def after_point(function):
     def wrapped(*args, **kwargs):
         point()
         function(*args, **kwargs)
-        point()
 
     return wrapped
 
@@ -46,7 +43,7 @@ def effects():
     return Path("effects").read_text().split() if Path("effects").exists() else []
 
 
-@between_points
+@after_point
 def effect(name):
     with Path("effects").open("a") as file:
         file.write(f"{name}\n")
@@ -57,7 +54,7 @@ async def play(number):
         if waiting := journal.resumable(Path()):
             episode = await agent.resume(waiting[0])
         else:
-            episode = await agent.run(f"Trial {number}", conversation="c", on_event=point)
+            episode = await agent.run(f"Trial {number}", conversation="c")
         asked = 0
         while episode.stop == "awaiting_approval":  # a person looks at what really happened
             asked += 1
@@ -85,9 +82,13 @@ def forked(number, kill_at):
 
 
 if __name__ == "__main__":
-    journal.Journal.write = between_points(journal.Journal.write)
-    Store.write = between_points(Store.write)
-    Conversations.append = between_points(Conversations.append)
+    os.fsync = lambda _: None  # it guards against a power cut, which a kill is not
+    asyncio.run(play(0))
+    gc.freeze()
+    journal.Journal.write = after_point(journal.Journal.write)
+    journal.Journal.close = after_point(journal.Journal.close)
+    Store.write = after_point(Store.write)
+    Conversations.append = after_point(Conversations.append)
     for number in itertools.count(1):
         shutil.rmtree(".ratchet", ignore_errors=True)
         Path("effects").unlink(missing_ok=True)

@@ -39,8 +39,8 @@ def pay(who: str):
 
 @tool(idempotent=True)
 def note(context: ToolContext, what: str):
-    point()
     context.state[what] = context.state.get(what, 0) + 1
+    point()
     return what
 """
 
@@ -67,21 +67,21 @@ def test_a_kill_at_every_point_resumes_to_the_same_end(configure):
         [sys.executable, Path(__file__).with_name("killer.py")], capture_output=True, text=True
     )
     assert not done.stderr
-    *resumed, unharmed = map(json.loads, done.stdout.splitlines())
+    unharmed, *resumed, _ = map(json.loads, done.stdout.splitlines())
     assert (unharmed["stop"], unharmed["effects"], unharmed["state"]) == (
         "answered",
         [*"abc"],
         {"w": 1, "x": 1},
     )
     assert "summary" in str(unharmed["steps"])
-    assert len(resumed) > 50
+    assert len(resumed) > 20
     for report in resumed:
         assert report | {"asked": 0} == unharmed
-    # After the start is noted, either side of the effect, and before the result is noted.
-    assert sum(report["asked"] for report in resumed) == 3 * 4
+    # Killed inside `pay`, before or after its effect.
+    assert sum(report["asked"] for report in resumed) == 3 * 2
     # Only a reply that came and was not yet noted is asked for again.
     requests = Counter(re.search(r"Trial \d+", str(request))[0] for request in server.requests)
-    assert Counter(requests.values()) == {7: len(resumed) + 1 - 7, 8: 7}
+    assert Counter(requests.values()) == {7: len(resumed) + 2 - 7, 8: 7}
 
 
 async def test_approval_pauses_and_resumes_in_another_agent(configure, folder, store):

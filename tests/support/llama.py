@@ -1,5 +1,6 @@
 """llama.cpp's server on loopback, with a GGUF file written from a hub model's safetensors."""
 
+import os
 import socket
 import subprocess
 import time
@@ -100,8 +101,12 @@ def llama_server(name, folder, context=4096, threads=1):
         port = probe.getsockname()[1]
     command = ["llama-server", "-m", gguf_file(name), "--host", "127.0.0.1", "--port", port, "-c", context]
     command += ["-t", threads, "-np", 1, "--jinja", "--chat-template-file", folder / "template.jinja"]
+    env = os.environ | {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "OPENBLAS", "MKL")}
     log = folder / "llama-server.log"
-    with log.open("w") as output, subprocess.Popen(map(str, command), stdout=output, stderr=output) as server:
+    with (
+        log.open("w") as output,
+        subprocess.Popen(map(str, command), stdout=output, stderr=output, env=env) as server,
+    ):
         try:
             while True:
                 assert server.poll() is None, log.read_text()[-2000:]

@@ -3,7 +3,7 @@
 A resume plays the episode from its start. So plans, subagents and summaries need no saved state of their own.
 """
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import accumulate, count
 
 from msgspec import convert
@@ -30,11 +30,9 @@ class Checkpoint(Hook):
         self._replies = count()
         self._over = any(key in self._journal for key in accumulate(self._path.split("/"), "{}/{}".format))
 
-    def _write(self, key: str, value: object) -> None:
+    def _write(self, key: str, value: object, **more: object) -> None:
         trace = self.session.trace
-        self._journal.write(
-            key, value, {"seconds": trace.budget.seconds, "notes": trace.notes, "state": trace.state}
-        )
+        self._journal.write(key, value, {"seconds": trace.budget.seconds, "notes": trace.notes, **more})
 
     async def on_model(self, model: str, proceed: Ask) -> Step:
         session, key = self.session, f"{self._path}:reply{next(self._replies)}"
@@ -68,9 +66,12 @@ class Checkpoint(Hook):
             return step
         if self._over:
             raise _AsFarAsItGot
-        settled = None if tool.idempotent or tool.nests else self._begin(key, call)
-        step = settled or await proceed(tool, call)
-        self._write(key, step)
+        # Calls that may change the state take turns, or one's checkpoint would hold half of another's work.
+        stateful = tool.context_parameter and not tool.nests and tool.schema.mutates is not False
+        async with self._journal.state_lock if stateful else nullcontext():
+            settled = None if tool.idempotent or tool.nests else self._begin(key, call)
+            step = settled or await proceed(tool, call)
+            self._write(key, step, **({"state": self.session.trace.state} if stateful else {}))
         return step
 
     def _begin(self, key: str, call: ToolCall) -> Step | None:
