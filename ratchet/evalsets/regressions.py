@@ -75,7 +75,7 @@ class _Known:
             return "it has no user message"
         if (
             episode.split in ("validation", "holdout")
-            or _opening(case) in self._held_out_openings
+            or not self._held_out_openings.isdisjoint((_opening(case), *map(fold, case.turns)))
             or not self._held_out_groups.isdisjoint((case.group, episode.group))
         ):
             return "its request or group is in validation or holdout, and must stay out of train"

@@ -50,12 +50,13 @@ def test_nothing_held_out_reaches_train(project, folder):
     leaks = [
         failure(" SECRET "),
         failure("Secret", Step("assistant", "Yes?"), Step("user", "More")),
+        failure("Hello", Step("assistant", "Yes?"), Step("user", "Secret")),
         failure("Elsewhere"),
         failure("A sibling", group="family"),
         failure("Since removed", split="holdout"),
     ]
     result = add_cases(project, "main", leaks)
-    assert ["validation or holdout" in reason for reason in result.skipped.values()] == [True] * 5
+    assert ["validation or holdout" in reason for reason in result.skipped.values()] == [True] * 6
     assert not (folder / result.file).exists()
 
 
@@ -93,8 +94,9 @@ def test_the_command_takes_a_run_a_pattern_or_an_episode(project, cli, store):
     assert pattern in add("--pattern", "nothing").err
 
 
+@pytest.mark.slow
 def test_imported_airline_failures_load_as_cases(project, cli, shared):
-    cli("import", shared / "traces/tau2" / next((shared / "traces/tau2").glob("*_airline_*")).name)
+    cli("import", min((shared / "traces/tau2").glob("*_airline_*")))
     result = cli("cases", "add", "--suite", "main", "--json").json
-    assert len(result["added"]) in (7, 10) and not result["skipped"]
+    assert len(result["added"]) == cli("analyze", "--json").json["failed"] > 0 and not result["skipped"]
     assert all(case.turns and case.tools for case in load_suite(project, "main").cases[3:])

@@ -116,9 +116,15 @@ def _message(message: Any) -> Step:
 def _input(value: Any) -> str | tuple[Step, ...]:
     if isinstance(value, str) and re.match(r'\s*\[\s*\{\s*"(role|content)"', value):
         value = _decoded(value)
+    if isinstance(value, dict) and value.keys() == {"role", "content"}:
+        value = [value]
     if not isinstance(value, list):
         return as_text(value)
     steps = tuple(map(_message, value))
+    if steps and steps[-1].kind == "assistant":
+        raise BadValue(
+            "ends with the assistant's message, which leaves nothing to answer. Move it to `expected`"
+        )
     return steps[0].content if len(steps) == 1 and steps[0].kind == "user" else steps
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,6 +16,8 @@ from ratchet.text import plural, shorten
 
 HEADER_ROWS = 50
 _CELL_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#ERROR!"}
+_KEPT_AS_TEXT = re.compile(r'^="([^"]*)"$')  # how exports stop Excel from turning 007 into 7
+_SHORTENED = re.compile(r"\d[.,]\d{2,5}E\+[1-9]\d")
 
 
 class Line(NamedTuple):
@@ -69,7 +72,7 @@ def _lines(text: str, separator: str, name: str) -> Iterator[Line]:
         line = reader.line_num + 1
         place = f"{name}, row {number}" + ("" if line == number else f" (line {line})")
         try:
-            cells = [cell.strip() for cell in next(reader)]
+            cells = [_KEPT_AS_TEXT.sub(r"\1", cell.strip()) for cell in next(reader)]
         except StopIteration:
             return
         except csv.Error:
@@ -110,6 +113,8 @@ def table_rows(lines: Sequence[Line], index: int, source: Source) -> Iterator[Ro
         for column, (name, cell) in enumerate(itertools.zip_longest(header, cells, fillvalue="")):
             if cell in _CELL_ERRORS and name:
                 raise RatchetError(f"{place}: {name} holds the spreadsheet error {cell}. Correct the cell.")
+            if _SHORTENED.fullmatch(cell):
+                source.warn("digits", f"{place}: {cell} may be a long number that a spreadsheet shortened.")
             if name:
                 fields[name] = cell
             elif cell and not (column == 0 and cell.isdigit()):  # pandas writes a nameless index
