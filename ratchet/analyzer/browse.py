@@ -17,6 +17,7 @@ class RunState:
     run: Run
     episodes: int
     active_at: float
+    cases: int | None  # a hash of its case ids
     version: tuple[object, ...]  # changes whenever the run's episodes or scores do
 
     @property
@@ -31,6 +32,11 @@ class RunState:
     def whole(self) -> bool:
         """Whether it measures an agent. The optimizer's arms and single tasks cover a few chosen cases."""
         return self.run.kind not in ("optimize", "run")
+
+    def repeats(self, other: "RunState") -> bool:
+        """Whether both are whole runs of one suite or, having none, of the same case ids."""
+        alike = self.run.suite is not None or (self.cases is not None and self.cases == other.cases)
+        return alike and self.run.suite == other.run.suite and self.whole and other.whole
 
 
 class Row(NamedTuple):
@@ -64,24 +70,28 @@ def run_states(store: Store) -> list[RunState]:
             for run_id, *rest in rows(
                 connection,
                 """WITH stored AS (
-                    SELECT run_id, max(stored_at) AS stored_at, sum(ep) AS eps FROM data.episodes GROUP BY ALL
+                    SELECT run_id, max(stored_at) AS stored_at, sum(ep) AS eps,
+                        sum(DISTINCT hash(case_id)) FILTER (case_id IS NOT NULL) AS cases
+                    FROM data.episodes GROUP BY ALL
                 ), counted AS (
                     SELECT run_id, count(*) AS episodes FROM data.counted GROUP BY ALL
                 ), scored AS (
                     SELECT run_id, count(*) AS scores, max("at") AS scored_at
                     FROM data.scores JOIN data.episodes ON id = episode_id WHERE late GROUP BY ALL
                 ), begun AS (
-                    SELECT run_id, count(*) AS starts, max(started_at) AS begun_at FROM data.starts GROUP BY ALL
+                    SELECT run_id, count(*) AS starts, max(started_at) AS begun_at
+                    FROM data.starts GROUP BY ALL
                 )
-                SELECT run_id, coalesce(episodes, 0), greatest(stored_at, begun_at), eps, scores, scored_at, starts
+                SELECT run_id, coalesce(episodes, 0), greatest(stored_at, begun_at), cases,
+                    eps, scores, scored_at, starts
                 FROM stored FULL JOIN begun USING (run_id) LEFT JOIN counted USING (run_id)
                     LEFT JOIN scored USING (run_id)""",
             )
         }
         states = []
         for run in store.runs():
-            episodes, active_at, *changes = stored.get(run.id, (0, run.created_at))
-            states.append(RunState(run, episodes, active_at, (run.id, episodes, active_at, *changes)))
+            episodes, active_at, cases, *changes = stored.get(run.id, (0, run.created_at, None))
+            states.append(RunState(run, episodes, active_at, cases, (run.id, episodes, active_at, *changes)))
     return states
 
 
@@ -110,7 +120,8 @@ _COLUMNS = "id, run_id, case_id, repeat, outcome, split, input, steps, latency_m
 _IN_HEAD = "contains(lower(concat_ws(chr(10), e.id, e.case_id, e.input, e.output, e.error)), lower(?))"
 _IN_STEPS = """e.ep IN (
     SELECT ep FROM data.steps WHERE contains(lower(content), lower(?))
-    UNION ALL SELECT ep FROM data.tool_calls WHERE contains(lower(concat_ws(' ', name, arguments, raw)), lower(?)))"""
+    UNION ALL SELECT ep FROM data.tool_calls
+    WHERE contains(lower(concat_ws(' ', name, arguments, raw)), lower(?)))"""
 
 
 def list_episodes(

@@ -39,13 +39,13 @@ _NO_RUNS = empty(
 
 def show(site: Site) -> None:
     pages = [
-        st.Page(partial(_page, site, name), title=name.title(), url_path=name, default=name == "overview")
+        st.Page(partial(draw, site, name), title=name.title(), url_path=name, default=name == "overview")
         for name in PAGES
     ]
     st.navigation(pages, position="hidden").run()
 
 
-def _page(site: Site, name: str) -> None:
+def draw(site: Site, name: str) -> None:
     st.set_page_config(f"{name.title()} · Ratchet", layout="wide")
     st.html(_STYLE)
     with st.container(key="unseen"):
@@ -101,3 +101,5 @@ def warm(site: Site) -> None:
             report = data.report(Scope(runs=[data.run(None).run.id]))
             for part in ("summary", "health", "patterns", "tools"):
                 getattr(report, part)
+            report.findings("")
+            data.facets([data.run(None).run.id])

@@ -15,6 +15,7 @@ from ratchet.config import Project
 from ratchet.optimizer import proposals
 from ratchet.optimizer.proposals import Proposal
 from ratchet.recorder.store import Store
+from ratchet.records import Run
 from ratchet.text import shorten
 
 HISTORY = 12  # runs
@@ -76,21 +77,12 @@ class Data:
         )
 
     def run_name(self, run_id: str) -> str:
-        run = self.runs[run_id].run if run_id in self.runs else None
-        return shorten((run and (run.name or (run.suite and f"{run.suite} {run_id[:6]}"))) or run_id[:8], 70)
+        run = self.runs[run_id].run if run_id in self.runs else Run(run_id)
+        return shorten(run.name or f"{run.suite or run.kind} {run_id[:6]}", 70)
 
     def history(self, state: RunState, *, later: bool = False) -> list[RunState]:
-        """The latest whole runs of the same suite, oldest first: up to this one, or with `later` ones too.
-
-        Runs without a suite may have nothing in common, so such a run is its own history.
-        """
-        if not state.whole or state.run.suite is None:
-            return [state]
-        same = [
-            s
-            for s in reversed(self.runs.values())
-            if s is state or (s.whole and s.episodes and s.run.suite == state.run.suite)
-        ]
+        """The runs that this one repeats, oldest first and ending with it, or with some `later` ones."""
+        same = [s for s in reversed(self.runs.values()) if s is state or (s.episodes and s.repeats(state))]
         end = (
             min(len(same), max(HISTORY, same.index(state) + HISTORY // 2)) if later else same.index(state) + 1
         )

@@ -63,8 +63,8 @@ def expected_against_actual(
     return tag(
         ".differences",
         listed(main[:2]),
-        main[2:] and details(f"{plural(len(main) - 2, 'more difference')}", listed(main[2:])),
-        rest and details(f"{plural(len(rest), 'difference')} in read-only calls", listed(rest)),
+        len(main) > 2 and details(f"{plural(len(main) - 2, 'more difference')}", listed(main[2:])),
+        bool(rest) and details(f"{plural(len(rest), 'difference')} in read-only calls", listed(rest)),
     )
 
 
@@ -85,22 +85,28 @@ def _difference(difference: Difference, transcript: Transcript) -> Html:
     wanted = (expected.arguments if expected else None) or {}
     given = (actual.call.arguments if actual else None) or {}
     if not (actual and expected):
-        text = arguments_text(actual.call) if actual else as_text(_choices(wanted), width=150)
+        text = arguments_text(actual.call) if actual else as_text(_choices(wanted))
         return tag("", title, tag("pre.muted", shorten(text, 600)) if wanted or actual else None)
     if actual.call.arguments is None:
         wanted, given = {"(arguments)": wanted}, {"(arguments)": arguments_text(actual.call)}
     wrong = {diff.name for diff in diff_arguments(actual.call, expected)} | {"(arguments)"}
-    names = sorted({**wanted, **given}, key=lambda name: name not in wrong)[:100]
-    rows = []
-    for name in names:
+    rows: list[list[Content]] = []
+    matching: list[list[Content]] = []
+    for name in list({**wanted, **given})[:100]:
         texts = [
             as_text(_choices(side[name]), sort=True) if name in side else None for side in (wanted, given)
         ]
         if name in wrong:
             rows.append([tag("b", shorten(name, 100)), *_marked(*texts)])
         else:
-            rows.append([muted(shorten(name, 100)), *(tag("pre.muted", shorten(t or "", 60)) for t in texts)])
-    return tag("", title, table(["Argument", "Expected", "Actual"], rows))
+            matching.append(
+                [muted(shorten(name, 100)), *(tag("pre.muted", shorten(t or "", 60)) for t in texts)]
+            )
+    header = ["Argument", "Expected", "Actual"]
+    if len(matching) <= 3:
+        return tag("", title, table(header, rows + matching))
+    folded = details(f"{len(matching)} arguments match", table(header, matching))
+    return tag("", title, bool(rows) and table(header, rows), folded)
 
 
 def _choices(value: Any) -> Any:

@@ -60,8 +60,8 @@ def selection(data: Data) -> Selected:
         runs=tuple(runs),
         tag=url.get("tag"),
         tool=url.get("tool"),
-        since=since and datetime.combine(since, time.min, UTC),
-        until=until and datetime.combine(until, time.max, UTC),
+        since=datetime.combine(since, time.min, UTC) if since else None,
+        until=datetime.combine(until, time.max, UTC) if until else None,
         episodes=None if runs else (),
     )
     return Selected(data, state, scope)
@@ -83,7 +83,7 @@ def filter_bar(data: Data) -> Selected:
     for label, name in (("From (UTC)", "since"), ("To (UTC)", "until")):
         with next(columns):
             url.date_box(label, name)
-    show(state and caveat(state))
+    show(caveat(state) if state else None)
     return selected
 
 

@@ -15,7 +15,7 @@ class Html(str):
     """Markup that is safe to show. Adding to it or formatting it gives a plain `str`, which is escaped."""
 
 
-Content: TypeAlias = "str | int | None | Iterable[Content]"
+Content: TypeAlias = "str | int | Iterable[Content] | None"
 
 TONES: dict[str, Tone] = {
     **dict.fromkeys(("passed", "better", "equivalent", "accepted"), "good"),

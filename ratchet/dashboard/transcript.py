@@ -6,26 +6,33 @@ from contextlib import suppress
 from typing import Any
 
 from ratchet.dashboard import amounts, url
-from ratchet.dashboard.markup import Content, Html, badge, details, joined, link, muted, tag, ticked
+from ratchet.dashboard.markup import Content, Html, badge, details, heading, joined, link, muted, tag, ticked
 from ratchet.records import Episode, Step, ToolCall, message_indexes
 from ratchet.text import plural, shorten
 
 WINDOW = 100  # steps shown at a time
 _SHOWN = 3000  # characters of one text; the step's own page has the rest
 _FOLDED_FROM = 300  # characters of a tool result or a system prompt
+_LINE = 66  # characters that fit in half a page
+_LONGEST_INDENTED = 50_000  # characters of JSON
 _MOST_CALLS = 50
 _DEEPEST = 8
 _ROLES = {"system": "System", "user": "User", "assistant": "Agent", "tool": "Result", "event": "Event"}
 
 
-def as_text(value: Any, *, width: int = 70, sort: bool = False) -> str:
-    """JSON, on one line if it fits."""
+def as_text(value: Any, *, sort: bool = False, margin: str = "") -> str:
+    """Indented JSON, in which whatever fits on a line stays on one."""
     line = json.dumps(value, ensure_ascii=False, default=str, sort_keys=sort)
-    return (
-        line
-        if len(line) <= width
-        else json.dumps(value, ensure_ascii=False, default=str, sort_keys=sort, indent=2)
-    )
+    if len(margin + line) <= _LINE or len(margin) > _LINE / 3 or not isinstance(value, dict | list | tuple):
+        return line
+    if len(line) > _LONGEST_INDENTED:
+        return line
+    items = [("", item) for item in value]
+    if isinstance(value, dict):
+        items = [(f"{as_text(name)}: ", value[name]) for name in (sorted(value) if sort else value)]
+    inner = margin + "  "
+    lines = ",\n".join(inner + name + as_text(item, sort=sort, margin=inner) for name, item in items)
+    return f"{line[0]}\n{lines}\n{margin}{line[-1]}"
 
 
 def arguments_text(call: ToolCall) -> str:
@@ -54,7 +61,7 @@ def _error(step: Step) -> Html | None:
 
 
 class Transcript:
-    """`side` tells two transcripts on a page apart. `faults` are remarks by step; `focus` is where it opens."""
+    """`side` tells two on a page apart. `faults` are remarks by step; `focus` is where it opens."""
 
     def __init__(
         self, episode: Episode, side: str, faults: Mapping[int, Sequence[str]] = {}, focus: int | None = None
@@ -99,8 +106,7 @@ class Transcript:
             ".who",
             tag("b", _ROLES[step.kind]),
             step.name and tag("code", shorten(step.name, 80)),
-            (step.data.get("subagent")
-            and badge(f"subagent {shorten(str(step.data['subagent']), 40)}"))
+            (step.data.get("subagent") and badge(f"subagent {shorten(str(step.data['subagent']), 40)}"))
             or None,
             step.given and badge("given", title="Part of the input, not something the agent did."),
             _error(step),
@@ -162,7 +168,9 @@ class Transcript:
                     spans[index] = (clock, max(0.0, step.latency_ms))
                 clock += step.latency_ms
         if not spans:
-            return tag("p.muted", "These steps have no durations, so there is no waterfall.")
+            return tag(
+                "p.muted", "No durations were recorded for these steps, so there is no timing waterfall."
+            )
         first = min(start for start, _ in spans.values())
         total = max(start + length for start, length in spans.values()) - first or 1.0
 
@@ -184,6 +192,7 @@ class Transcript:
         guessed = any(steps[index].started_at is None for index in spans)
         return tag(
             "",
+            heading("Timing"),
             tag(".waterfall", (row(index, *span) for index, span in spans.items())),
             guessed and tag("p.muted.small", "Steps with no start time are laid end to end."),
         )

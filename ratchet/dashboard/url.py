@@ -78,7 +78,7 @@ def select(
         label,
         list(labels),
         index=0 if value else None,
-        format_func=lambda option: printable(labels.get(option, option)),
+        format_func=lambda option: printable(labels.get(option) or option or ""),
         placeholder=placeholder,
         **_bound(name, chosen, resets),
     )

@@ -47,7 +47,12 @@ def view(data: Data) -> None:
         with column:
             resets = ("case", "fixed", "broken", "base_try", "new_try", "base_part", "new_part", "at")
             url.select(
-                label, name, run_options(data), state and state.run.id, placeholder="Choose", resets=resets
+                label,
+                name,
+                run_options(data),
+                state.run.id if state else None,
+                placeholder="Choose",
+                resets=resets,
             )
     if base is None or base is new:
         show(_ONE_RUN)
@@ -77,19 +82,17 @@ _ONE_RUN = empty(
 
 def _before(data: Data, new: RunState) -> RunState | None:
     """The run of the same suite before this one, or else the one after."""
-    same = [
-        s for s in data.runs.values() if s is new or (s.whole and s.episodes and s.run.suite == new.run.suite)
-    ]
+    same = data.history(new, later=True)
     place = same.index(new)
-    return next(iter(same[place + 1 :] or same[:place][::-1]), None)
+    return next(iter(same[:place][::-1] or same[place + 1 :]), None)
 
 
 def _verdict(data: Data, result: Comparison, base: RunState, new: RunState) -> Content:
     if "optimize" in (base.run.kind, new.run.kind):
         return notice(
             "warn",
-            "No verdict: the optimizer chose its runs by their scores or stopped them early, so a test of them "
-            "would overstate a gain. Its own test is under ",
+            "No verdict: the optimizer chose its runs by their scores or stopped them early, so a test "
+            "of them would overstate a gain. Its own test is under ",
             link(url.to("proposals"), "Proposals"),
             ".",
         )

@@ -49,7 +49,7 @@ def view(data: Data, episode_id: str) -> None:
     report = data.report(scope)
     findings = report.findings(episode.id) if episode.outcome != "passed" else []
     transcript = marked_transcript(episode, "part", findings)
-    filters = {name: url.get(name) for name in url.FILTERS} if url.get("run") else {"run": episode.run_id}
+    filters = {name: url.get(name) for name in url.FILTERS} | {"run": url.get("run") or episode.run_id}
     patch = patch_button(data, [finding.pattern for finding in findings], episode.case_id)
     state = data.runs.get(episode.run_id)
     show(
@@ -62,7 +62,7 @@ def view(data: Data, episode_id: str) -> None:
     )
     show(_expectations(episode, transcript, report, findings))
     show(_conversations(data, episode, transcript, findings))
-    show(heading("Timing"), transcript.waterfall())
+    show(transcript.waterfall())
     review.view(data, episode)
 
 
@@ -126,7 +126,8 @@ def _findings(findings: Sequence[Finding], transcript: Transcript, filters: dict
     role = ("Best clue: " if first.pattern.weak else "Main cause: ") if first.primary else "Found: "
     return (
         notice("bad" if first.primary else "warn", tag("b", role), line(first)),
-        others and details(plural(len(others), "other finding"), (tag("p", line(f)) for f in others[:30])),
+        bool(others)
+        and details(plural(len(others), "other finding"), (tag("p", line(f)) for f in others[:30])),
     )
 
 

@@ -56,7 +56,7 @@ def view(data: Data) -> None:
     cleared = link(selected.to("episodes", **dict.fromkeys(url.FILTERS[1:])), "Clear the search and filters")
     show(
         heading(title, case and link(url.here(case=None, page=None), "Show all cases")),
-        rows and _table(selected, rows),
+        _table(selected, rows) if rows else None,
         not total and notice("plain", "No episode matches. ", cleared, "."),
         url.pager(total, start),
     )

@@ -1,6 +1,6 @@
 """Failure patterns, ranked by how many failures a fix could remove."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import streamlit as st
 
@@ -61,16 +61,19 @@ def view(data: Data) -> None:
     )
     show(
         (notice("warn", ticked(note)) for note in report.notes),
-        main and _table(selected, main[start : start + url.PAGE_SIZE], changes, trend),
+        bool(main) and _table(selected, main[start : start + url.PAGE_SIZE], changes, trend),
         url.pager(len(main), start),
-        report.unexplained and notice("plain", "Unexplained: no detector accounts for ", unexplained, "."),
-        summary.failed > 0 and not report.unexplained and tag("p.muted", "No failure is unexplained."),
-        secondary
+        bool(report.unexplained)
+        and notice("plain", "Unexplained: no detector accounts for ", unexplained, "."),
+        summary.failed > 0
+        and not report.unexplained
+        and tag("p.muted", "Every failure has a main cause above."),
+        bool(secondary)
         and details(
             f"{plural(len(secondary), 'more pattern')}, never the main cause of a failure",
             _table(selected, secondary[:_MOST_SECONDARY], changes, trend),
         ),
-        base and _gone(selected, base, changes.vanished),
+        _gone(selected, base, changes.vanished) if base else None,
     )
 
 
@@ -136,7 +139,7 @@ def _table(
 
 
 def _gone(selected: Selected, base: RunState, patterns: Sequence[Pattern]) -> Content:
-    rows = (
+    rows: Iterable[list[Content]] = (
         [
             (
                 link(selected.to("failures", run=base.run.id, pattern=p.id), ticked(p.title)),

@@ -1,5 +1,7 @@
 """How the agent is doing, and what to fix first."""
 
+from collections.abc import Iterable
+
 from ratchet.analyzer.health import Measure
 from ratchet.analyzer.report import Report
 from ratchet.analyzer.trends import By, Point
@@ -37,7 +39,11 @@ def view(data: Data) -> None:
     if not report.summary.episodes:
         show(nothing_matches(selected))
         return
-    show(_figures(selected, report))
+    show(
+        _figures(selected, report),
+        map(_alert, report.health.alerts),
+        (notice("warn", ticked(note)) for note in report.notes),
+    )
     show(tag(".pair", tag(".card", _fix_first(selected, report)), tag(".card", _chart(selected))))
     show(_health(selected, report))
 
@@ -98,7 +104,7 @@ def _fix_first(selected: Selected, report: Report) -> Content:
         return heading("Fix first"), tag("p", why, " ", rest or None)
     first = patterns[0]
     address = selected.to("failures", pattern=first.id)
-    others = (
+    others: Iterable[list[Content]] = (
         [link(selected.to("failures", pattern=p.id), ticked(p.title)), p.primary or p.unscored]
         for p in patterns[1:4]
     )
@@ -120,7 +126,7 @@ def _fix_first(selected: Selected, report: Report) -> Content:
                 patch_button(selected.data, [first]),
             ),
         ),
-        patterns[1:] and table(["*Then", ">Failures" if summary.failed else ">Episodes"], others),
+        len(patterns) > 1 and table(["*Then", ">Failures" if summary.failed else ">Episodes"], others),
     )
 
 
@@ -167,7 +173,7 @@ def _mark(selected: Selected, by: By, point: Point) -> Mark:
     summary, state = point.summary, selected.state
     name = selected.data.run_name(point.key) if by == "run" else shorten(point.key, 40)
     title = (
-        f"{name}: {amounts.percent(summary.pass_rate)} ({amounts.between(summary.interval) or 'no interval'}); "
+        f"{name}: {amounts.percent(summary.pass_rate)} ({amounts.between(summary.interval) or 'unscored'}); "
         f"{summary.passed:,} passed, {summary.failed:,} failed, {summary.errored:,} errored. "
         f"Cost an episode {amounts.cost(point.cost)}, p95 {amounts.duration(point.p95_ms)}."
     )
@@ -187,6 +193,11 @@ def _mark(selected: Selected, by: By, point: Point) -> Mark:
     )
 
 
+def _alert(measure: Measure) -> Html:
+    value, limit = (amounts.measured(measure, x) for x in (measure.value, measure.threshold))
+    return notice("warn", tag("b", f"Alert: {measure.label} {value}"), f", against a threshold of {limit}.")
+
+
 def _health(selected: Selected, report: Report) -> Content:
     health, summary = report.health, report.summary
 
@@ -195,33 +206,25 @@ def _health(selected: Selected, report: Report) -> Content:
         name = measure.label, " ", measure.alert and badge("alert", "bad")
         return [name, amounts.measured(measure, measure.value), limit, measure.samples]
 
-    def alert(measure: Measure) -> Html:
-        value, limit = (amounts.measured(measure, x) for x in (measure.value, measure.threshold))
-        return notice(
-            "bad", tag("b", f"Alert: {measure.label} {value}"), f", against a threshold of {limit}."
-        )
-
     known = [measure for measure in health.measures if measure.value is not None]
     halves = [known[: -(-len(known) // 2)], known[-(-len(known) // 2) :]]
-    reliability = joined(f"pass^{k} {amounts.percent(rate)}" for k, rate in summary.pass_hat_k.items())
+    reliability = joined(f"pass^{k} = {amounts.percent(rate)}" for k, rate in summary.pass_hat_k.items())
     flaky = (link(selected.to("episodes", case=case), shorten(case, 30)) for case in health.flaky_cases[:30])
-    gaps = (
+    gaps: Iterable[list[Content]] = (
         [issue.message, issue.episodes, link(selected.to("episodes", id=issue.example), "example")]
         for issue in report.quality
     )
     return (
         heading("Health", None if health.alerts else muted("No alerts")),
-        map(alert, health.alerts),
-        (notice("warn", ticked(note)) for note in report.notes),
         tag(
-            ".pair",
+            ".pair.apart",
             (table(["*Measure", ">Value", ">Threshold", ">Samples"], map(row, h)) for h in halves if h),
         ),
         len(summary.pass_hat_k) > 1 and tag("p", muted("Reliability: "), reliability),
-        health.flaky_cases
+        bool(health.flaky_cases)
         and details(
             f"{plural(len(health.flaky_cases), 'case')} both passed and failed",
             joined([*flaky, "…" * (len(health.flaky_cases) > 30)], ", "),
         ),
-        report.quality and details("Gaps in the traces", table(["*Episodes with", ">Count", ""], gaps)),
+        bool(report.quality) and details("Gaps in the traces", table(["*Episodes with", ">Count", ""], gaps)),
     )

@@ -76,7 +76,7 @@ def view(selected: Selected, pattern_id: str) -> None:
     suggestion = selected.data.project.config.suites and muted(
         ticked("`ratchet optimize` searches for a patch")
     )
-    first = pattern.examples and selected.to("episodes", id=pattern.examples[0].episode)
+    first = selected.to("episodes", id=pattern.examples[0].episode) if pattern.examples else None
     last = (
         pattern.last_call
         and f" In {pattern.last_call[1]:,} of them the last call was `{pattern.last_call[0]}`."

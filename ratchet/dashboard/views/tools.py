@@ -1,5 +1,7 @@
 """How each tool fares."""
 
+from collections.abc import Iterable
+
 from ratchet.analyzer.tools import ToolStats
 from ratchet.dashboard import url
 from ratchet.dashboard.amounts import duration
@@ -71,8 +73,11 @@ def _errors(selected: Selected, number: int, tool: ToolStats) -> Html:
             link(selected.to("failures", pattern=patterns[template]), text) if template in patterns else text
         )
 
-    templates = (
-        [(named(e.template), tag(".muted.small", shorten(e.example or "", 200))), e.calls]
+    templates: Iterable[list[Content]] = (
+        [
+            (named(e.template), "*" in e.template and tag(".muted.small", shorten(e.example or "", 200))),
+            e.calls,
+        ]
         for e in tool.error_templates
     )
     telling = (
@@ -97,7 +102,7 @@ def _errors(selected: Selected, number: int, tool: ToolStats) -> Html:
             muted(recovery, f"; {tool.retries:,} retried" * bool(tool.retries)),
         ),
         tag(
-            ".pair",
+            ".pair.apart",
             table(["*Error", ">Calls"], templates),
             table(["*Telling argument", ">In failing calls", ">In good calls"], telling)
             if tool.telling_arguments

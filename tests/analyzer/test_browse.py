@@ -1,0 +1,81 @@
+import time
+
+import pytest
+
+from ratchet.analyzer import browse
+from ratchet.analyzer.scope import Scope
+from ratchet.config import Project
+from ratchet.recorder.store import Store
+from ratchet.records import Run, Score, Step
+from tests.dashboard.traces import attempt
+
+
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory):
+    store = Store(Project.load(tmp_path_factory.mktemp("browse"), required=False))
+    episodes = [attempt(f"a{n}", "a", f"c{n}", n % 3 == 0, tags=(f"t{n % 2}",)) for n in range(30)]
+    episodes += [attempt(f"b{n}", "b", f"c{n}", n < 2) for n in range(30)]
+    episodes += [
+        attempt("retried", "other", "c1", False),
+        attempt("retry", "other", "c1", False, supersedes="retried"),
+        attempt("namesake", "other", "c2", True, steps=(Step("user", "100% unrelated, O'Hare"),)),
+    ]
+    store.write(runs=[Run(name, name, "import") for name in ("a", "b", "other")], episodes=episodes)
+    return store
+
+
+def ids(store, scope=None, **options):
+    total, rows = browse.list_episodes(store, scope or Scope(), **options)
+    return total, [row.id for row in rows]
+
+
+def test_pages_keep_their_order_and_the_total(filled):
+    scope = Scope(runs=["a"])
+    assert ids(filled, scope, offset=3, limit=2) == (30, ["a3", "a4"])
+    assert ids(filled, scope, outcome="passed", offset=8) == (10, ["a24", "a27"])
+    assert ids(filled, scope, offset=99) == (30, [])
+    assert ids(filled, case="c1") == (3, ["a1", "b1", "retry"])
+
+
+def test_search_is_literal_and_ignores_case(filled):
+    assert ids(filled, text="o'hare") == ids(filled, text="%") == (1, ["namesake"])
+    assert ids(filled, text="_") == ids(filled, text="' OR true --") == (0, [])
+    assert ids(filled, text="done")[0] == 0
+    assert (
+        ids(filled, text="DONE", everywhere=True)[0] == ids(filled, text="amount", everywhere=True)[0] == 61
+    )
+
+
+def test_a_passing_attempt_is_of_the_same_task(filled):
+    assert browse.passing_attempt(filled, filled.episode("a1")) == "b1"
+    assert browse.passing_attempt(filled, filled.episode("a2")) is None  # another data set has a case c2
+
+
+def test_runs_without_a_suite_repeat_each_other_if_their_cases_are_the_same(filled):
+    states = {state.run.id: state for state in browse.run_states(filled)}
+    assert {name: state.episodes for name, state in states.items()} == {"a": 30, "b": 30, "other": 2}
+    assert states["a"].repeats(states["b"])
+    assert not states["a"].repeats(states["other"])
+    assert browse.facets(filled, ["a"]) == (["t0", "t1"], ["refund"])
+
+
+def test_a_version_changes_with_its_own_run_only(store):
+    def versions():
+        return {state.run.id: state.version for state in browse.run_states(store)}
+
+    store.write(
+        runs=[Run("a"), Run("b")], episodes=[attempt("x", "a", "c", False), attempt("y", "b", "c", False)]
+    )
+    before = versions()
+    store.write(scores=[("x", Score("label", True, source="label", at=1.0))])
+    assert versions()["a"] != before["a"]
+    assert versions()["b"] == before["b"]
+
+
+def test_a_silent_run_is_not_running(store):
+    old = time.time() - 2 * browse.SILENT_SECONDS
+    store.write(
+        runs=[Run("dead", created_at=old), Run("resumed", created_at=old), Run("done", finished_at=old)]
+    )
+    store.note_start("e", "resumed")
+    assert [state.run.id for state in browse.run_states(store) if state.running] == ["resumed"]

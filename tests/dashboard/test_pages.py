@@ -1,0 +1,220 @@
+"""The pages, run in this process. test_browser.py has what needs a browser."""
+
+import html
+import json
+import re
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+from ratchet.dashboard.data import Site
+from ratchet.dashboard.differences import differences
+from ratchet.dashboard.markup import tag
+from ratchet.dashboard.transcript import as_text
+from ratchet.records import Episode, Run, Score, Step, ToolCall
+from tests.dashboard.traces import attempt
+
+
+def _script(site, name):
+    from ratchet.dashboard import app
+
+    app.draw(site, name)
+
+
+class Page:
+    def __init__(self, site, address):
+        parts = urlsplit(address)
+        self.app = AppTest.from_function(
+            _script, args=(site, parts.path[1:] or "overview"), default_timeout=60
+        )
+        self.app.query_params.update(parse_qsl(parts.query))
+        self.app.run()
+
+    @property
+    def html(self):
+        assert not self.app.exception
+        bodies = "".join(e.proto.body for e in self.app.get("html") if e.proto.body.startswith("<div"))
+        assert "could not draw" not in bodies
+        return bodies
+
+    @property
+    def text(self):
+        spaced = re.sub(r"</(td|th|div|p|dt|dd|h\d)>", " ", self.html)
+        return " ".join(html.unescape(re.sub("<[^>]*>", "", spaced)).split())
+
+    def click(self, label):
+        next(button for button in self.app.button if button.label == label).click().run()
+        return self
+
+
+@pytest.fixture
+def visit(folder):
+    site = Site(folder, writable=True)
+    return lambda address: Page(site, address)
+
+
+def test_only_tags_are_markup():
+    assert tag("p", "<b>", tag("i", "&"), title='"') == '<p title="&quot;">&lt;b&gt;<i>&amp;</i></p>'
+    assert tag("p", tag("i") + "<b>") == "<p>&lt;i&gt;&lt;/i&gt;&lt;b&gt;</p>"
+    assert tag("p", 0, None, False, "\u202e") == "<p>0\\u202e</p>"
+
+
+def test_indented_json_is_the_same_value():
+    value = {"rows": [{"n": n, "é": "x" * 20} for n in range(5)], "empty": {}, "k" * 80: [[]]}
+    assert json.loads(as_text(value)) == value
+    assert '    {"n": 0, "é": "xxxxxxxxxxxxxxxxxxxx"},' in as_text(value).splitlines()
+
+
+def test_a_failed_call_is_only_the_closest_try_at_a_missing_one():
+    def tried(amount, error):
+        call = ToolCall("refund", {"order": "A1", "amount": amount})
+        return Step("assistant", calls=(call,)), Step("tool", name="refund", error=error)
+
+    assert differences(attempt("e", "r", "c", True, steps=tried(9, "tool_error") + tried(5, None))) == []
+    [found] = differences(attempt("e", "r", "c", False, steps=tried(9, "tool_error")))
+    assert (found.failed, found.actual.step, found.expected.arguments["amount"]) == (True, 0, 5)
+
+
+def test_empty_states_give_the_command_and_write_nothing(visit, folder):
+    assert "ratchet import FILE" in visit("/").text
+    assert "ratchet optimize" in visit("/proposals").text
+    assert not list(folder.iterdir())
+
+
+@pytest.mark.slow
+def test_the_airline_traces(visit, cli, shared):
+    cli("import", shared / "traces/tau-bench/gpt-4o-airline.json")
+    overview = visit("/").text
+    assert "Pass rate 42.0%" in overview
+    assert "84 passed · 116 failed · 0 errored" in overview
+    assert "pass^4 20.0%" in overview
+    assert "Cost an episode – not recorded" in overview
+    tools = visit("/tools").text
+    assert "73 errors in 1,164 tool calls" in tools
+    assert "update_reservation_flights changes state 104 42" in tools
+    assert "Why 116 episodes failed" in visit("/failures").text
+
+
+@pytest.mark.slow
+def test_a_published_comparison(visit, cli, shared):
+    cli("import", shared / "paired/tau2_base_vs_sft.csv")
+    text = visit("/compare?base=gpt-4.1&new=gpt-4.1-sft").text
+    assert "Better: +20.7 points on 140 cases" in text
+    assert "40 to 11" in text
+    assert "5.7e-05" in text
+
+
+def test_filters_trends_and_changes(visit, store):
+    day = 1_767_225_600.0  # 2026-01-01
+    runs = [
+        Run(name, name, suite="s", created_at=day + n, finished_at=day + n) for n, name in enumerate("ab")
+    ]
+    silent = (Step("user", "Refund it"), Step("assistant", "No."))
+    episodes = [attempt(f"a{n}", "a", f"c{n}", n > 2, 9 if n <= 2 else 5, started_at=day) for n in range(6)]
+    episodes += [attempt(f"b{n}", "b", f"c{n}", True, started_at=day + 86_400) for n in range(5)]
+    episodes += [attempt("b5", "b", "c5", False, steps=silent, tags=("hard",), started_at=day + 86_400)]
+    store.write(runs=runs, episodes=episodes)
+    failures = visit("/failures")
+    assert re.search(r"Why 1 episode failed.* new .*Gone since a .*wrong amount gone 3", failures.text)
+    assert 'title="a: 0 of 6 episodes"' in failures.html
+    assert "Why 4 episodes failed" in visit("/failures?suite=s").text
+    assert "Why 3 episodes failed" in visit("/failures?run=all&until=2026-01-01").text
+    assert "Why 1 episode failed" in visit("/failures?run=all&since=2026-01-02").text
+    assert "Pass rate 0.0%" in visit("/?tag=hard").text
+    assert "No episode matches" in visit("/?suite=other").text
+    assert re.search("Fixed 3 cases.*Broken 1 case", visit("/compare").text)
+    assert re.search("Base: a failed.*wrong amount.*New: b passed", visit("/compare?case=c0").text)
+    assert "Another attempt at the case passed from b" in visit("/episodes?id=a0").text
+
+
+def test_bad_addresses_and_files_get_a_message(visit, store, write):
+    store.write(
+        runs=[Run("r", kind="import")], episodes=[attempt("e", "r", "c", False), Episode("bare", "r")]
+    )
+    for address, message in {
+        "/?run=nope": "No single run is called 'nope'",
+        "/?since=yesterday": "should be a date",
+        "/episodes?page=-1": "should be a whole number",
+        "/episodes?page=9": "Past the end",
+        "/episodes?id=nope": "There is no episode 'nope'",
+        "/episodes?id=e&step=4": "This episode has 4 steps",
+        "/episodes?id=bare&at=7": "no steps were recorded",
+        "/failures?pattern=nope": "None of these episodes",
+        "/failures?pattern=unexplained": "1 unexplained failure",
+        "/proposals?id=../x": "No single proposal",
+        "/compare": "A comparison takes two runs",
+    }.items():
+        assert message in visit(address).text
+    write("ratchet.yaml", "agnet: {}")
+    assert "Did you mean agent?" in visit("/").text
+
+
+def test_a_label_changes_the_figures_and_a_comment_does_not(visit, store):
+    store.write(runs=[Run("r", kind="import")], episodes=[attempt(e, "r", e, False, 9) for e in "xy"])
+    assert "Pass rate 0.0%" in visit("/").text
+    page = visit("/episodes?id=x")
+    assert "Write a comment first" in page.click("Comment").text
+    page.app.text_area[0].input("the reference is wrong")
+    assert "Saved the comment" in page.click("Comment").text
+    assert store.episode("x").outcome == "failed"
+    assert "Case x passed" in page.click("Label passed").text
+    assert "Pass rate 50.0%" in visit("/").text
+    comment = next(score for score in store.episode("x").scores if score.source == "feedback")
+    assert comment == Score("comment", reason="the reference is wrong", source="feedback", at=comment.at)
+
+
+@pytest.mark.slow
+def test_the_optimizers_runs_stay_out_of_the_figures(visit, shop, store):
+    for address in ("/", "/?run=all"):
+        assert "12 passed · 34 failed" in visit(address).text
+    assert visit("/").html.count('class="dot"') == 1
+    raced = [run.id for run in store.runs() if run.meta.get("stage") == "validation"]
+    assert "measure no gain" in visit(f"/?run={raced[0]}").text
+    compared = visit(f"/compare?base=before&new={raced[0]}").text
+    assert "No verdict" in compared
+    assert "points" not in compared
+    assert "holdout-22 failed holdout" in visit("/episodes").text
+
+
+@pytest.mark.slow
+def test_a_read_only_dashboard_has_no_way_to_write(shop, folder, store):
+    site = Site(folder, writable=False)
+    for address in ("/proposals", f"/episodes?id={store.query('FROM episodes')[0]['id']}"):
+        page = Page(site, address)
+        assert "--allow-writes" in page.text
+        assert not page.app.button
+
+
+@pytest.mark.slow
+def test_a_stale_proposal_is_refused_and_can_be_rejected(visit, shop, write, cli):
+    page = visit("/proposals")
+    write("prompts/system.md", "Edited since the page was drawn.")
+    assert f"Proposal {shop} is stale" in page.click("Accept").text
+    assert page.app.button[0].disabled
+    page.app.text_input[0].input("too long")
+    page.click("Reject")
+    [decision] = cli("proposals", "show", shop, "--json").json["history"]
+    assert (decision["status"], decision["reason"]) == ("rejected", "too long")
+
+
+@pytest.mark.slow
+def test_a_proposal_that_did_not_pass_needs_force(visit, shop, folder, cli):
+    path = folder / "proposals" / shop / "proposal.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"verdict": "inconclusive"}))
+    page = visit("/proposals")
+    assert page.app.button[0].disabled
+    page.app.checkbox[0].check().run()
+    assert "by force" in page.click("Accept").text
+    assert cli("proposals", "show", shop, "--json").json["history"][0]["forced"]
+
+
+@pytest.mark.slow
+def test_adding_to_a_suite(visit, shop, store, folder):
+    store.write(runs=[Run("live", kind="live")], episodes=[attempt("e", "live", "c", False, 9)])
+    page = visit("/episodes?id=e").click("Add to suite")
+    added = folder / re.search(r"Added case \S+ to (\S+)\.", page.text)[1]
+    assert json.loads(added.read_text())["split"] == "train"
+    assert "has that case already" in page.click("Add to suite").text
+    [held_out, *_] = store.query("SELECT id FROM episodes WHERE split = 'holdout' AND outcome = 'failed'")
+    assert "must stay out of train" in visit(f"/episodes?id={held_out['id']}").click("Add to suite").text
