@@ -124,7 +124,7 @@ def health(connection: "DuckDBPyConnection", summary: Summary, config: Config) -
         """SELECT if(stop IN ('provider_error', 'harness_error'), stop, 'scorer_error'), count(*) FROM scope
         WHERE outcome = 'errored' GROUP BY ALL ORDER BY 2 DESC, 1""",
     )
-    return Health(measures, tuple(flaky or ()), dict(errored))
+    return Health(measures, tuple(dict.fromkeys(flaky or ())), dict(errored))
 
 
 def _latency(

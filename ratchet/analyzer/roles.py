@@ -18,10 +18,11 @@ def _words(text: str) -> frozenset[str]:
 
 
 _READS = _words(
-    """analyse analyze browse calc calculate calculator can cat check classify compare compute convert count
-    describe diff estimate evaluate explain extract fetch filter find get glob grep has inspect is list load
-    look lookup ls parse peek plan predict preview query read reason recall recommend reflect retrieve scan
-    screenshot search see show suggest summarise summarize think translate validate verify view"""
+    """analyse analyze ask browse calc calculate calculator can cat check classify compare compute convert
+    count describe diff divide estimate evaluate explain extract fetch filter find get glob grep has
+    inspect is list load look lookup ls multiply parse peek plan predict preview query read reason
+    recall recommend reflect retrieve scan screenshot search see show subtract suggest sum summarise
+    summarize think translate validate verify view"""
 )
 _WRITES = _words(
     """activate add append apply approve archive assign block book buy cancel change charge clear close commit
@@ -44,7 +45,10 @@ class Role:
     reason: str
 
 
-def role_from_name(name: str) -> Role | None:
+NO_SUCH_TOOL = Role(False, "inferred", "it does not exist")
+
+
+def _role_from_name(name: str) -> Role | None:
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name).lower())
     if _HANDOFF.search(" ".join(words)):
         return Role(False, "inferred", "it hands the conversation over")
@@ -73,21 +77,24 @@ def tool_roles(connection: "DuckDBPyConnection", settings: Mapping[str, bool]) -
         tools = msgspec.json.decode(text)
         declared |= {tool["name"]: tool["mutates"] for tool in tools if tool.get("mutates") is not None}
     roles = {}
-    for name, used, differed in rows(
+    for name, used, differed, unknown in rows(
         connection,
         """SELECT name, count(DISTINCT ep) FILTER (outcome = 'passed' AND referenced),
-            count(DISTINCT ep) FILTER (outcome = 'passed' AND differs)
+            count(DISTINCT ep) FILTER (outcome = 'passed' AND differs), bool_and(unknown)
         FROM (
-            SELECT ep, name, false AS differs FROM data.tool_calls WHERE NOT given
-            UNION ALL SELECT ep, tool, true FROM data.facts WHERE kind IN ('missing', 'extra')
+            SELECT ep, name, false AS differs, error IS NOT DISTINCT FROM 'unknown_tool' AS unknown
+            FROM data.tool_calls WHERE NOT given
+            UNION ALL SELECT ep, tool, true, false FROM data.facts WHERE kind IN ('missing', 'extra')
         ) JOIN scope USING (ep) GROUP BY name ORDER BY name""",
     ):
         if name in settings:
             roles[name] = Role(settings[name], "setting", "you said so")
         elif name in declared:
             roles[name] = Role(declared[name], "declared", "the tool says so")
+        elif unknown:
+            roles[name] = NO_SUCH_TOOL
         else:
-            roles[name] = role_from_name(name) or _role_from_outcomes(used, differed)
+            roles[name] = _role_from_name(name) or _role_from_outcomes(used, differed)
     return roles
 
 

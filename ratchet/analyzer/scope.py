@@ -49,7 +49,8 @@ def _seconds(time: float | datetime | None) -> float | None:
 class Selection:
     """The episodes that a scope held at one moment, so the parts of a report agree while a run grows.
 
-    `open` gives a connection with them in the table `scope`. `task` numbers the case and `unit` its group.
+    `open` gives a connection with them in the table `scope`. The attempts at a case in one run share a
+    `task`. Episodes that are not independent, those of a case or its group in any run, share a `unit`.
     """
 
     def __init__(self, store: Store, scope: Scope) -> None:
@@ -60,8 +61,8 @@ class Selection:
                 f"""
                 SELECT e.ep, e.id, e.run_id, e.case_id, e.outcome, e.stop,
                     e.expected_calls IS NOT NULL AS referenced,
-                    if(e.case_id IS NULL, hash(e.ep), hash(r.suite, e.case_id, e.case_hash)) AS task,
-                    if(e."group" IS NULL, task, hash(r.suite, e."group")) AS unit
+                    hash(e.run_id, coalesce(e.case_id, e.id)) AS task,
+                    hash(r.suite, coalesce(e."group", e.case_id, e.id)) AS unit
                 FROM episodes e LEFT JOIN data.runs r ON r.id = e.run_id WHERE {where} ORDER BY e.ep""",
                 params=parameters or None,
             ).to_arrow_table()

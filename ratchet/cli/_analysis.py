@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from ratchet.analyzer.health import Measure
 from ratchet.analyzer.report import Failure, Pattern, Report
+from ratchet.analyzer.roles import NO_SUCH_TOOL
 from ratchet.analyzer.trends import By, Changes
 from ratchet.cli._output import percent, say, summary_line, table
 from ratchet.recorder.facts.fact import as_json
@@ -63,7 +64,7 @@ def show_report(
     _roles(report)
     _health(report)
     _trend(report, "agent", "By agent version")
-    _trend(report, "day", "By day (UTC)")
+    _trend(report, "day", "By day (UTC) started, or else stored")
     if report.quality:
         _heading("Data quality: episodes with")
         _wrapped("; ".join(f"{issue.message}: {issue.episodes:,}" for issue in report.quality) + ".", 2)
@@ -73,6 +74,11 @@ def _fix_first(store: Store, report: Report, again: str) -> None:
     first = report.patterns[0]
     _heading(f"{'Fix' if first.primary and not first.weak else 'Look at'} first: {first.title}")
     _wrapped(_evidence(report, first), 2)
+    # One rule may do for all tools where the agent never calls any, or cannot write a call at all.
+    if first.kind in ("no_call", "unknown_tool", "unparseable", "truncated", "false_success"):
+        alike = [p.primary for p in report.patterns[1:] if p.kind == first.kind and p.primary]
+        if alike:
+            _wrapped(f"The same fault with {plural(len(alike), 'other tool')} causes {sum(alike):,} more.", 2)
     example = first.examples[0]
     _wrapped(f"Example ({_place(example)}):", 2)
     episode = store.episode(example.episode)
@@ -178,7 +184,8 @@ def _patterns(report: Report) -> None:
             f"Lead: {lead.unexplained:,} of the {len(unexplained):,} unexplained called `{lead.tool}`, "
             f"against {lead.passed:,} of {summary.passed:,} passed."
         )
-    if unexplained and not any(pattern.basis == "model" for pattern in patterns):
+    stepless = sum(issue.episodes for issue in report.quality if issue.name == "no_steps")
+    if len(unexplained) > stepless and not any(pattern.basis == "model" for pattern in patterns):
         _wrapped("To have a model read the unexplained ones, add --explain.")
 
 
@@ -231,7 +238,8 @@ def _tools(report: Report) -> None:
 def _roles(report: Report) -> None:
     groups = defaultdict(list)
     for name, role in report.roles.items():
-        groups[not role.mutates, role.source].append(shorten(name, 50))
+        if role != NO_SUCH_TOOL:
+            groups[not role.mutates, role.source].append(shorten(name, 50))
     if groups:
         say()
     for (reads, source), names in sorted(groups.items()):

@@ -86,7 +86,7 @@ def command(
         ]
         for tool, changes_state in corrections.items():
             again += ["--mutates" if changes_state else "--read-only", tool]
-        name = f"All {len(runs):,} runs" if every else f"Run {chosen.name or chosen.id}"
+        name = f"All runs ({len(runs):,})" if every else f"Run {chosen.name or chosen.id}"
         _analysis.show_report(store, report, name, shlex.join(again), base, document.get("changes"))
 
 

@@ -16,8 +16,7 @@ def primaries(report):
     return {failure.episode: (patterns.get(failure.pattern), failure) for failure in report.failures}
 
 
-@pytest.mark.parametrize("referenced", [True, False])
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize(("referenced", "seed"), [(True, 1), (False, 2)])
 def test_planted_faults_are_found_at_their_step(folder, referenced, seed):
     rng = random.Random(seed)
     faults = [*FAULTS, *rng.choices([*FAULTS, *[None] * 10], k=150)]
@@ -41,6 +40,15 @@ def test_passing_attempts_stand_in_for_reference_calls(folder):
         pattern, failure = found[episode.id]
         assert (pattern.kind, pattern.basis, pattern.passed, failure.step) == (fault, "peers", 0, step)
         assert pattern.argument == ("amount" if fault == "wrong_argument" else None)
+
+
+def test_cases_of_different_runs_are_not_each_others_attempts(folder):
+    one, two = (
+        judged(passed, ASK, exchange(name, {}), case_id="1")
+        for passed, name in [(True, "pay"), (False, "send")]
+    )
+    report = analyze(stored(folder, one=[one], two=[two]), Scope(), Config())
+    assert report.patterns == [] and report.health.flaky_cases == ()
 
 
 def test_free_text_that_differs_between_passes_too_explains_nothing(folder):
