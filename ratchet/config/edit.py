@@ -8,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.nodes import CollectionNode, MappingNode, Node
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 Path = Sequence[str | int]
 _GONE = object()
@@ -39,13 +40,21 @@ def _changes(path: tuple[str | int, ...], old: Any, new: Any) -> Iterator[tuple[
         yield path, new
 
 
+def _quoted(value: Any) -> Any:
+    """Strings with line breaks or control characters are escaped, so that each stays on one line."""
+    if isinstance(value, dict):
+        return {_quoted(key): _quoted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_quoted(item) for item in value]
+    return DoubleQuotedScalarString(value) if isinstance(value, str) and not value.isprintable() else value
+
+
 def _block(value: Any, indent: int, newline: str) -> str:
     yaml = YAML()
     yaml.width = 100_000
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.representer.ignore_aliases = lambda _: True
     out = io.StringIO()
-    yaml.dump(value, out)
+    yaml.dump(_quoted(value), out)
     lines = out.getvalue().rstrip("\n").split("\n")
     margin = len(lines[0]) - len(lines[0].lstrip(" "))
     return "".join(newline + " " * indent + line[margin:] for line in lines)

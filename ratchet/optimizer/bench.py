@@ -14,7 +14,7 @@ from ratchet.evalsets.suite import Suite
 from ratchet.optimizer.session import Session
 from ratchet.optimizer.trials import OutOfBudget, Stage, Trial, Trials
 from ratchet.recorder.store import Store
-from ratchet.records import Episode, Run, known_sum
+from ratchet.records import OUTSIDE_FAULTS, Episode, Run, known_sum
 from ratchet.spec import AgentSpec
 from ratchet.text import digest
 
@@ -140,21 +140,18 @@ class StoreBench:
         while jobs:
             if (room := self._purse.at_once()) < 1:
                 raise OutOfBudget
-            async for _, episode in self._runner.run(jobs[:room]):
+            batch, jobs, before = jobs[:room], jobs[room:], self._runner.budget.spent
+            async for _, episode in self._runner.run(batch):
                 self._trials[episode.id] = self._trial(episode)
                 self._purse.episodes += 1
                 self._on_episode()
-                # The runner's total also holds what judges and simulated users cost.
-                unknown = episode.cost is None and episode.stop not in (
-                    "provider_error",
-                    "harness_error",
-                    "crashed",
-                    "max_seconds",
-                )
-                billed, self._billed = self._billed, self._runner.budget.spent
-                dearest = max(episode.cost or 0, self._billed / self._purse.episodes)
-                self._purse.pay(None if unknown else self._billed - billed, dearest)
-            jobs = jobs[room:]
+                self._pay(episode, (self._runner.budget.spent - before) / len(batch))
+
+    def _pay(self, episode: Episode, mean: float) -> None:
+        """The runner's total is used, since it also holds what judges and simulated users cost."""
+        billed, self._billed = self._billed, self._runner.budget.spent
+        unknown = episode.cost is None and episode.stop not in (*OUTSIDE_FAULTS, "crashed", "max_seconds")
+        self._purse.pay(None if unknown else self._billed - billed, max(episode.cost or 0, mean))
 
     def _open_run(self, stage: Stage, job: Job) -> None:
         meta = {"optimize": self._session.id, "stage": stage, "scorer_hash": self._suite.scorer_hash}

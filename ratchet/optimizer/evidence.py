@@ -1,9 +1,9 @@
 """Everything that a proposer may see. No validation or holdout text, trace or score gets in here."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from random import Random
 
 from ratchet.analyzer.patterns import Failure, Pattern
 from ratchet.analyzer.tools import ToolStats
@@ -26,7 +26,7 @@ class Evidence:
     tool_stats: Sequence[ToolStats] = ()
     earlier: Sequence[Edit] = ()  # edits that `spec` already holds
     purse: Purse | None = None
-    random: random.Random = field(default_factory=random.Random)
+    random: Random = field(default_factory=Random)
 
     @cached_property
     def tools(self) -> dict[str, ToolSchema]:

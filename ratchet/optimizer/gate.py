@@ -25,6 +25,9 @@ class Contest:
     def seen(self) -> Sequence[Unit]:
         return self.planned[: len(self.pairs)]
 
+    def result(self) -> sequential.Peek:
+        return sequential.evidence(self.pairs, len(self.planned))
+
     def trail(self) -> list[sequential.Peek]:
         """The evidence at each peek."""
         points = [n for n in sequential.schedule(len(self.planned)) if n <= len(self.pairs)]

@@ -117,8 +117,8 @@ class Optimizer:
                 bench = StoreBench(runner, self.store, suite, session, purse, config, advance)
                 holdout = await self._holdout(splits, bench, purse, session, budget)
                 search = Search(
-                    project, self.base, suite, self.store, bench, purse, session, screen, splits, splits.reserve(holdout),
-                    imported, accepted, options.seed, self.say,
+                    project, self.base, suite, self.store, bench, purse, session, screen, splits,
+                    splits.reserve(holdout), imported, accepted, options.seed, self.say,
                 )  # fmt: skip
                 found = []
                 if finalist := await search.run():
@@ -158,7 +158,7 @@ class Optimizer:
     async def _holdout(
         self, splits: plan.Splits, bench: StoreBench, purse: Purse, session: Session, budget: int
     ) -> list[Unit]:
-        """The units to test on, shuffled. With a cost limit, one training episode shows how many it covers."""
+        """The units to test on, shuffled. With a cost limit, a first episode shows how many it covers."""
 
         async def choose() -> list[str]:
             units = splits.holdout_for(budget)
@@ -253,7 +253,7 @@ def _arm(bench: StoreBench, spec: AgentSpec, trials: Trials, score: float | None
 def _cases_needed(contest: Contest, margin: float | None) -> int | None:
     if contest.verdict != "inconclusive" or not contest.pairs:
         return None
-    last = contest.trail()[-1]
+    last = contest.result()
     needed = cases_needed((last.delta or 0) + (margin or 0), (last.wins + last.losses) / last.cases)
     return needed and max(needed, last.cases + 1)
 

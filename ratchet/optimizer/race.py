@@ -9,7 +9,18 @@ from dataclasses import dataclass
 
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.optimizer.edits import Edit, size
-from ratchet.optimizer.trials import Bench, Trials, Unit, cases_of, pair, spend, trials_in, usage, within
+from ratchet.optimizer.trials import (
+    Bench,
+    OutOfBudget,
+    Trials,
+    Unit,
+    cases_of,
+    pair,
+    spend,
+    trials_in,
+    usage,
+    within,
+)
 from ratchet.spec import AgentSpec
 from ratchet.stats.paired import differences
 
@@ -68,9 +79,11 @@ async def race(
     standings: list[Standing] = []
     for heat, field in enumerate(_fields(entrants)):
         running, seen = running[:field], within(units, first << heat)
-        base, *arms = await bench.measure(
-            "validation", [c.spec for c in (leader, *running)], cases_of(seen), keep=keep
-        )
+        specs = [candidate.spec for candidate in (leader, *running)]
+        try:
+            base, *arms = await bench.measure("validation", specs, cases_of(seen), keep=keep)
+        except OutOfBudget:
+            break
         results = [
             _standing(c, leader, base, arm, seen, config) for c, arm in zip(running, arms, strict=True)
         ]

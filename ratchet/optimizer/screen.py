@@ -88,7 +88,7 @@ class Screen:
                 )
 
     def learn_tools(self, episodes: Iterable[Episode]) -> None:
-        """Tools that come with a case or from a server are known only once the agent has been offered them."""
+        """Tools that come with a case or from a server are known only once they have been offered."""
         for schema in (
             schema for episode in episodes if episode.split == "train" for schema in episode.tools
         ):

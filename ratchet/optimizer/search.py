@@ -161,24 +161,12 @@ class Search:
         together = self.splits.repeats * len(cases_of(units))
         held_back = min(together, plan.episodes // 5) if plan.episodes >= 100 * self.splits.repeats else 0
         candidates = [Candidate(apply(self.base, patch), patch) for patch in plan.patches]
-        standings: list[Standing] = []
-        try:
-            standings = await race(
-                self.bench, leader, candidates, units, plan.episodes - held_back, config, self.keep
-            )
-            if (
-                held_back
-                and standings
-                and standings[0].ahead
-                and (joint := self._combined(leader, standings))
-            ):
-                # The winner's validation episodes are paid for, so only the combination's are new.
-                final = await race(
-                    self.bench, standings[0].candidate, [joint], units, 2 * held_back, config, self.keep
-                )
-                standings = [standing for standing in final if standing.ahead] + standings
-        except OutOfBudget:
-            pass
+        heats = partial(race, self.bench, units=units, config=config, keep=self.keep)
+        standings = await heats(leader, candidates, episodes=plan.episodes - held_back)
+        if held_back and standings and standings[0].ahead and (joint := self._combined(leader, standings)):
+            # Most of the winner's validation episodes are paid for, so the combination's are what is new.
+            final = await heats(standings[0].candidate, [joint], episodes=2 * held_back)
+            standings = [standing for standing in final if standing.ahead] + standings
         winner = standings[0].candidate.edits if standings and standings[0].ahead else None
         return Result(winner, [standing.candidate.spec.hash for standing in standings])
 

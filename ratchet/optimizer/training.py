@@ -34,7 +34,8 @@ def imported_episodes(store: Store, run: Run, suite: Suite, held_out: HeldOutTex
     found = store.query(
         """SELECT id FROM (
             SELECT id, ep,
-                outcome = 'failed' OR id IN (SELECT episode_id FROM scores WHERE source = 'feedback') AS telling
+                outcome = 'failed'
+                OR id IN (SELECT episode_id FROM scores WHERE source = 'feedback') AS telling
             FROM episodes WHERE run_id = ? AND outcome <> 'errored')
         QUALIFY row_number() OVER (PARTITION BY telling ORDER BY ep DESC) <= ? ORDER BY ep""",
         [run.id, MOST_IMPORTED // 2],

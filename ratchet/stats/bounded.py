@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-_STEP = 0.05
-_NODES = np.arange(0, 24, _STEP)
-_WEIGHTS = np.cosh(_NODES) * _STEP * np.where(_NODES == 0, 0.5, 1)
+_STEP = 0.125
+_NODES = (np.arange(192).reshape(-1, 32) + 0.5) * _STEP  # midpoints, in blocks: most integrals end after one
 _DECIMALS = 12
 
 
@@ -66,8 +65,11 @@ def _chance_not_positive(values: Floats, counts: Floats) -> float:
     saddle = min(saddle, -1e-9)
     tilted = values / (1 - saddle * values)
     width = float(counts @ tilted**2 + saddle**-2) ** -0.5
-    heights = 1j * width * np.sinh(_NODES)
-    blocks = range(0, len(values), 2000)
-    logs = sum(np.log(1 - np.outer(heights, tilted[i : i + 2000])) @ counts[i : i + 2000] for i in blocks)
-    integral = _WEIGHTS @ (np.exp(-logs) / -(saddle + heights)).real
+    integral = 0.0
+    for nodes in _NODES:
+        heights = 1j * width * np.sinh(nodes)
+        terms = np.exp(-np.log(1 - np.outer(heights, tilted)) @ counts) / -(saddle + heights) * np.cosh(nodes)
+        integral += _STEP * terms.real.sum()
+        if abs(terms[-1]) < 1e-15 * integral:
+            break
     return float(min(1.0, np.exp(-counts @ np.log1p(-saddle * values)) * integral * width / np.pi))

@@ -1,0 +1,48 @@
+import pytest
+
+from ratchet.config import Project
+from ratchet.errors import RatchetError
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("agent:\n  modle: m\n", "line 2: agent.modle is not a setting. Did you mean model?"),
+        (
+            "suites:\n  s:\n    cases: a\n    repeets: 2\n",
+            "line 4: suites.s.repeets .* Did you mean repeats?",
+        ),
+        ("agent:\n  limits: {max_steps: lots}\n", "line 2: agent.limits.max_steps: .*integer"),
+        ("agent:\n  tools: tools.py\n", "line 2: agent.tools should be a list"),
+        ("agent:\n  model: m\n   prompt: p\n", "line 3: .*indentation"),
+        ("agent: {model: a}\nagent: {model: b}\n", "line 2: found duplicate key"),
+        ("suites: {s: {}}\n", "suites.s.cases is missing"),
+        ("- a\n", "the file should be a block"),
+        ("optimize: {goal: cheaper}\n", "margin"),
+        ("agent: {model: m, prompt: gone.md}\n", "Cannot read gone.md.*agent.prompt"),
+    ],
+)
+def test_mistakes_name_the_place_and_the_fix(write, text, message):
+    write("ratchet.yaml", text)
+    with pytest.raises(RatchetError, match=message):
+        Project.load().spec()
+
+
+def test_a_key_in_the_file_is_refused_without_being_repeated(write):
+    write("ratchet.yaml", "agent: {api_key: hunter2}\n")
+    with pytest.raises(RatchetError, match="only from the environment") as error:
+        Project.load()
+    assert "hunter2" not in str(error.value)
+
+
+def test_the_agents_version_ignores_how_its_files_are_saved_but_not_its_code(write, folder):
+    def version(config, prompt, code="a = 1\n"):
+        write("ratchet.yaml", config)
+        (folder / "p.md").write_bytes(prompt)
+        write("t.py", code)
+        return Project.load().spec().hash
+
+    plain = "agent: {model: m, prompt: p.md, tools: [t.py]}"
+    spelt_out = "agent:\n  tools: [t.py]\n  prompt: p.md\n  model: m # x\n  limits: {max_steps: 15}\n"
+    assert version(plain, b"a\nb") == version(spelt_out, b"\xef\xbb\xbfa\r\nb\r\n")
+    assert version(plain, b"a\nb") != version(plain, b"a\nb", "a = 2\n")

@@ -1,0 +1,20 @@
+"""A quick, seeded run of benchmarks/gate.py. The bounds allow for the sampling error of so few trials."""
+
+import pytest
+from scipy.stats import binom
+
+from benchmarks.gate import SCENARIOS, simulate
+
+TRIALS = 100
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("scenario", [s for s in SCENARIOS if s.gain <= 0], ids=lambda s: s.name)
+async def test_no_true_gain_is_rarely_accepted(scenario):
+    assert (await simulate(scenario, TRIALS))["accepted"] <= binom.ppf(0.95, TRIALS, 0.05) / TRIALS
+
+
+async def test_ten_points_are_found_early():
+    found = await simulate(next(s for s in SCENARIOS if s.gain == 0.1), TRIALS)
+    assert found["accepted"] >= binom.ppf(0.05, TRIALS, 0.86) / TRIALS
+    assert found["cases"] <= 145

@@ -1,0 +1,269 @@
+"""`ratchet optimize` from end to end, over HTTP."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from tests.support.server import last_user, reply
+from tests.support.shop import (
+    answer,
+    has_examples,
+    ignores_its_prompt,
+    needs_examples,
+    order_number,
+    shop_cases,
+)
+
+ONE_ROUND = "optimize:\n  rounds: 1\n"
+EXAMPLES = ONE_ROUND + "  proposers: [examples]\n"
+PRICES = "prices: {scripted: {input: 1000, output: 1000}}\n"  # 0.015 a call
+
+
+def test_a_gain_is_found_accepted_and_seen_by_eval(optimized, cli):
+    shown = cli("proposals", "show", optimized, "--json").json
+    assert (shown["verdict"], shown["passed"], shown["losses"]) == ("better", True, 0)
+    assert shown["delta"] == shown["wins"] / shown["cases"]
+    assert 0 < shown["interval"][0] < shown["delta"] <= shown["interval"][1]
+    assert [(target["before"], target["after"]) for target in shown["targets"]] == [(shown["wins"], 0)]
+    assert all(case.startswith("holdout") for case in shown["fixed"])
+    assert cli("proposals", "accept", optimized).status == 0
+    after = cli("eval", "--json").json
+    assert after["pass_rate"] == 1
+    query = f"SELECT DISTINCT agent_hash FROM episodes WHERE run_id = '{after['run_id']}'"
+    assert cli("sql", query, "--json").json == [{"agent_hash": shown["new"]["agent_hash"]}]
+
+
+def test_the_budget_is_hard_and_held_out_text_only_appears_as_the_request(shop, cli, folder):
+    def script(request):
+        if order_number(request) >= 22:
+            assert (folder / "proposals/ledger.jsonl").exists(), "the look is recorded before it starts"
+        return needs_examples(request)
+
+    server = shop(script)
+    result = cli("optimize", "--budget", 70, "--json").json
+    assert result["proposals"][0]["verdict"] == "better"
+    assert result["episodes"] == len(server.requests) <= 70
+    for request in server.requests:
+        context = json.dumps([request["messages"][:-1], request["tools"]])
+        assert not any(f"A{n:04d}" in context for n in range(12, 46))
+    arms = [has_examples(request) for request in server.requests if order_number(request) >= 22]
+    assert 0 < sum(arms[: len(arms) // 2]) < len(arms) // 2, "the arms are interleaved"
+
+
+def test_it_says_plainly_when_it_found_nothing(shop, cli, folder):
+    shop(lambda request: answer(request, order_number(request) % 2), extra=ONE_ROUND)
+    result = cli("optimize")
+    assert (result.status, "Found nothing" in result.out) == (0, True)
+    assert "finds a true gain of" in result.err
+    assert not (folder / "proposals").exists()
+
+
+def test_a_validation_fluke_does_not_pass_the_holdout_and_needs_force(shop, cli):
+    shop(
+        lambda r: answer(r, has_examples(r) if order_number(r) < 22 else order_number(r) % 2), extra=EXAMPLES
+    )
+    (proposal,) = cli("optimize", "--json").json["proposals"]
+    assert (proposal["verdict"], proposal["delta"]) == ("inconclusive", 0)
+    refused = cli("proposals", "accept", proposal["id"])
+    assert (refused.status, "--force" in refused.err) == (2, True)
+    assert cli("proposals", "accept", proposal["id"], "--force").status == 0
+    assert cli("proposals", "show", proposal["id"], "--json").json["history"][0]["forced"]
+
+
+def test_errors_in_the_current_agents_arm_are_retried_and_make_it_invalid(shop, cli):
+    def script(request):
+        if order_number(request) >= 22 and order_number(request) % 3 == 0 and not has_examples(request):
+            return 500, {"error": {"message": "down"}}, {"Retry-After": "0"}
+        return needs_examples(request)
+
+    shop(script, extra=EXAMPLES)
+    result = cli("optimize", "--budget", 200, "--json")
+    assert (result.status, result.json["proposals"][0]["verdict"]) == (3, "invalid")
+    assert cli("sql", "SELECT count(*) AS n FROM episodes WHERE supersedes IS NOT NULL", "--json").json[0][
+        "n"
+    ]
+
+
+def test_the_cost_limit_is_hard_and_needs_prices(shop, cli, folder):
+    server = shop(extra=EXAMPLES)
+    unpriced = cli("optimize", "--max-cost", 1.5)
+    assert (unpriced.status, "prices" in unpriced.err, len(server.requests)) == (2, True, 1)
+    server = shop(extra=EXAMPLES + PRICES, cases=shop_cases(holdout=80))
+    result = cli("optimize", "--max-cost", 1.4)
+    assert "Better by" in result.out, result
+    assert len(server.requests) * 0.015 <= 1.4
+
+
+def test_guardrails_stop_a_patch_that_wins(shop, cli):
+    def script(request):
+        tokens = (100, 5) if has_examples(request) else (10, 5)
+        return answer(request, has_examples(request) != (order_number(request) == 23), usage=tokens)
+
+    cases = shop_cases()
+    cases[23] |= {"must_pass": True, "tags": ["vip"]}
+    cases[24] |= {"must_pass": True}
+    limits = "  guardrails: {max_cost_increase: 0.5, max_latency_increase: 1000, tags: {vip: 0, even: 0}}\n"
+    shop(script, cases=cases, extra=EXAMPLES + limits)
+    (proposal,) = cli("optimize", "--json").json["proposals"]
+    assert not proposal["passed"]
+    found = cli("proposals", "show", proposal["id"], "--json").json["guardrails"]
+    assert {g["name"]: g["ok"] for g in found} == {
+        "cost": False, "latency": True, "tag vip": False, "tag even": True, "must-pass": False,
+    }  # fmt: skip
+    assert found[-1]["detail"] == "broke holdout-23"
+    assert cli("proposals", "accept", proposal["id"]).status == 2
+
+
+def test_cheaper_and_no_worse(shop, cli):
+    settings = "  goal: cheaper\n  margin: 0.15\n  models: [tiny, small]\n"
+    prices = (
+        "prices: {scripted: {input: 9, output: 9}, small: {input: 3, output: 3}, tiny: {input: 1, "
+        "output: 1}}\n"
+    )
+    shop(
+        lambda r: answer(r, r["model"] != "tiny"),
+        cases=shop_cases(holdout=40),
+        extra=ONE_ROUND + settings + prices,
+    )
+    (proposal,) = cli("optimize", "--json").json["proposals"]
+    assert (proposal["verdict"], proposal["passed"]) == ("equivalent", True)
+    assert -0.15 < proposal["interval"][0] <= 0
+    assert (
+        '+  model: "small"   # keep this comment' in cli("proposals", "show", proposal["id"], "--patch").out
+    )
+
+
+def test_edits_that_fix_different_cases_are_combined(shop, cli):
+    def script(request):
+        rule = "When a tool can handle" in request["messages"][0]["content"]
+        return answer(request, has_examples(request) if order_number(request) % 2 else rule)
+
+    shop(script, cases=shop_cases(validation=20), extra=ONE_ROUND)
+    (proposal,) = cli("optimize", "--budget", 260, "--json").json["proposals"]
+    edits = cli("proposals", "show", proposal["id"], "--json").json["edits"]
+    assert ({edit["kind"] for edit in edits}, proposal["delta"]) == ({"add_rule", "add_example"}, 1)
+
+
+def test_later_rounds_prune_edits_that_earn_nothing(shop, cli):
+    shop(extra="optimize: {rounds: 2, proposers: [examples, pruning]}\n")
+    (proposal,) = cli("optimize", "--budget", 300, "--json").json["proposals"]
+    edits = cli("proposals", "show", proposal["id"], "--json").json["edits"]
+    assert [edit["kind"] for edit in edits] == ["add_example"]  # of the four that won the first round
+
+
+def test_rejected_edits_are_not_proposed_again(optimized, cli):
+    first = cli("proposals", "show", optimized, "--json").json["edits"]
+    cli("proposals", "reject", optimized, "--reason", "too long")
+    again = cli("optimize", "--json").json
+    assert again["refused"]["it was rejected before"] >= len(first)
+    second = cli("proposals", "show", again["proposals"][0]["id"], "--json").json
+    assert not [edit for edit in second["edits"] if edit["value"] in [e["value"] for e in first]]
+    assert second["cumulative_risk"] == 0.1
+    assert "too long" in cli("proposals", "show", optimized).out
+
+
+def test_a_worn_holdout_is_refused_whatever_its_cases_are_called(optimized, cli, folder, write):
+    ledger = folder / "proposals/ledger.jsonl"
+    look = json.loads(ledger.read_text())
+    write("proposals/ledger.jsonl", [look | {"id": str(n)} for n in range(5)])
+    renamed = [
+        case | {"id": f"new-{n}", "input": case["input"].upper()} for n, case in enumerate(shop_cases())
+    ]
+    write("evals/shop.jsonl", renamed + shop_cases(0, 0, 2, start=100))
+    refused = cli("optimize")
+    assert (refused.status, "worn out: 24 of its 26" in refused.err) == (2, True)
+    write("evals/shop.jsonl", renamed + shop_cases(0, 0, 20, start=100))
+    assert cli("optimize", "--json").json["proposals"][0]["cases"] == 20
+    assert cli("optimize", "--use-worn-holdout", "--json").json["proposals"][0]["cumulative_risk"] == 0.35
+    assert json.loads(ledger.read_text().splitlines()[-1])["override"]
+
+
+def test_too_few_cases_or_too_small_a_budget_are_refused_before_any_spend(shop, cli):
+    server = shop(cases=shop_cases(holdout=4))
+    assert "4 holdout" in cli("optimize").err
+    shop()
+    small = cli("optimize", "--budget", 20)
+    assert (small.status, server.requests) == (2, [])
+    least = int(small.err.partition("at least ")[2].partition(";")[0])
+    assert cli("optimize", "--budget", least, "--json").json["candidates"] >= 1
+
+
+def test_reflection_sees_imported_failures_and_feedback_but_no_held_out_case(shop, serve, cli, write, store):
+    from ratchet.records import Score
+
+    edits = [{"rule": "Always look the order up."}, {"rule": "Where is my order A0030?"}, {"rule": "x" * 900}]
+    reflector = serve(lambda request: reply(f"Here you go:\n```json\n{json.dumps(edits)}\n```"))
+    settings = f"  proposers: [reflection]\n  reflection: {{model: wise, base_url: {reflector.url}}}\n"
+    shop(lambda r: answer(r, "look the order up" in r["messages"][0]["content"]), extra=ONE_ROUND + settings)
+
+    def chat(text):
+        return {"messages": [{"role": "user", "content": text}, {"role": "assistant", "content": "No."}]}
+
+    write("live.jsonl", [chat("My parcel is lost"), chat("WHERE is my  order A0030?")])
+    assert cli("import", "live.jsonl", "--name", "live").status == 0
+    complaint = Score("thumbs", False, reason="it never checked", source="feedback")
+    store.write(scores=[(row["id"], complaint) for row in store.query("SELECT id FROM episodes")])
+    result = cli("optimize", "--from", "live", "--json")
+    asked = " ".join(map(last_user, reflector.requests))
+    assert "My parcel is lost" in asked
+    assert "it never checked" in asked
+    assert "scorer: " in asked
+    assert not any(f"A{n:04d}" in asked for n in range(12, 46))
+    assert "1 matched held-out" in result.err
+    assert "it contains validation or holdout text" in result.json["refused"]
+    shown = cli("proposals", "show", result.json["proposals"][0]["id"], "--json").json
+    assert (shown["verdict"], [edit["value"] for edit in shown["edits"]]) == ("better", [edits[0]["rule"]])
+
+
+def test_an_outside_agent_gets_the_candidates_texts_and_parameters(cli, write, folder):
+    write("my_agent.py", """
+        def answer(text, prompt, params):
+            terse = "answer alone" in prompt and params["temperature"] == 0.5
+            return text[-4:] if terse else f"I think it is {text[-4:]}, probably"
+    """)  # fmt: skip
+    write("ratchet.yaml", """
+        agent: {entry: "my_agent:answer", params: {temperature: 0.5}}
+        suites: {echo: {cases: cases.jsonl}}
+        optimize: {rounds: 1}
+    """)  # fmt: skip
+    write("cases.jsonl", [{"input": f"Repeat {n}", "expected": str(n)} for n in range(1000, 1050)])
+    (proposal,) = cli("optimize", "--json").json["proposals"]
+    assert (proposal["verdict"], proposal["delta"]) == ("better", 1)
+    assert cli("proposals", "accept", proposal["id"]).status == 0
+    assert "answer alone" in (folder / "prompts/system.md").read_text()
+    assert cli("eval", "--json").json["pass_rate"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kill_at", [30, 75])  # in the race, and in the holdout
+def test_a_killed_run_resumes_without_paying_twice(shop, cli, folder, kill_at):
+    reached, killed = threading.Event(), threading.Event()
+
+    def script(request):
+        if len(server.requests) == kill_at:
+            reached.set()
+            killed.wait(60)
+        return needs_examples(request)
+
+    server = shop(script, extra=EXAMPLES)
+    arguments = ["optimize", "--concurrency", "1", "--json"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "ratchet", *arguments], stderr=subprocess.DEVNULL
+    ) as process:
+        assert reached.wait(60)
+        process.send_signal(signal.SIGKILL)
+    killed.set()
+    result = cli(*arguments)
+    assert ("Resuming" in result.err, result.json["proposals"][0]["verdict"]) == (True, "better")
+    assert len(server.requests) == result.json["episodes"] + 1  # the one that was in flight
+    assert len((folder / "proposals/ledger.jsonl").read_text().splitlines()) == 1
+
+
+def test_a_model_that_ignores_its_prompt_gives_no_gain(shop, cli):
+    shop(ignores_its_prompt(0), extra=ONE_ROUND)
+    result = cli("optimize", "--concurrency", 1)
+    assert (result.status, "Found nothing" in result.out) == (0, True)
