@@ -1,19 +1,15 @@
 """Ratchet's public API. Everything else in the package is internal and may change."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_HOMES = {
-    "Recorder": "ratchet.recorder.api",
-    "Agent": "ratchet.service",
-    "RatchetError": "ratchet.errors",
-    "tool": "ratchet.runtime.tools",
-    "ToolContext": "ratchet.runtime.tools",
-    "TemporaryError": "ratchet.runtime.tools",
-}
+if TYPE_CHECKING:
+    from ratchet.errors import RatchetError
+    from ratchet.recorder.api import Recorder
+    from ratchet.runtime.tools import TemporaryError, ToolContext, tool
+    from ratchet.service import Agent
 
+__all__ = ["Agent", "RatchetError", "Recorder", "TemporaryError", "ToolContext", "tool"]
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'ratchet' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+# Imported on first use, so that the command line starts quickly.
+

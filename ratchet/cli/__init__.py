@@ -4,6 +4,8 @@ Each public module here is one command: it defines `command` (a function) or `ap
 anything heavy inside its functions so that `--help` stays quick.
 """
 
+import atexit
+import gc
 import importlib
 import json
 import os
@@ -46,7 +48,10 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # a process of its own, in which collecting the imports' objects is wasted time
+        arguments = sys.argv[1:]
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         build_app()(arguments, prog_name="ratchet")
     except BrokenPipeError:

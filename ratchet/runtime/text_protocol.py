@@ -13,12 +13,14 @@ from ratchet.runtime.chat_api import read_call
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 FORMAT = f'{OPEN}[{{"name": "tool_name", "arguments": {{"argument_name": "value"}}}}]{CLOSE}'
-_INSTRUCTIONS = """You have access to the following tools:
+_INSTRUCTIONS = """You are given a request and a set of tools. \
+Make the tool calls that carry out the request. If none of the tools fits, answer in plain text.
+
+Tools:
 <tools>{tools}</tools>
 
-To call tools, reply in exactly this format, with no other text:
-{format}
-If no tool is needed, answer in plain text."""
+A reply that calls tools MUST start with <tool_call> and strictly follow this format, with NO other text:
+{format}"""
 _NEXT_VALUE = re.compile(r"(?:\s|,|```(?:json)?)*(?=[{\[])")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args")
 
