@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator
 
+from ratchet.errors import RatchetError
 from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders.checks import first_few
 from ratchet.evalsets.suite import Suite
@@ -27,7 +28,13 @@ def _problems(case: Case, own: list[ToolSchema]) -> Iterator[str]:
             # Other tools may come from an MCP server or an outside agent, so only a likely typo is reported.
             for close in difflib.get_close_matches(call.name, tools, 1, 0.8):
                 yield f"{case.place}: there is no tool {call.name!r} to expect. Did you mean {close}?"
-        elif call.arguments is not None and (
-            problem := violations(tools[call.name].parameters, example_value(call.arguments))
-        ):
-            yield f"{case.place}: {call.name} would refuse the expected arguments: {shorten(problem, 200)}"
+        elif call.arguments is not None:
+            try:
+                problem = violations(tools[call.name].parameters, example_value(call.arguments))
+            except Exception as error:  # such as a `$ref` to nowhere
+                raise RatchetError(
+                    f"{case.place}: the parameters of {call.name} are not a usable JSON Schema "
+                    f"({shorten(str(error), 120)}). Correct them."
+                ) from None
+            if problem:
+                yield f"{case.place}: {call.name} would refuse the expected arguments: {shorten(problem, 200)}"

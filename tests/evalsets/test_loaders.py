@@ -160,6 +160,13 @@ def test_other_encodings_are_never_guessed(load, word, encoding):
         ("a.jsonl", [{"input": [{"role": "user", "content": [{"type": "image_url"}]}]}], "Only text"),
         ("a.jsonl", [{"id": 1, "input": "a"}, {"id": "1", "input": "b"}], "line 2: duplicate id '1'.*line 1"),
         ("a.jsonl", [{"messages": [{"role": "assistant", "content": "Hi"}]}], "Move it to `expected`"),
+        (
+            "a.jsonl",
+            [{"input": "a", "tools": [{"name": "f", "parameters": {"type": "dict"}}]}],
+            "JSON Schema",
+        ),
+        ("a.jsonl", [{"inputs": "a"}, {"name": "b"}], "line 2: `input` is empty"),
+        ("a.yaml", '- input: "\\U99999999"', "is not valid YAML"),
         ("a.json", '[{"input": "a"},\n{"input": []}]', "case 2: `input` is empty"),
         ("a.yaml", "- input: a\n  expected: b\n  input: c\n", "line 3: the key 'input' appears twice"),
         ("a.yaml", "- input: Note: this\n", "line 1: mapping values"),

@@ -21,6 +21,8 @@ def answers_file(name: str) -> str:
 
 def convert(fields: dict[str, Any], answers: dict[Any, Any] | None) -> dict[str, Any]:
     """`answers` is None for the categories in which the right thing is to make no call."""
+    if not isinstance(fields.get("question"), list):
+        raise BadValue("the file starts as BFCL's, but this row has no `question` list. Add it")
     if len(fields["question"]) != 1 or "function" not in fields:
         raise BadValue("BFCL's multi-turn categories are not supported. Use a single-turn file")
     if answers is not None and str(fields.get("id")) not in answers:

@@ -88,9 +88,12 @@ def read_yaml(text: str, source: Source) -> Iterator[Row]:
         if ":\xa0" in text or "-\xa0" in text or "\n\xa0" in text:
             fix = "Replace the file's no-break spaces with ordinary ones"
         raise RatchetError(f"{source.name}, line {line}: {error.problem}. {fix}.") from None
-    except (YAMLError, AssertionError) as error:
-        line = f", line {text.count(chr(10), 0, getattr(error, 'position', 0)) + 1}"
-        raise RatchetError(f"{source.name}{line} is not valid YAML: {str(error).splitlines()[0]}.") from None
+    except (YAMLError, AssertionError, OverflowError, ValueError) as error:
+        position = getattr(error, "position", None)
+        place = (
+            source.name if position is None else f"{source.name}, line {text.count(chr(10), 0, position) + 1}"
+        )
+        raise RatchetError(f"{place} is not valid YAML: {str(error).partition(chr(10))[0]}.") from None
     for root in roots:
         yield from reader.rows(root)
 

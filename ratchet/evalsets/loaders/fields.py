@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import Any
 
 from ratchet.evalsets.cases import ToolResult
@@ -164,13 +165,24 @@ def _turns(value: Any) -> tuple[str, ...]:
     return tuple(turns)
 
 
+@lru_cache(maxsize=256)
+def _schema_problem(schema: str) -> str | None:
+    from jsonschema import Draft7Validator  # later drafts take several times as long to check
+
+    error = next(Draft7Validator(Draft7Validator.META_SCHEMA).iter_errors(json.loads(schema)), None)
+    return f"at {error.json_path}, {shorten(error.message, 120)}" if error else None
+
+
 def _tool(value: Any) -> ToolSchema:
     example = '{"name": "search", "description": "...", "parameters": {...}}'
     tool = _named(value, ("description", "parameters", "mutates", "strict", "type"), example)
+    parameters = _object(tool.get("parameters") or {"type": "object", "properties": {}})
+    if problem := _schema_problem(json.dumps(parameters)):
+        raise BadValue(f"has parameters for {tool['name']} that are not a JSON Schema: {problem}")
     return ToolSchema(
         tool["name"],
         _label(tool.get("description") or ""),
-        _object(tool.get("parameters") or {"type": "object", "properties": {}}),
+        parameters,
         None if tool.get("mutates") is None else _flag(tool["mutates"]),
     )
 

@@ -11,7 +11,7 @@ def is_pydantic_evals(row: Row) -> bool:
 
 
 def convert(fields: dict[str, Any], source: Source) -> dict[str, Any]:
-    inputs = fields["inputs"]
+    inputs = fields.get("inputs")
     evaluators = [fields.get("evaluators") or [], source.shared.get("evaluators") or []]
     if not all(isinstance(listed, list) for listed in evaluators):
         raise BadValue("`evaluators` should be a list")

@@ -164,7 +164,8 @@ class JsonSchema(Scorer):
         import jsonschema
         from referencing import Registry
 
-        kind = jsonschema.validators.validator_for(self.value)
+        draft = {"$schema": str(self.value.get("$schema", ""))}
+        kind = jsonschema.validators.validator_for(draft, jsonschema.Draft202012Validator)
         try:
             kind.check_schema(self.value)
         except jsonschema.SchemaError as error:
