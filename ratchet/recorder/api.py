@@ -96,6 +96,7 @@ class Recorder:
             tags=(tags,) if isinstance(tags, str) else tuple(map(str, tags)),
             expected_calls=reference_calls(_plain(expected_calls)),
             started_at=(began := time.time()),
+            revision=time.time_ns(),
             meta=meta or {},
         )
         self._store.note_start(episode.id, run.id, episode.case_id)

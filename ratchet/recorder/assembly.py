@@ -32,8 +32,8 @@ def assemble(spans: Sequence[Span], run_id: str, revision: int) -> Episode | Non
     answer = next((span.outputs for span in agents if span.outputs), ())
     if not any(span.kind == "model" for span in spans):
         steps += answer
-    failure = next((s.error for s in spans if s.error and s.parent not in known and s.kind != "tool"), None)
-    failure = failure or (agents[0].error if agents else None)
+    roots = [span for span in spans if span.parent not in known and span.kind in ("agent", "other")]
+    failure = next((span.error for span in roots if span.error), None)
     stop: StopReason | None = "crashed" if failure else None
     if steps and steps[-1].error == "provider":
         stop, failure = "provider_error", steps[-1].content
@@ -54,7 +54,7 @@ def assemble(spans: Sequence[Span], run_id: str, revision: int) -> Episode | Non
         latency_ms=elapsed_ms(start, max((span.end for span in spans if span.end), default=None)),
         revision=revision,
         meta={key: value for span in reversed(spans) for key, value in span.meta.items()},
-    ).totalled()
+    )
 
 
 def _scopes(spans: Sequence[Span]) -> dict[str | None, list[Span]]:

@@ -6,12 +6,14 @@ Any other is new, even if some records are the same, because two systems often a
 A trace is known by its own id.
 """
 
+import gc
 import os
 import re
 import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -53,6 +55,18 @@ class _Stored:
     episodes: set[str] = field(default_factory=set)  # of those traces
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Records hold no cycles, and looking for some among millions of them takes a sixth of an import."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(5_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_without_collector()
 def import_files(store: Store, paths: Sequence[Path], name: str | None = None) -> Imported:
     files = _files(paths)
     exports = [path for path in files if is_export(path)]
@@ -127,8 +141,8 @@ def _with_agents(parts: Sequence[Part], stored: _Stored, result: Imported) -> li
             kept.append(part)
         else:
             result.notes.append(
-                f"{part.path}: it holds {plural(len(part.spans), 'valid span')}, but no agent: no model call, "
-                "tool call or agent run. Trace the agent with GenAI or OpenInference instrumentation."
+                f"{part.path}: it holds {plural(len(part.spans), 'valid span')}, but no agent: no model, "
+                "tool or agent span. Trace the agent with GenAI or OpenInference instrumentation."
             )
     return kept
 
@@ -184,7 +198,8 @@ def _run(parts: Sequence[Part], stored: dict[str, Run], name: str | None) -> Run
     if run := stored.get(parts[0].run_id):
         names = {other for other in (*run.meta.get("names", ()), name) if other and other != run.name}
         return replace(run, finished_at=now, meta=run.meta | ({"names": sorted(names)} if names else {}))
-    paths = list(dict.fromkeys(part.path.absolute() for part in parts))
+    paths = list(dict.fromkeys(part.path.absolute() for part in parts if part.episodes or part.spans))
+    paths = paths or [parts[0].path]
     plain = _SUFFIX.sub("", paths[0].name) if len(paths) == 1 else Path(os.path.commonpath(paths)).name
     meta = {"format": parts[0].format, "files": [path.name for path in paths[:20]]}
     name = name or parts[0].name or plain

@@ -1,6 +1,9 @@
 """Users' SQL."""
 
+import json
+import re
 from collections import Counter
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -10,6 +13,7 @@ from ratchet.recorder.store import Store
 from ratchet.records import Run
 
 VIEWS = ("runs", "episodes", "steps", "tool_calls", "scores", "unfinished")
+_HARMLESS = re.compile(r"range|generate_series|unnest|json_each|json_tree|duckdb_\w+|pragma_\w+")
 
 
 def view_query(view: str, run: Run | None) -> tuple[str, list[str]]:
@@ -30,6 +34,8 @@ def select(store: Store, sql: str, limit: int | None = None) -> pa.Table:
                     "Give one SELECT statement: the store is read-only here. "
                     "`ratchet export` writes files, and `ratchet prune` deletes."
                 )
+            tree = connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()[0][0]
+            json.loads(tree, object_hook=_refuse_side_effects)
             result = connection.sql(sql).to_arrow_reader(10_000)
             batches, size = [], 0
             for batch in result:
@@ -38,9 +44,18 @@ def select(store: Store, sql: str, limit: int | None = None) -> pa.Table:
                 if limit is not None and size >= limit:
                     break
             return _plain(pa.Table.from_batches(batches, result.schema))
-    except (duckdb.Error, pa.ArrowException, UnicodeError) as error:
+    except (duckdb.Error, pa.ArrowException, UnicodeError, RecursionError) as error:
         views = f"\nThe views are {', '.join(VIEWS)}." if isinstance(error, duckdb.CatalogException) else ""
         raise RatchetError(f"{error}{views}") from None
+
+
+def _refuse_side_effects(node: dict[str, Any]) -> dict[str, Any]:
+    """Some table functions change settings or run other SQL, though they stand in a SELECT."""
+    if node.get("type") == "TABLE_FUNCTION" and not _HARMLESS.fullmatch(
+        name := node["function"]["function_name"]
+    ):
+        raise RatchetError(f"{name}() is not available: a query can only read the store.")
+    return node
 
 
 def _plain(table: pa.Table) -> pa.Table:

@@ -6,6 +6,7 @@ import ipaddress
 import json
 import logging
 import signal
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -38,6 +39,25 @@ def _messages() -> Any:
     except ImportError:
         raise _Refused(415, "Protobuf needs `pip install 'agent-ratchet[otel]'`. Or send JSON.") from None
     return trace_service_pb2
+
+
+def _too_large() -> _Refused:
+    return _Refused(413, f"The body is over {MAX_BODY >> 20} MB. Send smaller batches.")
+
+
+def _inflated(body: bytes, encoding: str) -> bytes:
+    if encoding == "identity":
+        return body
+    if encoding not in ("gzip", "deflate"):
+        raise _Refused(415, "The content encoding should be gzip, deflate or none.")
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    with suppress(zlib.error):
+        body = inflater.decompress(body, MAX_BODY + 1)
+    if len(body) > MAX_BODY:
+        raise _too_large()
+    if not inflater.eof or inflater.unused_data:
+        raise _Refused(400, f"The body is not one whole {encoding} stream.")
+    return body
 
 
 def _document(body: bytes, kind: str) -> dict[str, Any]:
@@ -98,9 +118,10 @@ def application(store: Store, name: str, token: str | None) -> web.Application:
             try:
                 body = await request.read()
             except web.HTTPRequestEntityTooLarge:
-                raise _Refused(413, f"The body is over {MAX_BODY >> 20} MB. Send smaller batches.") from None
-            except web.RequestPayloadError:
-                raise _Refused(400, "The body is cut short, or not compressed as its header says.") from None
+                raise _too_large() from None
+            except (web.RequestPayloadError, ConnectionError):
+                raise _Refused(400, "The body is cut short.") from None
+            body = _inflated(body, request.headers.get("Content-Encoding", "identity").lower())
             bad = await asyncio.to_thread(_receive, store, name, body, request.content_type)
         except _Refused as refused:
             logging.getLogger("ratchet").warning("Refused a request: %s", refused.message)
@@ -116,7 +137,7 @@ def application(store: Store, name: str, token: str | None) -> web.Application:
             response.partial_success.error_message = str(bad[0])
         return web.Response(body=response.SerializeToString(), content_type=_PROTOBUF)
 
-    app = web.Application(client_max_size=MAX_BODY)
+    app = web.Application(client_max_size=MAX_BODY, handler_args={"auto_decompress": False})
     app.router.add_post("/v1/traces", traces)
     return app
 

@@ -15,11 +15,12 @@ import msgspec
 from msgspec.structs import replace
 
 from ratchet.config import Config
-from ratchet.recorder.spans import Span
-from ratchet.records import Episode, Run
+from ratchet.recorder.spool import Batch
+from ratchet.records import Step
 
 BLANK = "[REDACTED]"
 
+_LARGE = 8 << 20
 _T = TypeVar("_T")
 
 
@@ -36,7 +37,7 @@ _NAME = r"(?:api[_-]?key|passw(?:or)?d|secret(?:[_-]?(?:access[_-]?)?key)?|(?:ac
 _SECRET_MEMBER = re.compile(rf"(?i)(?:.{{0,40}}{_NAME})")
 _NAMED = _rule(
     rf"""(?i){_NAME}(?:\\?["']\s*[:=]\s*\\?["']|\s*[:=]\s*\\?["']|=|:\s(?=[^\s"']*\d))"""
-    r"""(?P<secret>(?<=["'])[^"'\\\n]{4,}|[^\s"'\\&,;]{8,})""",
+    r"""(?P<secret>(?<=["'])[^"'\\\n]+|[^\s"'\\&,;]{8,})""",
     *("api_key", "api-key", "apikey", "passw", "secret", "stoken", "s_token", "s-token"),
     *("htoken", "h_token", "h-token"),
 )
@@ -44,7 +45,15 @@ _BUILT_IN = (
     _NAMED,
     _rule(r"(?<![A-Za-z0-9])sk-(?=[\w-]{0,200}[0-9A-Z])[\w-]{20,}", "sk-"),
     _rule(r"\b(?:[sr]k_(?:live|test)_|gsk_)[A-Za-z0-9]{16,}", "k_live_", "k_test_", "gsk_"),
-    _rule(r"\b(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,})", "ghp_", "gho_", "ghu_", "ghs_", "hub_pat_"),
+    _rule(
+        r"\b(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,})",
+        "ghp_",
+        "gho_",
+        "ghu_",
+        "ghs_",
+        "ghr_",
+        "hub_pat_",
+    ),
     _rule(r"\bhf_[A-Za-z0-9]{30,}", "hf_"),
     _rule(r"\bxox[abeprs]-[\w-]{10,}", "xox"),
     _rule(r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b", "akia", "asia"),
@@ -82,19 +91,54 @@ class Redactor:
         self._rules: tuple[_Rule, ...] = ()
         self._variables = -1
 
-    def __call__(self, value: _T, encoded: bytes) -> _T:
-        """A record, or JSON-like data, without its secrets. `encoded` is its JSON."""
+    def _current(self) -> tuple[_Rule, ...]:
         if self._variables != len(os.environ):
             values = sorted(_environment(self._config), key=lambda rule: -len(rule.clues[0]))
             self._rules, self._variables = (*values, *_BUILT_IN, *self._own), len(os.environ)
-        rules = _suspected(self._rules, encoded)
-        cleaned: _T = _clean(value, rules) if rules else value
-        return cleaned
+        return self._rules
+
+    def text(self, text: str) -> str:
+        return _text(text, self._current())
+
+    def batch(self, batch: Batch, encoded: bytes) -> Batch:
+        """The batch without its secrets: the same object if it has none. `encoded` is its JSON."""
+        rules = self._current()
+        large = len(encoded) > _LARGE
+        if not large and not (rules := _suspected(rules, encoded)):
+            return batch
+        # A run's meta holds hashes, which a user's pattern could match by chance.
+        built_in = tuple(rule for rule in rules if rule.clues)
+        cleaned = replace(
+            batch,
+            runs=_clean(batch.runs, built_in),
+            episodes=_each(batch.episodes, rules, large),
+            scores=[(episode_id, _clean(score, rules)) for episode_id, score in batch.scores],
+            specs={key: _clean(spec, rules) for key, spec in batch.specs.items()},
+            spans={run_id: _each(spans, rules, large) for run_id, spans in batch.spans.items()},
+        )
+        return batch if cleaned == batch else cleaned
 
 
 def _suspected(rules: Sequence[_Rule], encoded: bytes) -> tuple[_Rule, ...]:
     lower = encoded.lower()
     return tuple(rule for rule in rules if not rule.clues or any(map(lower.__contains__, rule.clues)))
+
+
+def _each(records: list[_T], rules: tuple[_Rule, ...], large: bool) -> list[_T]:
+    encoded = [msgspec.json.encode(record) for record in records]
+    hits = [True] * len(records)
+    if large:  # Arrow looks for all the clues in one pass, which repays loading it
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        clues = (clue for rule in rules for clue in rule.clues)
+        pattern = "(?i)" + "|".join("".join(f"\\x{byte:02x}" for byte in clue) for clue in clues)
+        hits = pc.match_substring_regex(pa.array(encoded, pa.large_binary()), pattern).to_pylist()
+    own = tuple(rule for rule in rules if not rule.clues)
+    return [
+        _clean(record, _suspected(rules, data) if hit else own) if hit or own else record
+        for record, data, hit in zip(records, encoded, hits, strict=True)
+    ]
 
 
 def _clean(value: Any, rules: tuple[_Rule, ...]) -> Any:
@@ -120,20 +164,11 @@ def _clean(value: Any, rules: tuple[_Rule, ...]) -> Any:
 
 
 def _record(record: msgspec.Struct, rules: tuple[_Rule, ...]) -> msgspec.Struct:
-    if isinstance(record, Episode | Span):
-        rules = _suspected(rules, msgspec.json.encode(record))
-    elif isinstance(record, Run):  # its meta holds hashes, which a user's pattern could match by chance
-        rules = tuple(rule for rule in rules if rule.clues)
-    changes: dict[str, Any] = {}
+    changes = {}
     for name in record.__struct_fields__ if rules else ():
         value = getattr(record, name)
-        if not value or name in _KEPT or isinstance(value, int | float):
-            continue
-        if name == "scores" and isinstance(value, list):  # with the ids of their episodes
-            changes[name] = [(episode_id, _record(score, rules)) for episode_id, score in value]
-        elif name in ("spans", "specs"):  # by run id and by hash
-            changes[name] = {key: _clean(item, rules) for key, item in value.items()}
-        elif name != "moves" and (name != "error" or isinstance(record, Episode | Span)):
+        kept = name in _KEPT or (name == "error" and isinstance(record, Step))
+        if value and not kept and not isinstance(value, int | float):
             changes[name] = _clean(value, rules)
     return replace(record, **changes)
 

@@ -31,7 +31,7 @@ def insert(connection: DuckDBPyConnection, batches: Sequence[Batch]) -> None:
     tables: dict[str, Rows] = defaultdict(list)
     hashes: dict[str, str] = {}
     for ep, episode in enumerate(episodes, first):
-        _add_episode(tables, hashes, ep, episode)
+        _add_episode(tables, hashes, ep, episode.totalled())
     for table, rows in tables.items():
         add_rows(connection, table, rows)
     texts = {key: text for text, key in hashes.items()}

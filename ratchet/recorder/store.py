@@ -67,15 +67,15 @@ class Store:
     def append(self, batch: Batch) -> None:
         """Every write passes through here."""
         batch, data = checked(batch)
-        batch.episodes[:] = [episode.totalled() for episode in batch.episodes]
         try:
-            self._spool.append(encode(self._redactor(batch, data)))
+            cleaned = self._redactor.batch(batch, data)
         except RecursionError:
             raise RatchetError("Cannot store this record: it is nested too deeply.") from None
+        self._spool.append(data if cleaned is batch else encode(cleaned))
 
     def redact(self, text: str) -> str:
         """The text as it would be stored."""
-        return self._redactor(text, encode(text))
+        return self._redactor.text(text)
 
     def note_start(self, episode_id: str, run_id: str, case_id: str | None = None) -> None:
         """List an episode in the `unfinished` view until it is written."""

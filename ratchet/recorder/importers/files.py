@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from ratchet.recorder.importers import table
 from ratchet.recorder.importers.values import TOO_DEEP, BadRecord, Json
 
 MAX_RECORD = 64 << 20
@@ -35,6 +36,8 @@ LISTS = (
 
 _CHUNK = 1 << 20
 _SPACE = re.compile(r"[\s\ufeff]*")
+_LIST = re.compile(r"\[\s*(?:[{\]]|\[\s*[{\]]|$)")
+_HOLDER = re.compile(rf'"(?:{"|".join(LISTS)})"\s*:\s*\[')
 _DECODER = json.JSONDecoder()
 
 
@@ -48,12 +51,18 @@ class _Overflow(BadRecord):
     pass
 
 
+class _BrokenList(BadRecord):
+    def __init__(self, cause: str, place: str) -> None:
+        super().__init__(cause)
+        self.place = place
+
+
 class _Scanner:
     """Decodes one JSON value at a time from a sliding window of the text."""
 
     def __init__(self, stream: IO[str], start: str) -> None:
         self._stream, self._text = stream, start
-        self._at = self._counted = 0
+        self._at = self._counted = self._dropped = 0
         self._line = 1
 
     def _more(self, size: int = _CHUNK) -> bool:
@@ -61,7 +70,7 @@ class _Scanner:
         chunk = self._stream.read(size)
         kept = max(0, self._at - 200)  # enough to see the record's indentation
         self._text, self._at = self._text[kept:] + chunk, self._at - kept
-        self._counted = self._at
+        self._counted, self._dropped = self._at, self._dropped + kept
         return bool(chunk)
 
     def line(self) -> int:
@@ -81,7 +90,7 @@ class _Scanner:
         self._at += found
         return found
 
-    def value(self, limit: int = MAX_RECORD) -> Any:
+    def value(self, limit: int) -> Any:
         self.peek()
         while True:
             held = len(self._text) - self._at
@@ -105,36 +114,30 @@ class _Scanner:
                     self._at += width  # a number at the end of the window may go on
                     return value
 
-    def recover(self) -> bool:
-        """Skip to the next line that opens an object at the indentation of the broken one."""
-        indent = self._text[self._text.rfind("\n", 0, self._at) + 1 : self._at]
-        if indent.strip(" \t\ufeff") and indent.strip() != "[":
-            return False
-        opening = "\n" + ("" if "[" in indent else indent.strip("\ufeff")) + "{"
-        while (found := self._text.find(opening, self._at)) < 0:
+    def _skip_to(self, opening: str) -> bool:
+        """Move to the next line that starts like this."""
+        while (found := self._text.find("\n" + opening, self._at)) < 0:
             self._at = max(self._at, len(self._text) - len(opening))
             if not self._more():
+                self._at = len(self._text)
                 return False
         self._at = found + 1
         return True
 
     def items(self) -> Iterator[Item]:
-        while mark := self.peek():
+        """After a broken value, reading goes on at the next line that opens an object."""
+        opening = True
+        while self.peek():
             place = f"line {self.line()}"
             try:
-                if mark == "[":
+                if opening and _LIST.match(self._text, self._at):
                     yield from self._list({})
-                    continue
-                try:
-                    yield Item(self.value(4 * _CHUNK), place, {})
-                except _Overflow:
-                    yield from self._large_object(place)
-            except _GaveUp:
-                return
+                else:
+                    yield from self._object(place)
             except BadRecord as error:
-                yield Item(error, place, {})
-                if not self.recover():
-                    return
+                yield Item(error, error.place if isinstance(error, _BrokenList) else place, {})
+                self._skip_to("{")
+            opening = False
 
     def _list(self, header: Json) -> Iterator[Item]:
         self.take("[")
@@ -145,18 +148,15 @@ class _Scanner:
             position += 1
             ended = not self.peek()
             place = f"record {position} (line {self.line()})"
+            if ended:
+                raise _BrokenList("the file ends before its list does", place)
             try:
-                if ended:
-                    raise BadRecord("the file ends before the list does")
-                value = self.value()
+                value = self.value(MAX_RECORD)
             except BadRecord as error:
-                if messages:
-                    raise
-                resumed = not ended and self.recover()
-                cause = error if resumed or ended else BadRecord(f"{error}; nothing after it was read")
-                yield Item(cause, place, header)
-                if not resumed:
-                    raise _GaveUp from None
+                indent = self._text[self._text.rfind("\n", 0, self._at) + 1 : self._at].removeprefix("[")
+                if messages or indent.strip() or not self._skip_to(indent + "{"):
+                    raise _BrokenList(f"{error}; the rest of its list was not read", place) from None
+                yield Item(error, place, header)
                 continue
             if messages or (position == 1 and isinstance(value, dict) and "role" in value):
                 messages.append(value)
@@ -166,33 +166,65 @@ class _Scanner:
         if messages:
             yield Item(messages, opened, header)
 
-    def _large_object(self, place: str) -> Iterator[Item]:
+    def _object(self, place: str) -> Iterator[Item]:
+        """One that is large or broken is taken apart, so that the records in it come one at a time."""
+        try:
+            yield Item(self.value(4 * _CHUNK), place, {})
+            return
+        except _Overflow:
+            if self.peek() == "[":
+                yield from self._list({})
+                return
+        except BadRecord:
+            end = self._text.find("\n{", self._at)
+            if self.peek() != "{" or not _HOLDER.search(
+                self._text, self._at, len(self._text) if end < 0 else end
+            ):
+                raise
         if not self.take("{"):
             raise BadRecord(TOO_LARGE)
         header: Json = {}
-        streamed = False
+        room, streamed = MAX_RECORD, False
         while not self.take("}"):
-            key = self.value()
+            key = self.value(_CHUNK)
             if not isinstance(key, str) or not self.take(":"):
                 raise BadRecord(f"it is not valid JSON (line {self.line()})")
             if key in LISTS and self.peek() == "[" and "messages" not in header:
                 streamed = True
                 yield from self._list(header)
             else:
-                header[key] = self.value()
+                room += self._dropped + self._at
+                header[key] = self.value(room - self._dropped - self._at)
+                room -= self._dropped + self._at
             self.take(",")
         if not streamed:
             yield Item(header, place, {})
 
 
-class _GaveUp(Exception):
-    pass
+class _Unzipped(io.RawIOBase):
+    """Ends where the gzip is damaged, so that what comes before is kept."""
+
+    def __init__(self, binary: IO[bytes]) -> None:
+        self._file = gzip.GzipFile(fileobj=binary)
+        self.damage: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return 0 if self.damage else self._file.readinto1(buffer)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            self.damage = error
+            return 0
 
 
-def _decoded(binary: io.BufferedReader | gzip.GzipFile) -> IO[str]:
+def _decoded(binary: io.BufferedReader) -> IO[str]:
     start = binary.peek(4)[:4]
     encoding = "utf-8-sig" if len(start) < 4 else json.detect_encoding(start)
-    return io.TextIOWrapper(binary, "utf-8-sig" if encoding == "utf-8" else encoding, errors="ratchet-cp1252")
+    if encoding.startswith("utf-8"):
+        return io.TextIOWrapper(binary, "utf-8-sig", errors="ratchet-cp1252")
+    return io.TextIOWrapper(binary, encoding, errors="replace")
 
 
 def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
@@ -229,22 +261,21 @@ def _archive(path: Path) -> Iterator[Item]:
 
 
 def read_items(path: Path) -> Iterator[Item]:
-    from ratchet.recorder.importers import table
-
     try:
         with ExitStack() as stack:
-            binary: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
+            binary = stack.enter_context(path.open("rb"))
             if binary.peek(4).startswith(b"PK\x03\x04"):
                 yield from _archive(path)
                 return
-            if binary.peek(2).startswith(b"\x1f\x8b"):
-                binary = stack.enter_context(gzip.GzipFile(fileobj=binary))
-            stream = _decoded(binary)
+            unzipped = _Unzipped(binary) if binary.peek(2).startswith(b"\x1f\x8b") else None
+            stream = stack.enter_context(_decoded(io.BufferedReader(unzipped) if unzipped else binary))
             start = stream.read(_CHUNK >> 4)
             if re.search(r"\A\s*[{\[]|^\{\"", start, re.MULTILINE):
                 yield from _Scanner(stream, start).items()
             elif start.strip():
                 yield from (Item(row, place, {}) for row, place in table.rows(start, stream))
+            if unzipped and unzipped.damage:
+                raise unzipped.damage
     except BadRecord as error:
         yield Item(error, "", {})
     except (OSError, EOFError, ValueError, NotImplementedError, zlib.error, zipfile.BadZipFile) as error:

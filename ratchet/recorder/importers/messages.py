@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratchet.recorder.importers.values import (
+    MAX_DEPTH,
     BadRecord,
     Json,
     bounded,
@@ -42,6 +43,7 @@ _CALLS = (
     "mcp_tool_use",
 )
 _RESULTS = ("tool_result", "tool-result", "tool_call_response", "_call_output")
+_WRAPPED_RESULTS = ("functionResponse", "function_response", "toolResult")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length")
 
@@ -49,7 +51,7 @@ _ERROR = re.compile(
     r"""[\s\[<*"]*(?:
         (?:tool[ _](?:call[ _]|use[ _]|execution[ _])?)?(?:error|exception|fatal|failure|failed)
             (?:\s*[:!\]>(*]|\s+-|\.?\s*$|\s+(?:\d{3}|\w+ing|occurred|while|when|in|on|from|to|with|code:)(?!\w))
-        | (?-i:[\w.]*[a-z](?:Error|Exception))(?:[:(]|$)
+        | (?-i:[\w.]+(?:Error|Exception))(?:[:(]|$)
         | traceback\ \(most\ recent | an?\ (?:\w+\ )?(?:error|exception)\ (?:has\ )?occurred
         | (?P<unknown>(?:unknown|no\ such)\ (?:tool|function|action)\b)
     )""",
@@ -85,7 +87,8 @@ def tool_call(source: Json) -> ToolCall:
     call_id = text(first(source, "call_id", "id", "toolUseId", "toolCallId", "tool_call_id"))
     arguments = {} if given in (None, "", "null") else unwrap(given)
     if isinstance(arguments, dict):
-        return ToolCall(name, bounded(arguments), call_id)
+        shallow = isinstance(given, str) and len(given) < 2 * MAX_DEPTH
+        return ToolCall(name, arguments if shallow else bounded(arguments), call_id)
     if source.get("type") in ("custom", "custom_tool_call"):  # free text by design
         return ToolCall(name, {"input": text(given)}, call_id)
     return ToolCall(name, None, call_id, text(given))
@@ -164,6 +167,10 @@ def result_step(source: Json) -> Step:
     )
 
 
+def _is_result(block: Json) -> bool:
+    return text(block.get("type")).endswith(_RESULTS) or not block.keys().isdisjoint(_WRAPPED_RESULTS)
+
+
 def _blocks(kind: StepKind, blocks: list[Any]) -> Iterator[Step]:
     """Results become steps of their own, and what is between them one step."""
     words: list[str] = []
@@ -184,11 +191,7 @@ def _blocks(kind: StepKind, blocks: list[Any]) -> Iterator[Step]:
         sort = text(block.get("type"))
         if call := block if sort in _CALLS else first(block, "functionCall", "function_call", "toolUse"):
             calls.append(tool_call(mapping(call)))
-        elif result := (
-            block
-            if sort.endswith(_RESULTS)
-            else first(block, "functionResponse", "function_response", "toolResult")
-        ):
+        elif result := block if sort.endswith(_RESULTS) else first(block, *_WRAPPED_RESULTS):
             if words or calls:
                 yield gathered()
             yield result_step(mapping(result))
@@ -216,6 +219,9 @@ def is_message(value: Any) -> bool:
 
 
 def message_steps(message: Json) -> list[Step]:
+    role, content = message.get("role"), message.get("content")
+    if len(message) == 2 and role in ("user", "assistant", "system") and isinstance(content, str):
+        return [Step(role, content)]  # most messages
     if "role" not in message and isinstance(inner := first(message, "kwargs", "data"), dict):  # LangChain
         path = message.get("id")
         sort = (
@@ -224,18 +230,13 @@ def message_steps(message: Json) -> list[Step]:
         message = {"type": sort} | inner
     kind = role_of(message)
     if kind is None:
-        if "role" in message:
-            role = label(message["role"])
-            if not role or not isinstance(message["role"], str):
-                raise BadRecord("a message has no role")
-            return [Step("event", content_text(message.get("content")), name=role)]
+        if role and isinstance(role, str):
+            return [Step("event", content_text(content), name=role)]
         if "type" not in message:
             raise BadRecord("a message has no role")
         return list(_blocks("assistant", [message]))  # an item of the Responses API
     content = first(message, "content", "parts", "value", "refusal", "text")
-    if kind == "tool" and not any(
-        text(b.get("type")).endswith(_RESULTS) or "function_response" in b for b in objects(content)
-    ):
+    if kind == "tool" and not (isinstance(content, list) and any(map(_is_result, objects(content)))):
         return [result_step(message if "content" in message else message | {"content": content})]
     steps = list(_blocks(kind, content)) if isinstance(content, list) else [Step(kind, text(content))]
     if kind != "assistant":

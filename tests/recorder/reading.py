@@ -1,0 +1,45 @@
+"""Reads a file as `import` does, without a store."""
+
+import io
+import json
+from collections import defaultdict
+
+from ratchet.recorder.assembly import assemble
+from ratchet.recorder.staging import Stage
+
+
+def read_file(path):
+    """The episodes, and what was said about the file."""
+    stage = Stage(io.BytesIO())
+    episodes, traces = [], defaultdict(list)
+    for part in stage.read(path):
+        episodes += [episode.totalled() for episode, _ in stage.episodes(part)]
+        for span, _ in stage.spans(part):
+            traces[span.trace].append(span)
+    episodes += [e.totalled() for spans in traces.values() if (e := assemble(spans, "", 0))]
+    return episodes, stage.problems + stage.notes
+
+
+def read_one(folder, document):
+    path = folder / "one.json"
+    path.write_text(json.dumps(document))
+    episodes, problems = read_file(path)
+    assert problems == []
+    (episode,) = episodes
+    return episode
+
+
+def outline(episode):
+    return [(step.kind, step.content, *(call.name for call in step.calls)) for step in episode.steps]
+
+
+def results(episode):
+    """Each call, with its result and that result's error."""
+    answers = ((call, episode.steps[result]) for call, _, result in episode.calls())
+    return [(call.name, call.arguments, step.content, step.error) for call, step in answers]
+
+
+def chat(question, answer="ok", **fields):
+    return {
+        "messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+    } | fields

@@ -1,0 +1,44 @@
+import openai
+import pytest
+
+import ratchet
+from tests.recorder.reading import outline
+from tests.support.server import reply
+
+
+def test_recording_an_sdk_loop_and_judging_it_later(store, serve):
+    server = serve(
+        lambda request: reply(None, ("sky", {"city": "Oslo"})) if request["messages"] else (500, {})
+    )
+    client = openai.OpenAI(base_url=server.url, api_key="none", max_retries=0)
+    recorder = ratchet.Recorder("shop")
+    question = {"role": "user", "content": "Weather?"}
+    with recorder.episode(id="e1", case_id=7, expected_calls=[{"name": "sky"}]) as episode:
+        episode.add([question])
+        episode.add(client.chat.completions.create(model="m", messages=[question]))
+        episode.add({"role": "tool", "tool_call_id": "call_0", "content": "Error: down"})
+        episode.passed = True
+    with pytest.raises(openai.InternalServerError), recorder.episode(id="e2"):
+        client.chat.completions.create(model="m", messages=[])
+    with pytest.raises(KeyError), recorder.episode(id="e3"):
+        raise KeyError("bug")
+    recorder.feedback("e1", True)
+    recorder.label("e1", False, "wrong city")
+    assert recorder.frame().set_index("id")["outcome"].to_dict() == {
+        "e1": "failed",
+        "e2": "errored",
+        "e3": "failed",
+    }
+    stored = store.episode("e1")
+    assert outline(stored) == [("user", "Weather?"), ("assistant", "", "sky"), ("tool", "Error: down")]
+    assert (stored.input_tokens, stored.model, stored.steps[2].error) == (10, "scripted", "tool_error")
+    assert stored.steps[1].latency_ms > 0
+    assert store.run("shop").id == stored.run_id
+
+
+def test_bad_values_are_refused(folder):
+    recorder = ratchet.Recorder()
+    with pytest.raises(ratchet.RatchetError, match="from 0 to 1"):
+        recorder.feedback("e", 5)
+    with pytest.raises(ratchet.RatchetError, match="True or False"):
+        recorder.label("e", "false")

@@ -1,0 +1,84 @@
+import gzip
+import json
+
+import pytest
+
+from ratchet.recorder.importers import files
+from tests.recorder.reading import chat, read_file
+
+RECORDS = [chat(f"café {n}", passed=n % 2 == 0, latency_ms=12345.678) for n in range(40)]
+LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
+LAYOUTS = {
+    "lines": LINES.encode(),
+    "windows": b"\xef\xbb\xbf" + LINES.replace("\n", "\r\n\r\n").encode(),
+    "utf-16": LINES.encode("utf-16"),
+    "cp1252": LINES.encode("cp1252"),
+    "gzip": gzip.compress(LINES.encode()),
+    "list": json.dumps(RECORDS).encode(),
+    "indented": json.dumps(RECORDS, indent=2).encode(),
+    "concatenated": "".join(json.dumps(record, indent=1) for record in RECORDS).encode(),
+    "wrapped": json.dumps({"count": 123456789, "data": RECORDS, "after": 1}).encode(),
+}
+
+
+@pytest.mark.parametrize("chunk", [16, 37, 1 << 20])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_read_alike_through_any_window(tmp_path, monkeypatch, layout, chunk):
+    monkeypatch.setattr(files, "_CHUNK", chunk)
+    (tmp_path / "f").write_bytes(LAYOUTS[layout])
+    episodes, problems = read_file(tmp_path / "f")
+    assert problems == []
+    assert [(e.input, e.latency_ms) for e in episodes] == [(f"café {n}", 12345.678) for n in range(40)]
+
+
+def test_bad_lines_are_named_and_the_rest_kept(write):
+    good = json.dumps(chat("ok"))
+    deep = json.dumps(chat("deep", expected=0)).replace("0", "[" * 200 + "]" * 200)
+    lines = [
+        "[INFO] up",
+        good,
+        '{"messages": [',
+        good,
+        '{"messages": 3}',
+        '{"a": 1}',
+        "[" * 9999,
+        deep,
+        "7",
+        good,
+    ]
+    episodes, problems = read_file(write("f.jsonl", "\n".join([*lines, good[:25]])))
+    assert len(episodes) == 3
+    assert [problem.partition("f.jsonl, ")[2][:41] for problem in problems] == [
+        "line 1: it is not valid JSON (Expecting v",
+        "line 3: it is not valid JSON (Expecting '",
+        "line 5: `messages` should be a list of ob",
+        "line 6: it is in no format that Ratchet i",
+        "line 7: it is nested more than 100 levels",
+        "line 8: it is nested more than 100 levels",
+        "line 9: it is in no format that Ratchet i",
+        "line 11: it is not valid JSON (Unterminat",
+    ]
+
+
+def test_a_broken_record_in_an_indented_list_is_skipped(write):
+    episodes, problems = read_file(
+        write("f.json", json.dumps(RECORDS, indent=2).replace('"caf\\u00e9 1"', "?"))
+    )
+    assert len(episodes) == 39
+    assert "record 2 (line 16): it is not valid JSON" in problems[0]
+
+
+@pytest.mark.parametrize("layout", ["list", "indented", "gzip", "wrapped"])
+def test_a_cut_file_keeps_its_start_and_says_so(tmp_path, layout):
+    (tmp_path / "f").write_bytes(LAYOUTS[layout][: len(LAYOUTS[layout]) * 4 // 5])
+    episodes, problems = read_file(tmp_path / "f")
+    assert 0 < len(episodes) < 40
+    assert len(problems) == (2 if layout == "gzip" else 1)
+
+
+def test_a_record_past_the_limit_is_refused(write, monkeypatch):
+    monkeypatch.setattr(files, "_CHUNK", 256)
+    monkeypatch.setattr(files, "MAX_RECORD", 4096)
+    episodes, problems = read_file(write("f.jsonl", [chat("a"), chat("x" * 9000), chat("b")]))
+    assert [episode.input for episode in episodes] == ["a", "b"]
+    assert "line 2: it is larger than" in problems[0]
