@@ -37,4 +37,4 @@ def _problems(case: Case, own: list[ToolSchema]) -> Iterator[str]:
                     f"({shorten(str(error), 120)}). Correct them."
                 ) from None
             if problem:
-                yield f"{case.place}: {call.name} would refuse the expected arguments: {shorten(problem, 200)}"
+                yield f"{case.place}: {call.name} would refuse the expected call: {shorten(problem, 200)}"

@@ -120,3 +120,10 @@ def test_agreement_with_stored_labels(store, cli):
     store.write(runs=[Run("r")], episodes=[Episode(run_id="r", scores=pair) for pair in scores])
     found = cli("agreement", "--json").json
     assert (found["agreement"], found["confusion"]["false_pass"]) == (0.5, 1)
+
+
+def test_a_replay_needs_no_judge(project, cli):
+    server = project(lambda request: reply("Hey" if request["model"] == "agent" else "PASS"))
+    assert cli("eval", "--cache", "recorded", "--json").json["passed"] == 1
+    assert cli("eval", "--cache", "recorded", "--replay", "--json").json["passed"] == 1
+    assert len(server.requests) == 2
