@@ -1,17 +1,21 @@
 """An agent at the terminal. Answers go to standard output, and everything else to standard error."""
 
+import asyncio
 import sys
 import time
-from contextlib import redirect_stdout
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, redirect_stdout
+from pathlib import Path
 from typing import TextIO
 
 from msgspec.structs import replace
 
 from ratchet.cli._output import note, print_json
 from ratchet.config import Project
+from ratchet.errors import RatchetError
 from ratchet.recorder.store import Store
 from ratchet.records import OUTSIDE_FAULTS, Episode, Run, new_id
-from ratchet.runtime.journal import Answer
+from ratchet.runtime.journal import Answer, resumable
 from ratchet.runtime.jsontext import encode
 from ratchet.runtime.models import Token
 from ratchet.runtime.session import Event
@@ -55,7 +59,7 @@ class Console:
         resume: str | None,
         answer: Answer | None,
     ) -> Episode:
-        async with Agent() as agent:
+        async with _opened() as agent:
             if resume:
                 episode = await agent.resume(resume, answer, on_event=self._show)
             else:
@@ -67,7 +71,7 @@ class Console:
     async def chat(self, conversation: str | None, user: str | None) -> int:
         """Returns the exit status of the last turn."""
         conversation, status = conversation or new_id(), 0
-        async with Agent() as agent:
+        async with _opened() as agent:
             note(f"Conversation {conversation}. End with Ctrl-D; continue it later with --conversation.")
             while (line := await _read("> ")) is not None:
                 if line:
@@ -110,6 +114,19 @@ class Console:
             flags = " --approve (or --deny)" if episode.stop == "awaiting_approval" else ""
             note(f"To go on: ratchet run --resume {episode.id}{flags}")
         return 0 if episode.stop in _ANSWERS else 3 if episode.stop in OUTSIDE_FAULTS else 1
+
+
+@asynccontextmanager
+async def _opened() -> AsyncIterator[Agent]:
+    """If the command is interrupted, says how to go on."""
+    before = resumable(Path())
+    try:
+        async with Agent() as agent:
+            yield agent
+    except (asyncio.CancelledError, RatchetError):
+        for episode in set(resumable(Path())).difference(before):
+            note(f"\nTo go on: ratchet run --resume {episode}")
+        raise
 
 
 async def _read(prompt: str) -> str | None:

@@ -107,8 +107,9 @@ async def invoke(session: "Session", tool: Tool, call: ToolCall) -> Step:
         step = result(call, _as_text(value))
     except ToolFailure as failure:
         step = result(call, str(failure), failure.kind)
-    except (Exception, SystemExit) as error:
-        if tool.nests:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if tool.nests or (task and task.cancelling()):  # as against a cancellation inside the tool
             raise
         if timer.expired():
             step = result(call, f"No result after {seconds:g} s.", "timeout", data=_LOST)

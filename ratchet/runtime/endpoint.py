@@ -35,6 +35,7 @@ _OVERFLOW = re.compile(
     "context[_ ](length|size|window)|maximum context|prompt is too long|input token count|max_model_len", re.I
 )
 _TRANSPORT = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, OSError)
+_OPTIONS: openai.RequestOptions = {"idempotency_key": ""}  # or the SDK makes one that it never sends
 _Result = TypeVar("_Result")
 
 log = logging.getLogger("ratchet")
@@ -52,6 +53,22 @@ class Refused(ProviderError):
         self.body = body
 
 
+class _Client(openai.AsyncOpenAI):
+    """Builds each path's URL and headers once. They never change, and are over a third of a call's CPU."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._built: dict[str, httpx2.Request] = {}
+
+    def _build_request(self, options: Any, **more: Any) -> httpx2.Request:
+        if not (first := self._built.get(options.url)):
+            first = self._built[options.url] = super()._build_request(options, **more)
+            del first.headers["content-length"]
+        return httpx2.Request(
+            "POST", first.url, headers=first.headers, content=options.content, extensions=first.extensions
+        )
+
+
 class Endpoint:
     def __init__(self, url: str, key_env: str | None, seconds: float, retries: int) -> None:
         parts = urlsplit(url)
@@ -64,13 +81,13 @@ class Endpoint:
         self._reached = False
         self._given_up = 0
         self._needs_key = parts.hostname == _HOSTED
-        self._client = openai.AsyncOpenAI(
+        self._client = _Client(
             base_url=url.partition("?")[0],
             default_query=dict(httpx2.QueryParams(parts.query)) or None,
             api_key=self._key or "none",  # the SDK insists on one, and local servers ignore it
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=min(seconds, 10)),
-            http_client=openai.DefaultAioHttpClient(verify=_tls() if parts.scheme == "https" else False),
+            http_client=openai.DefaultAioHttpClient(verify=_tls()),
         )
 
     async def close(self) -> None:
@@ -103,7 +120,7 @@ class Endpoint:
             try:
                 async with asyncio.timeout(self._seconds):
                     response = await self._client.post(
-                        path, cast_to=httpx2.Response, content=content, stream=stream
+                        path, cast_to=httpx2.Response, content=content, stream=stream, options=_OPTIONS
                     )
                     try:
                         result = await read(response)

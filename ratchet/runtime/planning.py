@@ -37,16 +37,19 @@ _IDS = {"type": "array", "items": {"type": "integer"}}
 _LAYERS = {
     "goal": (
         "State the goal of the user's latest request, and the criteria that will show that it is met.",
+        '{"goal": "...", "success_criteria": ["..."]}',
         _object(goal=_TEXT, success_criteria={"type": "array", "items": _TEXT, "maxItems": 6}),
     ),
     "plan": (
         "Break the goal into as few tasks as will meet it with these tools. depends_on lists the ids of the "
         "tasks whose results a task needs. Give a task subtasks only if it is large. Leave out what is done.",
+        '{"tasks": [{"id": 1, "task": "..."}, {"id": 2, "task": "...", "depends_on": [1]}]}',
         _object(tasks=_tasks(subtasks=_tasks())),
     ),
     "validation": (
         "Judge from the tool results whether the work did what was asked. If not, choose what comes next: "
         "retry the task, use other_tool, or replan.",
+        '{"reason": "...", "ok": true}',
         _object(
             "next", reason=_TEXT, ok={"type": "boolean"}, next={"enum": ["retry", "other_tool", "replan"]}
         ),
@@ -77,9 +80,10 @@ class _Planner:
 
     async def _ask(self, layer: str, question: str, parent: int | None = None) -> Any:
         self._enter(layer)
-        instruction, schema = _LAYERS[layer]
-        system = f"{self._session.prompt}\n\n{instruction}".lstrip()
-        stop = await consult(self._session, layer, system, question, schema, parent)
+        instruction, shape, schema = _LAYERS[layer]
+        # The shape comes last, as small models otherwise answer the user or repeat the schema.
+        question = f"{question}\n\n{instruction} Reply with JSON in this shape: {shape}"
+        stop = await consult(self._session, layer, self._session.prompt, question, schema, parent)
         if stop.reason != "answered":
             raise Halt("plan_failed", f"The {layer} layer gave no usable reply. {stop.error}")
         return json.loads(stop.output or "")

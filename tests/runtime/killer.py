@@ -1,8 +1,8 @@
 """Kills an episode at each point in turn with SIGKILL, resumes it, and prints what came of each.
 
-Run it in a project. It forks after one run, to import only once. A kill comes just before each write to
-the journal, the store or the conversation, and on both sides of a tool's effect. That leaves the disk in
-every state that it passes through.
+Run it in a project. It forks after one run, to import only once. A kill comes before each write to the
+journal, the store or the conversation, before the journal is deleted, and on both sides of a tool's effect.
+That leaves the disk in every state that it passes through.
 """
 
 import asyncio
@@ -86,7 +86,7 @@ if __name__ == "__main__":
     asyncio.run(play(0))
     gc.freeze()
     journal.Journal.write = after_point(journal.Journal.write)
-    journal.Journal.close = after_point(journal.Journal.close)
+    Path.unlink = after_point(Path.unlink)
     Store.write = after_point(Store.write)
     Conversations.append = after_point(Conversations.append)
     for number in itertools.count(1):

@@ -49,7 +49,7 @@ async def test_a_bad_call_is_not_run_and_the_model_is_told(play, call, error, wo
     assert words in requests[1]["messages"][-1]["content"]
 
 
-@pytest.mark.parametrize("error", [ValueError("no"), SystemExit("no")])
+@pytest.mark.parametrize("error", [ValueError("no"), SystemExit("no"), asyncio.CancelledError("no")])
 async def test_a_tools_exception_is_an_observation(play, error):
     @tool
     def boom():
