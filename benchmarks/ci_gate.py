@@ -84,6 +84,14 @@ async def fixed_baselines(world, baselines, builds):
     }
 
 
+async def stated_drop(cases, chance, trials):
+    """The drop that the gate typically says it could see, and how often it then sees one of that size."""
+    rng = np.random.default_rng(2)
+    draws = rng.binomial(1, chance, (21, cases)) - rng.binomial(1, chance, (21, cases))
+    drop = float(np.median([gate.Regression(draw.tolist(), 1).detectable_drop for draw in draws]))
+    return {"drop": drop, **await simulate(World([(cases, chance, chance - drop)]), trials)}
+
+
 NOISY = [(200, 0.7, 0.7)]
 MIXED = [(90, 1, 1), (80, 0.5, 0.5), (30, 0, 0)]
 FLIPS = [(50, 1, 0), (20, 0, 1), (130, 1, 1)]
@@ -123,6 +131,10 @@ async def main():
                 f"{title:10}{name:55} red {row['red']:6.1%}  exit 3 {row['unjudged']:6.1%}  "
                 f"fresh episodes {row['fresh_episodes']:4.0f}"
             )
+    for cases, chance in ((30, 0.9), (100, 0.8), (200, 0.7), (200, 1.0)):
+        name = f"stated drop: {cases} cases at {chance:.0%}"
+        row = results[name] = await stated_drop(cases, chance, options.trials)
+        print(f"{name}: says {row['drop'] * 100:.0f} points, and such a drop is red {row['red']:.1%}")
     for repeats in (1, 3) if options.baselines else ():
         name = f"fixed baselines of {repeats} repeat(s), 200 cases at 70%"
         row = results[name] = await fixed_baselines(World(NOISY, repeats), options.baselines, 100)

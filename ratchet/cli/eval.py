@@ -1,4 +1,5 @@
-import os
+import sys
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -6,6 +7,8 @@ import typer
 from typer import Argument, Option
 
 from ratchet.cli._output import JsonFlag, note, print_json, progress, say, summary_line
+from ratchet.errors import RatchetError
+from ratchet.text import shorten
 
 if TYPE_CHECKING:
     from ratchet.evalsets.evaluation import Evaluation
@@ -49,11 +52,11 @@ def command(
     Exit status: 0 fine, 1 a gate failed, 2 bad usage or input, 3 could not be judged.
     """
     from ratchet.config import Project
-    from ratchet.errors import RatchetError
     from ratchet.evalsets import plan, reports
     from ratchet.evalsets.baseline import Baseline, load_baseline
     from ratchet.evalsets.cache import Cache
     from ratchet.evalsets.evaluation import Evaluation
+    from ratchet.evalsets.references import misfits
     from ratchet.evalsets.runner import Runner
     from ratchet.recorder.store import Store
 
@@ -67,27 +70,23 @@ def command(
         raise RatchetError("--resume keeps the run's own name, filters, repeats and shard. Leave those out.")
     project = Project.load()
     store = Store(project)
-    if resume:
-        planned = plan.resumed_plan(project, store, resume, suite)
-    else:
-        selection = plan.Selection(tuple(tag or ()), split, tuple(ids or ()), repeats)
-        planned = plan.new_plan(project, suite, selection, name, plan.parse_shard(shard) if shard else None)
-    for warning in planned.suite.warnings:
-        note(f"Warning: {warning}")
-    for path in filter(None, (junit, markdown, csv, save_baseline)):  # before anything is spent
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise RatchetError(f"Cannot write the file {path}. Choose another path.")
-
-    before = load_baseline(store, baseline, planned.run) if baseline else None
-    evaluation = Evaluation(planned, store, fail_under, before, keep_rows=bool(junit or csv))
-    if resume:
-        evaluation.load_finished()
-    recorded = Cache(cache.resolve(), "replay" if replay else "use") if cache else None
-    finished = _run(
-        evaluation, Runner(project, planned.suite, store, concurrency, executor, recorded, max_cost)
-    )
-    store.fold()
+    reports.prepare(project, junit, markdown, csv, save_baseline)
+    with redirect_stdout(sys.stderr):  # the project's own code may print
+        if resume:
+            planned = plan.resumed_plan(project, store, resume, suite)
+        else:
+            selection = plan.Selection(tuple(tag or ()), split, tuple(ids or ()), repeats)
+            planned = plan.new_plan(project, suite, selection, name, plan.parse_shard(shard))
+        for warning in planned.suite.warnings + misfits(planned.suite):
+            note(f"Warning: {warning}")
+        before = None if baseline is None else load_baseline(store, baseline, planned.run)
+        evaluation = Evaluation(planned, store, fail_under, before, keep_rows=bool(junit or csv))
+        if resume:
+            evaluation.load_finished()
+        recorded = Cache(cache.resolve(), "replay" if replay else "use") if cache else None
+        runner = Runner(project, planned.suite, store, concurrency, executor, recorded, max_cost)
+        finished = _run(evaluation, runner)
+        store.fold()
 
     reports.write(evaluation, junit=junit, markdown=markdown, csv=csv)
     if save_baseline and evaluation.status:
@@ -102,7 +101,6 @@ def _run(evaluation: "Evaluation", runner: "Runner") -> bool:
     """False if Ctrl-C or SIGTERM came first."""
     import asyncio
     import signal
-    from contextlib import suppress
 
     async def run() -> None:
         if task := asyncio.current_task():
@@ -117,12 +115,14 @@ def _run(evaluation: "Evaluation", runner: "Runner") -> bool:
     except (KeyboardInterrupt, asyncio.CancelledError):
         evaluation.stop("Interrupted. Every finished episode is stored.")
         return False
+    except RatchetError:
+        if evaluation.summary.episodes:
+            note(f"Every finished episode is stored. Continue with: {evaluation.resume_command}")
+        raise
     return True
 
 
 def _show(evaluation: "Evaluation", as_json: bool) -> None:
-    from ratchet.text import shorten
-
     summary, run = evaluation.summary, evaluation.plan.run
     tell = note if as_json else say
     for row in evaluation.examples["failed"][:5]:

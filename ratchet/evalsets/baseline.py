@@ -96,6 +96,8 @@ def differences(overlap: Overlap) -> list[str]:
 
 def load_baseline(store: Store, reference: str, judged: Run) -> Baseline:
     """`reference` is a file, or the id or name of a run."""
+    if not reference:
+        raise RatchetError("--baseline is empty. Give it a baseline file or a run.")
     path = Path(reference)
     if path.is_file():
         try:

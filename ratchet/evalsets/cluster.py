@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import os
+from contextlib import nullcontext, suppress
 from typing import Any, Self
 from unittest import mock
 
@@ -62,6 +63,7 @@ class Cluster:
         self._setup = project, suite.name, suite.config, cache, project.spec().code
         self._concurrency, self._wanted = concurrency, workers
         self._load: dict[Any, int] = {}  # episodes in flight, by worker
+        self._retrying = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         self._ray = ray = _import_ray()
@@ -78,8 +80,8 @@ class Cluster:
                 scheduling_strategy="SPREAD",
             )(_Worker)
             self._load = {actor.remote(*self._setup): 0 for _ in range(min(count, self._concurrency))}
-            async with asyncio.timeout(_START_SECONDS):
-                await asyncio.gather(*(self._call(worker, None) for worker in self._load))
+            for worker in self._load:
+                await self._ready(worker)
         except BaseException as error:
             await self.__aexit__()
             if isinstance(error, ray.exceptions.RayError | OSError):
@@ -96,19 +98,31 @@ class Cluster:
             self._ray.shutdown()
 
     async def play(self, job: Job) -> Played:
-        worker = min(self._load, key=self._load.__getitem__)
-        self._load[worker] += 1
-        try:
-            played: Played = await self._call(worker, job)
-        except self._ray.exceptions.RayError as error:
-            problem = f"Its Ray worker failed, with up to {_TRIES} tries: {shorten(str(error), 300)}"
-            return Played(unplayed(job, problem), None)
-        finally:
-            self._load[worker] -= 1
-        return played
+        """Jobs that lost their worker go again one at a time, so one that kills workers fails alone."""
+        for attempt in range(_TRIES):
+            async with self._retrying if attempt else nullcontext():
+                worker = min(self._load, key=self._load.__getitem__)
+                self._load[worker] += 1
+                try:
+                    if attempt:
+                        await self._ready(worker)
+                    played: Played = await self._call(worker.play.remote(job))
+                    return played
+                except (self._ray.exceptions.RayError, TimeoutError) as error:
+                    problem = f"Its Ray worker failed {_TRIES} times: {shorten(str(error), 300)}"
+                finally:
+                    self._load[worker] -= 1
+        return Played(unplayed(job, problem), None)
 
-    async def _call(self, worker: Any, job: Job | None) -> Any:
-        pending = worker.play.options(max_task_retries=_TRIES - 1).remote(job)
+    async def _ready(self, worker: Any) -> None:
+        async with asyncio.timeout(_START_SECONDS):
+            while True:
+                with suppress(self._ray.exceptions.ActorUnavailableError):  # it is being made again
+                    await self._call(worker.play.options(max_task_retries=_TRIES).remote(None))
+                    return
+                await asyncio.sleep(0.2)
+
+    async def _call(self, pending: Any) -> Any:
         try:
             result = await pending
         except asyncio.CancelledError:

@@ -15,7 +15,6 @@ from ratchet.evalsets.plan import Plan
 from ratchet.evalsets.runner import Job, Runner, Stopped, why_errored
 from ratchet.recorder.store import Store
 from ratchet.records import AGENT_FAULTS, Episode, Outcome, Run
-from ratchet.stats.regression import detectable_drop
 from ratchet.stats.summary import CaseCounts, Summary, summarise
 from ratchet.text import listed, plural, shorten
 
@@ -40,20 +39,20 @@ class Row(NamedTuple):
     episode: str
 
     @classmethod
-    def of(cls, e: Episode) -> "Row":
+    def of(cls, e: Episode, redact: Callable[[str], str]) -> "Row":
         return cls(
             e.case_id or "",
             e.repeat,
             e.outcome,
             e.score,
-            shorten(reason(e), 1000),
+            shorten(redact(reason(e)), 1000),
             e.stop,
             e.latency_ms,
             e.input_tokens,
             e.output_tokens,
             e.cost,
-            e.input[:1000],
-            (e.output or "")[:1000],
+            redact(e.input)[:1000],
+            redact(e.output or "")[:1000],
             e.id,
         )
 
@@ -142,7 +141,7 @@ class Evaluation:
 
     def stop(self, why: str) -> None:
         """An unfinished run is never green."""
-        self.checks.append(Check("complete", "unjudged", why))
+        self.checks.append(Check("complete", "unjudged", self.store.redact(why)))
         self.notes.append(f"{plural(self.remaining, 'episode')} to go. Continue with: {self.resume_command}")
 
     @property
@@ -158,10 +157,10 @@ class Evaluation:
         case, outcome = episode.case_id or "", episode.outcome
         self.counts[case] = _plus(self.counts[case], outcome)
         if self.keep_rows:
-            self.rows.append(Row.of(episode))
+            self.rows.append(Row.of(episode, self.store.redact))
         examples = self.examples.get(outcome)
         if examples is not None and len(examples) < _EXAMPLES and getattr(self.counts[case], outcome) == 1:
-            examples.append(Row.of(episode))
+            examples.append(Row.of(episode, self.store.redact))
 
     async def _judge(self, fresh: "_Confirmation") -> None:
         if self.fail_under is not None:
@@ -175,19 +174,19 @@ class Evaluation:
             if self._overlap:
                 await self._compare(self._overlap, fresh)
         except CannotJudge as error:
-            self.checks.append(Check(name, "unjudged", str(error)))
+            self.checks.append(Check(name, "unjudged", self.store.redact(str(error))))
         if fresh.error and self.status == 3:
-            self.notes.append(f"A fresh episode errored: {fresh.error}")
+            self.notes.append(f"A fresh episode errored: {shorten(self.store.redact(fresh.error), 400)}")
 
     async def _compare(self, overlap: Overlap, fresh: gate.Fresh) -> None:
         self.notes += differences(overlap)
         found = await gate.find_regression(overlap.counts, self.counts, fresh, self._max_errored)
         self.checks.append(gate.check_regression(found))
-        drop = detectable_drop(found.differences)
+        drop = found.detectable_drop
         self.notes.append(
             f"This suite would catch a drop of about {drop * 100:.0f} points or more, 4 times in 5."
             if drop
-            else "This suite is too small to show any drop. Add cases, or mark the vital ones `must_pass`."
+            else "This suite is too small to catch a drop reliably. Add cases, or use `must_pass`."
         )
         self.details["baseline"] = {
             "regression": found.confirmed,

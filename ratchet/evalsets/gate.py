@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ratchet.errors import CannotJudge
 from ratchet.stats.paired import p_greater
-from ratchet.stats.regression import p_unchanged
+from ratchet.stats.regression import detectable_drop, p_unchanged
 from ratchet.stats.summary import CaseCounts, Summary
 from ratchet.text import listed, plural
 
@@ -15,6 +15,7 @@ from ratchet.text import listed, plural
 # just lucky, and is strict because every later build meets that same draw.
 ALPHA = 0.05
 CONFIRM_ALPHA = 0.005
+BOTH_ALPHA = 0.02  # a single test at this level is about as hard to pass as the two together
 CONFIRM_ROUNDS = 5
 GIVE_UP_ABOVE = 0.3
 MUST_PASS_TRIES = 5
@@ -43,6 +44,10 @@ class Regression:
     @property
     def delta(self) -> float:
         return sum(self.differences) / len(self.differences)
+
+    @property
+    def detectable_drop(self) -> float | None:
+        return detectable_drop(self.differences, BOTH_ALPHA)
 
 
 def check_errors(summary: Summary, max_errored: float) -> Check:
@@ -129,6 +134,8 @@ def check_regression(found: Regression) -> Check:
     if found.confirmed:
         message = f"Regression: {change}, confirmed on {episodes}. Worse: {listed(found.worse)}."
         return Check("baseline", "failed", message)
+    if found.delta < 0 and 0.5 ** len(found.differences) > ALPHA:
+        return Check("baseline", "unjudged", f"{change}: no drop can be significant on so few.")
     doubt = f", which {episodes} did not confirm" if found.fresh_episodes else ""
     return Check("baseline", "passed", f"No regression found: {change}{doubt}.")
 

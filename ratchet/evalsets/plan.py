@@ -49,7 +49,9 @@ class Plan:
                 yield Job(case, self.spec, self.run.id, repeat)
 
 
-def parse_shard(text: str) -> tuple[int, int]:
+def parse_shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
     found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise RatchetError(f"--shard {text} should be i/n with i from 1 to n, such as 2/4.")

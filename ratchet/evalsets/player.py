@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import reprlib
 import time
 from contextlib import AsyncExitStack
 from typing import Any, NamedTuple, Self
@@ -9,11 +10,13 @@ from typing import Any, NamedTuple, Self
 from msgspec.structs import replace
 
 from ratchet.config import Project
+from ratchet.errors import RatchetError
 from ratchet.evalsets.cache import Cache, Meter
 from ratchet.evalsets.cases import Case
 from ratchet.evalsets.outside import OutsideAgent, is_outside
 from ratchet.evalsets.stand_ins import tools_for, user_for
 from ratchet.evalsets.suite import Suite
+from ratchet.recorder.importers.values import bounded
 from ratchet.records import Episode, known_sum
 from ratchet.runtime import jsontext
 from ratchet.runtime.agent import Agent
@@ -67,6 +70,15 @@ class Player:
             await asyncio.gather(*self._holders)
 
     async def play(self, job: Job) -> Played:
+        """Raises only for what would spoil every job, such as a bad key."""
+        try:
+            return await self._play(job)
+        except (RatchetError, OSError):
+            raise
+        except Exception as error:
+            return Played(unplayed(job, f"{type(error).__name__}: {error}"), None)
+
+    async def _play(self, job: Job) -> Played:
         case, state = job.case, copy.deepcopy(job.case.state)
         cache = self._cache
         if cache and job.fresh and not self._replays:
@@ -116,7 +128,7 @@ def unplayed(job: Job, error: str) -> Episode:
 
 
 def _labelled(episode: Episode, job: Job, state: dict[str, Any]) -> Episode:
-    case, meta = job.case, dict(episode.meta)
+    case, meta = job.case, episode.meta | {"task": job.case.task}
     if state or case.expected_state is not None:
         meta["state"] = _plain(state)
     if job.attempt:
@@ -142,6 +154,6 @@ def _labelled(episode: Episode, job: Job, state: dict[str, Any]) -> Episode:
 def _plain(state: dict[str, Any]) -> Any:
     """Tools may keep anything in the state, and the store takes only JSON."""
     try:
-        return jsontext.decode(jsontext.encode(state))
-    except (TypeError, ValueError, RecursionError):
-        return {str(key): repr(value) for key, value in state.items()}
+        return bounded(jsontext.decode(jsontext.encode(state)))
+    except (RatchetError, TypeError, ValueError, RecursionError):
+        return {str(key): reprlib.repr(value) for key, value in state.items()}

@@ -38,7 +38,7 @@ class SuiteNode(pytest.Collector):
     def __init__(self, *, plan: Plan, **options: Any) -> None:
         super().__init__(**options)
         session = getattr(self.config, "workerinput", {}).get("testrunuid", plan.run.id)
-        self._plan, self._store = plan, Store(plan.project)
+        self._plan, self.store = plan, Store(plan.project)
         self._run = replace(plan.run, id=digest([session, self.nodeid], 16), name="pytest", planned=None)
         self._fatal: RatchetError | None = None
 
@@ -49,19 +49,19 @@ class SuiteNode(pytest.Collector):
     def setup(self) -> None:
         self._loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)  # the current loop stays as it is
         self.addfinalizer(self._loop.close)
-        self._runner = Runner(self._plan.project, self._plan.suite, self._store)
+        self._runner = Runner(self._plan.project, self._plan.suite, self.store)
         try:
             self._loop.run(self._runner.__aenter__())
         except RatchetError as error:
             self._fatal = error
             return
         self.addfinalizer(self._finish)
-        self._store.write(runs=[self._run])
+        self.store.write(runs=[self._run])
 
     def _finish(self) -> None:
         self._loop.run(self._runner.__aexit__())
-        self._store.write(runs=[replace(self._run, finished_at=time.time())])
-        self._store.fold()
+        self.store.write(runs=[replace(self._run, finished_at=time.time())])
+        self.store.fold()
 
     def play(self, case: Case) -> list[Episode]:
         """After a fatal error, such as a bad key, nothing more is sent."""
@@ -79,7 +79,7 @@ class SuiteNode(pytest.Collector):
 
 
 class CaseItem(pytest.Item):
-    """Passes if every repeat does. Episodes run during set-up, so that an outage is an error, not a failure."""
+    """Passes if every repeat does. Episodes run in set-up, so an outage is an error, not a failure."""
 
     def __init__(self, *, case: Case, suite: SuiteNode, **options: Any) -> None:
         super().__init__(**options)
@@ -90,7 +90,9 @@ class CaseItem(pytest.Item):
         episodes = self._suite.play(self._case)
         outcomes = {episode.outcome for episode in episodes}
         self._report = "\n".join(
-            f"{e.outcome}: {shorten(reason(e), 1000)} (episode {e.id})" for e in episodes if reason(e)
+            f"{e.outcome}: {shorten(self._suite.store.redact(reason(e)), 1000)} (episode {e.id})"
+            for e in episodes
+            if reason(e)
         )
         if "errored" in outcomes and "failed" not in outcomes:
             pytest.fail(self._report, pytrace=False)

@@ -6,11 +6,28 @@ import os
 from pathlib import Path
 from xml.etree import ElementTree
 
+from ratchet.config import Project
+from ratchet.config.project import FILE_NAME
+from ratchet.errors import RatchetError
 from ratchet.evalsets.evaluation import Evaluation, Row
 from ratchet.text import markdown_text, printable, shorten
 
 _HEADLINES = {0: "passed", 1: "failed", 3: "could not be judged"}
 _JUNIT_TAGS = {"failed": "failure", "errored": "error", "unscored": "skipped"}
+
+
+def prepare(project: Project, *paths: Path | None) -> None:
+    """Check, before anything is spent, that these files can be written and are not the project's own."""
+    config = project.config
+    own = [FILE_NAME, config.agent.prompt, *config.agent.tools, *(s.cases for s in config.suites.values())]
+    for path in filter(None, paths):
+        if path.resolve() in {(project.root / name).resolve() for name in own if name}:
+            raise RatchetError(
+                f"That would overwrite {path}, which is part of the project. Choose another path."
+            )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise RatchetError(f"Cannot write the file {path}. Choose another path.")
 
 
 def write(evaluation: Evaluation, *, junit: Path | None, markdown: Path | None, csv: Path | None) -> None:

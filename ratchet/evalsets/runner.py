@@ -73,8 +73,18 @@ class Runner:
             try:
                 await asyncio.gather(*self._tasks, return_exceptions=True)
             finally:
-                if self._unsaved:
-                    self._store.write(episodes=self._unsaved.values())
+                self._save_the_rest()
+
+    def _save_the_rest(self) -> None:
+        """One by one, so that an episode which the store refuses takes no other with it."""
+        refused = None
+        for episode in self._unsaved.values():
+            try:
+                self._store.write(episodes=[episode])
+            except RatchetError as error:
+                refused = error
+        if refused:
+            raise refused
 
     async def run(self, jobs: Iterable[Job]) -> AsyncGenerator[tuple[Job, Episode]]:
         """Start jobs in order as there is room, and yield them as they finish, scored and stored."""

@@ -78,10 +78,11 @@ def write_project(
         kept.append(FILE_NAME)
     else:
         source = BUNDLED / template
+        settings = _settings(source / FILE_NAME, model, base_url)
         for path in sorted(source.rglob("*")):
             name = path.relative_to(source).as_posix()
             if path.is_file() and "__pycache__" not in name and not name.startswith("."):
-                write(name, _settings(path, model, base_url) if name == FILE_NAME else path.read_bytes())
+                write(name, settings if name == FILE_NAME else path.read_bytes())
     if github:
         write(WORKFLOW, _workflow(Project.load(folder)).encode())
     return written, kept

@@ -29,8 +29,8 @@ def p_unchanged(tables: Iterable[tuple[int, int, int, int]]) -> float:
     return float(np.clip(np.fft.irfft(spectrum, size)[observed:].sum(), 1e-12, 1.0))
 
 
-def detectable_drop(differences: Sequence[float], power: float = 0.8) -> float | None:
-    """The smallest drop, in whole points, that a paired test of these units finds on top of their noise.
+def detectable_drop(differences: Sequence[float], alpha: float = 0.05) -> float | None:
+    """The smallest drop, in whole points, that a paired test finds 4 times in 5 on top of the units' noise.
 
     Noise moves units both ways, so the smaller side measures it even when there is a real change.
     """
@@ -38,4 +38,6 @@ def detectable_drop(differences: Sequence[float], power: float = 0.8) -> float |
     falls = sum(d * d for d in differences if d < 0)
     noise = 2 * min(rises, falls) / max(1, len(differences))
     drops = (points / 100 for points in range(1, 101))
-    return next((drop for drop in drops if power_of(len(differences), drop, noise + drop) >= power), None)
+    return next(
+        (drop for drop in drops if power_of(len(differences), drop, noise + drop, alpha) >= 0.8), None
+    )

@@ -14,7 +14,9 @@ from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.evalsets.cache import Meter
 from ratchet.evalsets.cases import Case
-from ratchet.evalsets.outside import transports
+from ratchet.evalsets.outside.base import Crash
+from ratchet.evalsets.outside.command import open_command
+from ratchet.evalsets.outside.function import open_function
 from ratchet.evalsets.outside.replies import Reply, read_reply
 from ratchet.records import Episode, Step, StopReason, known_sum
 from ratchet.runtime.agent import NextUser
@@ -41,8 +43,17 @@ class OutsideAgent:
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        if not self._lazy:
-            self._send = await self._stack.enter_async_context(transports.connect(self._project))
+        root, agent = self._project.root, self._project.config.agent
+        if self._lazy:
+            return self
+        if agent.entry:
+            self._send = open_function(root, agent.entry)
+        elif agent.command:
+            self._send = open_command(root, agent.command)
+        elif agent.url:
+            from ratchet.evalsets.outside.web import open_url
+
+            self._send = await self._stack.enter_async_context(open_url(agent.url, agent.limits.max_seconds))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -91,7 +102,7 @@ class OutsideAgent:
                 steps.append(Step("user", turn))
         except TimeoutError:
             stop, error = "max_seconds", f"No answer after {limit:g} s (limits.max_seconds)."
-        except transports.Crash as crash:
+        except Crash as crash:
             stop, error = "crashed", str(crash)
         except ProviderError as outage:
             stop, error = "provider_error", str(outage)

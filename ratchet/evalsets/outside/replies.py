@@ -6,9 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratchet.errors import RatchetError
-from ratchet.evalsets.outside.transports import Crash
+from ratchet.evalsets.outside.base import Crash
 from ratchet.recorder.importers import messages
-from ratchet.recorder.importers.values import Json, number
+from ratchet.recorder.importers.values import Json, bounded, number
 from ratchet.records import Episode, Record, Step
 from ratchet.runtime import jsontext
 
@@ -50,7 +50,7 @@ def _envelope(value: Any) -> Json:
         return {"output": value.output, "messages": list(_pydantic_ai(value.new_messages()))}
     if isinstance(value, str):
         return {"output": value}
-    plain = jsontext.decode(jsontext.encode(value))
+    plain = bounded(jsontext.decode(jsontext.encode(value)))
     if isinstance(plain, list) and plain and all(map(messages.is_message, plain)):
         return {"messages": plain}
     if not isinstance(plain, dict):

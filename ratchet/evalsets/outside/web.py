@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from ratchet.errors import RatchetError
-from ratchet.evalsets.outside.transports import Crash, Send, parse, read_all
+from ratchet.evalsets.outside.base import Crash, Send, parse, read_all
 from ratchet.runtime import jsontext
 from ratchet.runtime.models import FatalProviderError, ProviderError
 from ratchet.text import shorten
