@@ -18,7 +18,8 @@ class RunState:
     episodes: int
     active_at: float
     cases: int | None  # a hash of its case ids
-    version: tuple[object, ...]  # changes whenever the run's episodes or scores do
+    version: int  # changes whenever its episodes or their scorers' scores do
+    labels: int  # labels and ratings that came later; comments change no figure
 
     @property
     def unfinished(self) -> bool:
@@ -62,37 +63,32 @@ class Facets(NamedTuple):
     tools: list[str]
 
 
+_RUNS = """
+WITH stored AS (
+    SELECT run_id, max(stored_at) AS stored_at, sum(ep) AS eps,
+        sum(DISTINCT hash(case_id)) FILTER (case_id IS NOT NULL) AS cases
+    FROM data.episodes GROUP BY ALL
+), counted AS (
+    SELECT run_id, count(*) AS episodes FROM data.counted GROUP BY ALL
+), judged AS (
+    SELECT run_id, count(*) FILTER (source = 'scorer') AS rescored,
+        count(*) FILTER (source <> 'scorer') AS labels
+    FROM data.scores s JOIN data.episodes ON id = episode_id
+    WHERE late AND (source = 'scorer' OR coalesce(s.value, passed::DOUBLE) IS NOT NULL) GROUP BY ALL
+), begun AS (
+    SELECT run_id, count(*) AS starts, max(started_at) AS begun_at FROM data.starts GROUP BY ALL
+)
+SELECT run_id, coalesce(episodes, 0), greatest(stored_at, begun_at), cases,
+    hash(stored_at, eps, episodes, coalesce(rescored, 0), starts), coalesce(labels, 0)
+FROM stored FULL JOIN begun USING (run_id) LEFT JOIN counted USING (run_id) LEFT JOIN judged USING (run_id)
+"""
+
+
 def run_states(store: Store) -> list[RunState]:
     """Newest first."""
     with store.read() as connection:
-        stored = {
-            run_id: rest
-            for run_id, *rest in rows(
-                connection,
-                """WITH stored AS (
-                    SELECT run_id, max(stored_at) AS stored_at, sum(ep) AS eps,
-                        sum(DISTINCT hash(case_id)) FILTER (case_id IS NOT NULL) AS cases
-                    FROM data.episodes GROUP BY ALL
-                ), counted AS (
-                    SELECT run_id, count(*) AS episodes FROM data.counted GROUP BY ALL
-                ), scored AS (
-                    SELECT run_id, count(*) AS scores, max("at") AS scored_at
-                    FROM data.scores JOIN data.episodes ON id = episode_id WHERE late GROUP BY ALL
-                ), begun AS (
-                    SELECT run_id, count(*) AS starts, max(started_at) AS begun_at
-                    FROM data.starts GROUP BY ALL
-                )
-                SELECT run_id, coalesce(episodes, 0), greatest(stored_at, begun_at), cases,
-                    eps, scores, scored_at, starts
-                FROM stored FULL JOIN begun USING (run_id) LEFT JOIN counted USING (run_id)
-                    LEFT JOIN scored USING (run_id)""",
-            )
-        }
-        states = []
-        for run in store.runs():
-            episodes, active_at, cases, *changes = stored.get(run.id, (0, run.created_at, None))
-            states.append(RunState(run, episodes, active_at, cases, (run.id, episodes, active_at, *changes)))
-    return states
+        stored = {run_id: rest for run_id, *rest in rows(connection, _RUNS)}
+        return [RunState(run, *stored.get(run.id, (0, run.created_at, None, 0, 0))) for run in store.runs()]
 
 
 def facets(store: Store, runs: Sequence[str]) -> Facets:

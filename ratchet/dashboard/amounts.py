@@ -1,6 +1,7 @@
 """Numbers and times as the pages write them. What is unknown is a dash, never a zero."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 
 from ratchet.analyzer.health import Measure
 from ratchet.stats.rates import Interval
@@ -29,15 +30,10 @@ def duration(ms: float | None) -> str:
 
 
 def cost(value: float | None) -> str:
+    """In the unit of the prices, whatever currency that is."""
     if value is None:
         return UNKNOWN
-    return (
-        f"{value:,.2f}"
-        if value >= 1
-        else f"{value:.6f}".rstrip("0").rstrip(".")
-        if value >= 1e-4
-        else f"{value:.2g}"
-    )
+    return f"{value:,.2f}" if value >= 1 else format(Decimal(f"{value:.3g}"), "f")
 
 
 def moment(seconds: float | None, style: str = "%Y-%m-%d %H:%M UTC") -> str:

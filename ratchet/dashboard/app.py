@@ -11,6 +11,7 @@ import streamlit as st
 from ratchet.analyzer.report import Scope
 from ratchet.dashboard import markup, progress, url
 from ratchet.dashboard.data import Data, Site
+from ratchet.dashboard.filters import Selected
 from ratchet.dashboard.markup import Html, badge, empty, link, muted, notice, tag, ticked
 from ratchet.dashboard.views import compare, episodes, failures, overview, proposals, tools
 from ratchet.errors import RatchetError
@@ -97,9 +98,12 @@ def warm(site: Site) -> None:
     """Analyse the run that the first page will show, while the browser starts."""
     with suppress(RatchetError, OSError):
         data = Data(site)
-        if data.runs:
-            report = data.report(Scope(runs=[data.run(None).run.id]))
-            for part in ("summary", "health", "patterns", "tools"):
-                getattr(report, part)
-            report.findings("")
-            data.facets([data.run(None).run.id])
+        with data.store.read():
+            if data.runs:
+                state = data.run(None)
+                report = data.report(Scope(runs=[state.run.id]))
+                data.facets([state.run.id])
+                for part in ("health", "patterns", "notes", "quality", "tools"):
+                    getattr(report, part)
+                report.findings("")
+                failures.trend(Selected(data, state, Scope(runs=[state.run.id])))

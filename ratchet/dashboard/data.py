@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,15 +31,25 @@ class Site:
     def __init__(self, root: Path, writable: bool) -> None:
         self.root = root
         self.writable = writable
-        self._kept: dict[str, OrderedDict[Hashable, tuple[Hashable, Any]]] = {}
+        self._kept: dict[str, OrderedDict[Hashable, tuple[tuple[Hashable, ...], Any]]] = {}
         self._lock = threading.Lock()
 
-    def keep(self, kind: str, key: Hashable, version: Hashable, compute: Callable[[], _Value]) -> _Value:
-        """A new version takes the old one's place, so a growing run does not push out the others."""
+    def keep(
+        self,
+        kind: str,
+        key: Hashable,
+        version: tuple[Hashable, ...],
+        compute: Callable[[], _Value],
+        enough: int | None = None,
+    ) -> _Value:
+        """A new version takes the old one's place, so a growing run does not push out the others.
+
+        With `enough`, a kept value will do if that many leading parts of its version are the same.
+        """
         with self._lock:
             kept = self._kept.setdefault(kind, OrderedDict())
             entry = kept.get(key)
-        if entry is None or entry[0] != version:
+        if entry is None or entry[0][:enough] != version[:enough]:
             entry = (version, compute())
         with self._lock:
             kept[key] = entry
@@ -57,11 +67,14 @@ class Data:
         self.site = site
         self.project = Project.load(site.root, required=False)
         self.store = Store(self.project)
+        self._runs: dict[str, RunState] | None = None
 
-    @cached_property
+    @property
     def runs(self) -> dict[str, RunState]:
         """By id, newest first."""
-        return {state.run.id: state for state in browse.run_states(self.store)}
+        if self._runs is None:  # cached_property would hold a lock of all threads while waiting for the store
+            self._runs = {state.run.id: state for state in browse.run_states(self.store)}
+        return self._runs
 
     @cached_property
     def proposals(self) -> list[Proposal]:
@@ -88,14 +101,19 @@ class Data:
         )
         return same[:end][-HISTORY:]
 
-    def keep(self, kind: str, runs: Sequence[str], key: Hashable, compute: Callable[[], _Value]) -> _Value:
-        versions = tuple(self.runs[run].version for run in runs if run in self.runs)
+    def _version(self, runs: Sequence[str]) -> tuple[Hashable, ...]:
         settings = self.project.config.model_dump_json(include={"analysis", "prices", "max_errored"})
-        return self.site.keep(kind, (tuple(runs), key), (versions, settings), compute)
+        states = [self.runs[run] for run in runs if run in self.runs]
+        return settings, tuple(state.version for state in states), tuple(state.labels for state in states)
 
-    def report(self, scope: Scope) -> Report:
+    def keep(self, kind: str, runs: Sequence[str], key: Hashable, compute: Callable[[], _Value]) -> _Value:
+        return self.site.keep(kind, (tuple(runs), key), self._version(runs), compute)
+
+    def report(self, scope: Scope, *, every_label: bool = True) -> Report:
+        """A page with no rates can do without the latest labels, which keeps labelling a big run quick."""
         scope = replace(scope, runs=tuple(sorted(scope.runs)))
-        return self.keep("report", scope.runs, scope, lambda: analyze(self.store, scope, self.project.config))
+        compute = partial(analyze, self.store, scope, self.project.config)
+        return self.site.keep("report", scope, self._version(scope.runs), compute, None if every_label else 2)
 
     def facets(self, runs: Sequence[str]) -> browse.Facets:
         return self.keep("facets", runs, None, lambda: browse.facets(self.store, runs))

@@ -10,16 +10,20 @@ from ratchet.dashboard.charts import share_bar
 from ratchet.dashboard.data import Data, Site
 from ratchet.dashboard.markup import Html, joined, link, muted, notice, show, tag
 from ratchet.errors import RatchetError
+from ratchet.optimizer.proposals import FOLDER
 from ratchet.text import plural
 
 POLL_SECONDS = 3
 
 
-def _settled(data: Data) -> set[str]:
-    return {run for run, state in data.runs.items() if state.episodes and not state.unfinished}
+def _settled(data: Data) -> object:
+    """Changes when the first episode arrives, a run ends, or a proposal is made."""
+    stored = [state for state in data.runs.values() if state.episodes]
+    made = set((data.project.root / FOLDER).glob("*/proposal.json"))
+    return bool(stored), {state.run.id for state in stored if not state.unfinished}, made
 
 
-def _files(data: Data) -> tuple[object, ...]:
+def _files(data: Data) -> tuple[tuple[str, int, int], ...]:
     """Changes with every write, and costs no connection."""
     stamps = []
     with suppress(OSError):
@@ -34,7 +38,7 @@ def follow(page: Data) -> None:
 
 
 @st.fragment(run_every=POLL_SECONDS)
-def _follow(site: Site, drawn: set[str], unused: list[Data]) -> None:
+def _follow(site: Site, drawn: object, unused: list[Data]) -> None:
     """Its first run is part of the page's, and takes what the page read out of `unused`."""
     try:
         if unused:

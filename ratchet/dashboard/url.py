@@ -108,7 +108,8 @@ def pager(
         return None
     page, last = start // size + 1, max(1, -(-total // size))
     turns = {"First": 1, "Previous": min(page - 1, last), "Next": page + 1, "Last": last}
-    shown = f"{start + 1:,} to {min(total, start + size):,} of {total:,}" if start < total else "Past the end"
+    through = f" to {min(total, start + size):,}" if size > 1 else ""
+    shown = f"{start + 1:,}{through} of {total:,}" if start < total else "Past the end"
     return tag(
         ".pager",
         muted(shown),

@@ -61,14 +61,18 @@ def test_runs_without_a_suite_repeat_each_other_if_their_cases_are_the_same(fill
 
 def test_a_version_changes_with_its_own_run_only(store):
     def versions():
-        return {state.run.id: state.version for state in browse.run_states(store)}
+        return {state.run.id: (state.version, state.labels) for state in browse.run_states(store)}
 
     store.write(
         runs=[Run("a"), Run("b")], episodes=[attempt("x", "a", "c", False), attempt("y", "b", "c", False)]
     )
     before = versions()
+    store.write(scores=[("x", Score("comment", reason="hm", source="feedback", at=1.0))])
+    assert versions() == before
     store.write(scores=[("x", Score("label", True, source="label", at=1.0))])
-    assert versions()["a"] != before["a"]
+    assert versions() == before | {"a": (before["a"][0], 1)}
+    store.write(scores=[("x", Score("calls", True, at=2.0))])
+    assert versions()["a"][0] != before["a"][0]
     assert versions()["b"] == before["b"]
 
 

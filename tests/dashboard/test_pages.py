@@ -16,20 +16,25 @@ from ratchet.records import Episode, Run, Score, Step, ToolCall
 from tests.dashboard.traces import attempt
 
 
-def _script(site, name):
+def _script(page):
     from ratchet.dashboard import app
 
-    app.draw(site, name)
+    app.draw(page.site, page.name)
 
 
 class Page:
-    def __init__(self, site, address):
+    """One browser tab."""
+
+    def __init__(self, site):
+        self.site = site
+        self.app = AppTest.from_function(_script, args=(self,), default_timeout=60)
+
+    def visit(self, address):
         parts = urlsplit(address)
-        self.app = AppTest.from_function(
-            _script, args=(site, parts.path[1:] or "overview"), default_timeout=60
-        )
-        self.app.query_params.update(parse_qsl(parts.query))
+        self.name = parts.path[1:] or "overview"
+        self.app.query_params = dict(parse_qsl(parts.query))
         self.app.run()
+        return self
 
     @property
     def html(self):
@@ -50,8 +55,7 @@ class Page:
 
 @pytest.fixture
 def visit(folder):
-    site = Site(folder, writable=True)
-    return lambda address: Page(site, address)
+    return Page(Site(folder, writable=True)).visit
 
 
 def test_only_tags_are_markup():
@@ -125,6 +129,10 @@ def test_filters_trends_and_changes(visit, store):
     assert "No episode matches" in visit("/?suite=other").text
     assert re.search("Fixed 3 cases.*Broken 1 case", visit("/compare").text)
     assert re.search("Base: a failed.*wrong amount.*New: b passed", visit("/compare?case=c0").text)
+    pattern = re.search(r"pattern=(wrong_argument-\w+)", visit("/failures?run=a").html)[1]
+    second = visit(f"/episodes?run=a&pattern={pattern}&id=a1")
+    assert "2 of 3" in second.text
+    assert 'id=a2">Next' in second.html
     assert "Another attempt at the case passed from b" in visit("/episodes?id=a0").text
 
 
@@ -181,7 +189,7 @@ def test_the_optimizers_runs_stay_out_of_the_figures(visit, shop, store):
 def test_a_read_only_dashboard_has_no_way_to_write(shop, folder, store):
     site = Site(folder, writable=False)
     for address in ("/proposals", f"/episodes?id={store.query('FROM episodes')[0]['id']}"):
-        page = Page(site, address)
+        page = Page(site).visit(address)
         assert "--allow-writes" in page.text
         assert not page.app.button
 

@@ -7,7 +7,7 @@ import streamlit as st
 from ratchet.analyzer import browse
 from ratchet.analyzer.browse import RunState
 from ratchet.analyzer.compare import LEFT_OUT, Comparison, compare_runs
-from ratchet.analyzer.report import Scope
+from ratchet.analyzer.report import Finding, Scope
 from ratchet.dashboard import amounts, url
 from ratchet.dashboard.data import Data
 from ratchet.dashboard.filters import run_options
@@ -28,7 +28,8 @@ from ratchet.dashboard.markup import (
     tabs,
     tag,
 )
-from ratchet.dashboard.views.episode import marked_transcript
+from ratchet.dashboard.views.episode import counterpart, marked_transcript
+from ratchet.records import Outcome
 from ratchet.text import plural, shorten
 
 _CASES = 10  # in each list, on a page
@@ -45,7 +46,7 @@ def view(data: Data) -> None:
         st.columns(2), ("Base run", "New run"), ("base", "new"), (base, new), strict=True
     ):
         with column:
-            resets = ("case", "fixed", "broken", "base_try", "new_try", "base_part", "new_part", "at")
+            resets = ("case", "fixed", "broken", "base_try", "new_try", "base_part", "new_part")
             url.select(
                 label,
                 name,
@@ -134,9 +135,13 @@ def _cases(data: Data, result: Comparison, name: str, cases: Sequence[str]) -> H
     shown = cases[start : start + _CASES]
     rows = browse.case_rows(data.store, result.new, shown)
 
+    worded = any(row.input for row in rows.values())
+
     def cells(case: str) -> list[Content]:
         address, row = url.to("compare", base=result.base, new=result.new, case=case), rows.get(case)
-        request = link(address, shorten(row.input if row else case.removeprefix("input:"), 90))
+        request = link(address, shorten(row.input if row else "", 90))
+        if not worded:
+            return [link(address, shorten(case, 140))]
         return [link(address, shorten(case, 24)), (request, " ", row and split_badge(row.split))]
 
     return tag(
@@ -144,42 +149,45 @@ def _cases(data: Data, result: Comparison, name: str, cases: Sequence[str]) -> H
         heading(
             (f"{name.title()} ", badge(plural(len(cases), "case"), "good" if name == "fixed" else "bad"))
         ),
-        table(["Case", "*Request"], map(cells, shown)) if cases else muted("None."),
+        table(["Case", "*Request"] if worded else ["*Case"], map(cells, shown)) if cases else muted("None."),
         tag(".keep-place", url.pager(len(cases), start, _CASES, lambda page: url.here(**{name: page}))),
     )
 
 
 def _transcripts(data: Data, result: Comparison, case: str) -> Content:
+    """Each side opens on an attempt that shows the change."""
     change = "fixed" if case in result.fixed else "broken" if case in result.broken else None
-    title = (f"Case {shorten(case, 80)} ", change and badge(change, "good" if change == "fixed" else "bad"))
-    sides = (
-        _side(data, "base", result.base, case, change == "broken"),
-        _side(data, "new", result.new, case, change == "fixed"),
-    )
-    return heading(title, level=1), tag(".pair", sides)
+    base = _Side(data, "base", result.base, case, "passed" if change == "broken" else "failed")
+    new = _Side(data, "new", result.new, case, "passed" if change == "fixed" else "failed")
+    title = f"Case {shorten(case, 80)} ", change and badge(change, "good" if change == "fixed" else "bad")
+    return heading(title, level=1), tag(".pair", base.beside(new), new.beside(base))
 
 
-def _side(data: Data, side: str, run_id: str, case: str, passed: bool) -> Html:
-    """It opens on an attempt that shows the change."""
-    name = f"{side.title()}: {shorten(data.run_name(run_id), 34)} "
-    attempts = browse.case_attempts(data.store, run_id, case)
-    if not attempts:
-        return tag("", heading(name), muted("This run has no episode of the case."))
-    row = min(
-        attempts,
-        key=lambda r: (r.id != url.get(f"{side}_try"), r.outcome != ("passed" if passed else "failed")),
-    )
-    findings = data.report(Scope(runs=[run_id])).findings(row.id) if row.outcome == "failed" else []
-    choices = (
-        (f"{n}: {r.outcome}", url.here(**{f"{side}_try": r.id, f"{side}_part": None}), r is row)
-        for n, r in enumerate(attempts[:12], 1)
-    )
-    return tag(
-        "",
-        heading(
-            (name, badge(row.outcome), " ", split_badge(row.split)),
-            link(url.to("episodes", run=run_id, id=row.id), "Open"),
-        ),
-        len(attempts) > 1 and tabs(choices),
-        marked_transcript(data.store.episode(row.id), f"{side}_part", findings).conversation(),
-    )
+class _Side:
+    def __init__(self, data: Data, side: str, run_id: str, case: str, outcome: Outcome) -> None:
+        self._side, self._name = side, f"{side.title()}: {shorten(data.run_name(run_id), 34)} "
+        self._attempts = browse.case_attempts(data.store, run_id, case)
+        ranked = sorted(self._attempts, key=lambda r: (r.id != url.get(f"{side}_try"), r.outcome != outcome))
+        self._episode = data.store.episode(ranked[0].id) if ranked else None
+        self.findings: list[Finding] = []
+        if self._episode and self._episode.outcome == "failed":
+            self.findings = data.report(Scope(runs=[run_id]), every_label=False).findings(self._episode.id)
+
+    def beside(self, other: "_Side") -> Html:
+        episode, side = self._episode, self._side
+        if episode is None:
+            return tag("", heading(self._name), muted("This run has no episode of the case."))
+        choices = (
+            (f"{n}: {r.outcome}", url.here(**{f"{side}_try": r.id, f"{side}_part": None}), r.id == episode.id)
+            for n, r in enumerate(self._attempts[:12], 1)
+        )
+        focus = None if self.findings else counterpart(episode, other.findings)
+        return tag(
+            "",
+            heading(
+                (self._name, badge(episode.outcome), " ", split_badge(episode.split)),
+                link(url.to("episodes", run=episode.run_id, id=episode.id), "Open"),
+            ),
+            len(self._attempts) > 1 and tabs(choices),
+            marked_transcript(episode, f"{side}_part", self.findings, focus).conversation(),
+        )

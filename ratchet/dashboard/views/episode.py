@@ -30,7 +30,7 @@ from ratchet.dashboard.markup import (
 )
 from ratchet.dashboard.transcript import Transcript, arguments_text, as_text
 from ratchet.dashboard.views import review
-from ratchet.dashboard.views.pattern import patch_button
+from ratchet.dashboard.views.pattern import episodes_of, patch_button
 from ratchet.errors import RatchetError
 from ratchet.records import AGENT_FAULTS, OUTSIDE_FAULTS, Episode
 from ratchet.text import plural, shorten
@@ -46,34 +46,78 @@ def view(data: Data, episode_id: str) -> None:
     # The analysis that led here explains the episode too, so that the two pages name the same cause.
     scope = selection(data).scope if url.get("run") else Scope()
     scope = scope if episode.run_id in scope.runs else Scope(runs=[episode.run_id])
-    report = data.report(scope)
+    report = data.report(scope, every_label=False)
     findings = report.findings(episode.id) if episode.outcome != "passed" else []
-    transcript = marked_transcript(episode, "part", findings)
+    transcript = marked_transcript(episode, "part", findings, url.number("at"))
     filters = {name: url.get(name) for name in url.FILTERS} | {"run": url.get("run") or episode.run_id}
     patch = patch_button(data, [finding.pattern for finding in findings], episode.case_id)
     state = data.runs.get(episode.run_id)
     show(
-        link(url.to("episodes", **filters), "← All episodes"),
+        _way_back(data, report, episode, filters),
         heading(_title(episode), episode.outcome != "passed" and patch, level=1),
         tag("p.muted", _particulars(data, episode)),
         (state and state.run.kind == "optimize" and caveat(state)) or None,
         _stop(episode),
         _findings(findings, transcript, filters),
+        _reasons(episode) if not findings or not findings[0].primary else None,
     )
     show(_expectations(episode, transcript, report, findings))
     show(_conversations(data, episode, transcript, findings))
-    show(transcript.waterfall())
+    show(_offered(data, episode), transcript.waterfall())
     review.view(data, episode)
 
 
-def marked_transcript(episode: Episode, side: str, findings: Sequence[Finding]) -> Transcript:
-    """It opens at the step that the address names, or else at the main fault."""
+def marked_transcript(
+    episode: Episode, side: str, findings: Sequence[Finding], focus: int | None
+) -> Transcript:
+    """It opens at `focus`, or else at the main fault."""
     faults = defaultdict(list)
     for finding in findings:
         if finding.step is not None and (finding.primary or not findings[0].primary):
             faults[finding.step].append(finding.pattern.title)
-    focus = url.number("at")
     return Transcript(episode, side, faults, next(iter(faults), None) if focus is None else focus)
+
+
+def counterpart(episode: Episode, findings: Sequence[Finding]) -> int | None:
+    """The step of a passing attempt to set beside another attempt's main fault."""
+    if not findings or findings[0].step is None or not episode.steps:
+        return None
+    same = [call.step for call in episode.calls() if call.call.name == findings[0].pattern.tool]
+    return same[-1] if same else min(findings[0].step, len(episode.steps) - 1)
+
+
+def _way_back(data: Data, report: Report, episode: Episode, filters: dict[str, str | None]) -> Html:
+    """Someone who came from a pattern can go through its episodes one by one."""
+    pattern = url.get("pattern")
+    if pattern is None:
+        return link(url.to("episodes", **filters), "← All episodes")
+    ids = [failure.episode for failure in episodes_of(data, report, pattern)]
+
+    def nth(number: int) -> str:
+        return url.to("episodes", **filters, pattern=pattern, id=ids[number - 1])
+
+    back = link(url.to("failures", **filters, pattern=pattern), "← All episodes with this pattern")
+    return tag(".crumbs", back, episode.id in ids and url.pager(len(ids), ids.index(episode.id), 1, nth))
+
+
+def _reasons(episode: Episode) -> Content:
+    against = [s for s in episode.current_scores() if s.reason and (s.error or s.passed is False)]
+    return [
+        notice("warn", tag("b", shorten(s.name, 60), " broke: " if s.error else " failed: "), s.reason[:1000])
+        for s in against[:5]
+        if episode.outcome != "passed"
+    ]
+
+
+def _offered(data: Data, episode: Episode) -> Content:
+    """What the model was given besides the steps."""
+    spec = data.store.spec(episode.agent_hash) if episode.agent_hash else None
+    examples = [example.model_dump(exclude_defaults=True) for example in spec.examples] if spec else []
+    return [
+        details(f"The model was given {plural(len(items), noun)}", tag("pre", as_text(items[:100])[:_PART]))
+        for noun, items in (("example", examples), ("tool", msgspec.to_builtins(episode.tools)))
+        if items
+    ]
 
 
 def _title(episode: Episode) -> Html:
@@ -92,13 +136,14 @@ def _particulars(data: Data, episode: Episode) -> Html:
             episode.case_id and link(attempts, f"attempt {episode.repeat + 1}"),
             episode.split != "holdout" and episode.split,
             episode.model and shorten(episode.model, 60),
+            episode.agent_hash and f"agent {shorten(episode.agent_hash, 20)}",
             plural(len(episode.steps), "step"),
             episode.latency_ms is not None and amounts.duration(episode.latency_ms),
             tokens,
             episode.cost is not None and f"cost {amounts.cost(episode.cost)}",
             episode.started_at is not None and amounts.moment(episode.started_at),
             episode.tags and f"tags: {shorten(', '.join(episode.tags), 100)}",
-            tag("code", shorten(episode.id, 40)),
+            episode.case_id and tag("code", shorten(episode.id, 40)),
         ]
     )
 
@@ -161,10 +206,6 @@ def _conversations(
         )
         return heading("Conversation", alone), transcript.conversation()
     peer = data.store.episode(peer_id)
-    tool = findings[0].pattern.tool if findings else None
-    same = [call.step for call in peer.calls() if call.call.name == tool]
-    fault = findings[0].step if findings else None
-    focus = same[-1] if same else None if fault is None else min(fault, len(peer.steps) - 1)
     origin = peer.run_id != episode.run_id and muted(f"from {shorten(data.run_name(peer.run_id), 30)}")
     return tag(
         ".pair",
@@ -176,7 +217,7 @@ def _conversations(
                 origin,
                 link(url.to("episodes", run=peer.run_id, id=peer.id), "Open"),
             ),
-            Transcript(peer, "peer", focus=focus).conversation(),
+            Transcript(peer, "peer", focus=counterpart(peer, findings)).conversation(),
         ),
     )
 

@@ -55,13 +55,13 @@ def view(data: Data) -> None:
             url.select("New or gone since", "base", others, placeholder=usual)
     main = [p for p in report.patterns if p.primary or not summary.failed]
     secondary = [p for p in report.patterns if summary.failed and not p.primary]
-    start, trend = url.offset(), _trend(selected)
+    start, spark = url.offset(), trend(selected)
     unexplained = link(
-        selected.to("failures", pattern="unexplained"), plural(len(report.unexplained), "failure")
+        selected.to("failures", pattern=pattern_view.UNEXPLAINED), plural(len(report.unexplained), "failure")
     )
     show(
         (notice("warn", ticked(note)) for note in report.notes),
-        bool(main) and _table(selected, main[start : start + url.PAGE_SIZE], changes, trend),
+        bool(main) and _table(selected, main[start : start + url.PAGE_SIZE], changes, spark),
         url.pager(len(main), start),
         bool(report.unexplained)
         and notice("plain", "Unexplained: no detector accounts for ", unexplained, "."),
@@ -71,7 +71,7 @@ def view(data: Data) -> None:
         bool(secondary)
         and details(
             f"{plural(len(secondary), 'more pattern')}, never the main cause of a failure",
-            _table(selected, secondary[:_MOST_SECONDARY], changes, trend),
+            _table(selected, secondary[:_MOST_SECONDARY], changes, spark),
         ),
         _gone(selected, base, changes.vanished) if base else None,
     )
@@ -86,7 +86,7 @@ def _base(selected: Selected) -> RunState | None:
     return earlier[-1] if earlier else None
 
 
-def _trend(selected: Selected) -> Callable[[Pattern], Html] | None:
+def trend(selected: Selected) -> Callable[[Pattern], Html] | None:
     """Over the suite's runs up to this one; where there is only one, over its days."""
     data = selected.data
     report = selected.over(data.history(selected.state)) if selected.state else selected.report
@@ -105,7 +105,7 @@ def _trend(selected: Selected) -> Callable[[Pattern], Html] | None:
 
 
 def _table(
-    selected: Selected, patterns: Sequence[Pattern], changes: Changes, trend: Callable[[Pattern], Html] | None
+    selected: Selected, patterns: Sequence[Pattern], changes: Changes, spark: Callable[[Pattern], Html] | None
 ) -> Html:
     summary = selected.report.summary
     new = {pattern.id for pattern in changes.new}
@@ -125,7 +125,7 @@ def _table(
         if summary.failed:
             shares = share_bar(p.failed, summary.failed, "bad"), share_bar(p.passed, summary.passed, "good")
             figures = [p.primary, p.cases, *shares]
-        return [name, *figures, *([trend(p)] if trend else [])]
+        return [name, *figures, *([spark(p)] if spark else [])]
 
     header = [">Episodes", "Share of unscored"]
     if summary.failed:
@@ -135,7 +135,7 @@ def _table(
             f"In {summary.failed:,} failed",
             f"In {summary.passed:,} passed",
         ]
-    return table(["*Pattern", *header, *["Trend"] * bool(trend)], map(cells, patterns))
+    return table(["*Pattern", *header, *["Trend"] * bool(spark)], map(cells, patterns))
 
 
 def _gone(selected: Selected, base: RunState, patterns: Sequence[Pattern]) -> Content:
@@ -152,5 +152,9 @@ def _gone(selected: Selected, base: RunState, patterns: Sequence[Pattern]) -> Co
     )
     return (
         heading(f"Gone since {selected.data.run_name(base.run.id)}"),
+        bool(selected.state and selected.state.cases != base.cases)
+        and notice(
+            "warn", "That run had other cases, so a pattern may be new or gone for that reason alone."
+        ),
         table(["*Pattern", ">Failures then"], rows) if patterns else muted("No pattern has gone."),
     )

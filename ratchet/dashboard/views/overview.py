@@ -27,7 +27,7 @@ from ratchet.dashboard.markup import (
     tag,
     ticked,
 )
-from ratchet.dashboard.views.pattern import patch_button, reach
+from ratchet.dashboard.views.pattern import UNEXPLAINED, patch_button, reach
 from ratchet.text import plural, shorten
 
 _GROUPINGS: dict[By, str] = {"run": "By run", "agent": "By agent version", "day": "By day"}
@@ -95,9 +95,7 @@ def _fix_first(selected: Selected, report: Report) -> Content:
     summary = report.summary
     patterns = [p for p in report.patterns if p.primary or (p.unscored and not summary.failed)]
     unexplained = len(report.unexplained)
-    rest = unexplained and link(
-        selected.to("failures", pattern="unexplained"), f"{unexplained:,} unexplained"
-    )
+    rest = unexplained and link(selected.to("failures", pattern=UNEXPLAINED), f"{unexplained:,} unexplained")
     if not patterns:
         why = "No detector explains these failures." if summary.failed else "No episode failed."
         why = why if summary.passed + summary.failed else "Nothing was judged, and no detector found a fault."
@@ -180,6 +178,8 @@ def _mark(selected: Selected, by: By, point: Point) -> Mark:
     note = f"n = {summary.episodes - summary.unscored:,}"
     if by == "run" and selected.data.runs[point.key].unfinished:
         note = "unfinished"
+    elif summary.pass_rate is None:
+        note = "unscored"
     elif summary.errored:
         note += f", {summary.errored:,} errored"
     return Mark(
@@ -206,7 +206,11 @@ def _health(selected: Selected, report: Report) -> Content:
         name = measure.label, " ", measure.alert and badge("alert", "bad")
         return [name, amounts.measured(measure, measure.value), limit, measure.samples]
 
-    known = [measure for measure in health.measures if measure.value is not None]
+    known = [
+        measure
+        for measure in health.measures
+        if measure.value is not None and (measure.name != "pass_hat_k" or measure.threshold)
+    ]
     halves = [known[: -(-len(known) // 2)], known[-(-len(known) // 2) :]]
     reliability = joined(f"pass^{k} = {amounts.percent(rate)}" for k, rate in summary.pass_hat_k.items())
     flaky = (link(selected.to("episodes", case=case), shorten(case, 30)) for case in health.flaky_cases[:30])

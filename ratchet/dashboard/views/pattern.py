@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ratchet.analyzer import browse
-from ratchet.analyzer.report import Failure, Pattern
+from ratchet.analyzer.report import Failure, Pattern, Report
 from ratchet.dashboard import url
 from ratchet.dashboard.data import Data
 from ratchet.dashboard.filters import Selected
@@ -27,6 +27,8 @@ from ratchet.dashboard.markup import (
 from ratchet.stats.summary import Summary
 from ratchet.text import plural, shorten
 
+UNEXPLAINED = "unexplained"  # stands in for a pattern's id
+
 
 def reach(pattern: Pattern, summary: Summary) -> str:
     if not pattern.failed:
@@ -49,10 +51,16 @@ def patch_button(data: Data, patterns: Sequence[Pattern], case: str | None = Non
     return None
 
 
+def episodes_of(data: Data, report: Report, pattern_id: str) -> list[Failure]:
+    if pattern_id == UNEXPLAINED:
+        return report.unexplained
+    return data.site.keep("pattern", pattern_id, (report,), lambda: report.episodes_with(pattern_id))
+
+
 def view(selected: Selected, pattern_id: str) -> None:
     report = selected.report
     back = link(selected.to("failures"), "← All patterns")
-    if pattern_id == "unexplained":
+    if pattern_id == UNEXPLAINED:
         leads = (
             f"`{lead.tool}` is called in {lead.unexplained:,} of them, and in {lead.passed:,} of "
             f"{report.summary.passed:,} passed episodes."
@@ -72,11 +80,12 @@ def view(selected: Selected, pattern_id: str) -> None:
     if pattern is None:
         show(notice("plain", "None of these episodes fails with that pattern. ", back))
         return
+    found = episodes_of(selected.data, report, pattern.id)
     patch = patch_button(selected.data, [pattern])
     suggestion = selected.data.project.config.suites and muted(
         ticked("`ratchet optimize` searches for a patch")
     )
-    first = selected.to("episodes", id=pattern.examples[0].episode) if pattern.examples else None
+    first = selected.to("episodes", pattern=pattern.id, id=found[0].episode) if found else None
     last = (
         pattern.last_call
         and f" In {pattern.last_call[1]:,} of them the last call was `{pattern.last_call[0]}`."
@@ -92,9 +101,7 @@ def view(selected: Selected, pattern_id: str) -> None:
         _figures(pattern, report.summary),
         notice("info", tag("b", "Try: "), ticked(pattern.advice + (last or ""))),
     )
-    found = selected.data.keep(
-        "episodes with", [], (report, pattern.id), lambda: report.episodes_with(pattern.id)
-    )
+
     show(
         heading("Episodes that show it", muted("Those that it explains come first")),
         _episodes(selected, found),
@@ -128,7 +135,7 @@ def _episodes(selected: Selected, failures: Sequence[Failure]) -> Content:
     places = {failure.episode: failure for failure in failures[start : start + url.PAGE_SIZE]}
 
     def cells(row: browse.Row) -> list[Content]:
-        place, address = places[row.id], selected.to("episodes", id=row.id)
+        place, address = places[row.id], selected.to("episodes", pattern=url.get("pattern"), id=row.id)
         detail = place.detail and tag(".muted.small", shorten(place.detail, 170))
         return [
             link(address, shorten(row.case_id or row.id, 28)),

@@ -1,0 +1,93 @@
+"""How long each dashboard page takes to be ready in headless Chromium. Prints JSON.
+
+    python benchmarks/scale.py --episodes 100000 --keep stores
+    python benchmarks/dashboard.py stores/100000x25
+
+A time runs from following a link until the whole page is drawn. `first` is the first visit to an address,
+once the server has drawn its first page; `again` is the median of the later ones. `new_tab` opens the
+address in a new tab, so it includes starting Streamlit's JavaScript.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from pathlib import Path
+from urllib.parse import urlencode
+
+from ratchet.config import Project
+from ratchet.recorder.store import Store
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from tests.support.browser import chromium, dashboard, drawn
+
+FOLLOW = "to => { history.pushState(null, '', to); dispatchEvent(new Event('popstate')) }"
+
+
+def seconds(page, action, *arguments):
+    began = time.perf_counter()
+    action(*arguments)
+    drawn(page)
+    taken = time.perf_counter() - began
+    if page.locator("[role=alert]", has_text="Start again").count() or "could not draw" in page.content():
+        sys.exit(f"{page.url} showed an error")
+    return round(taken, 2)
+
+
+def addresses(store, page):
+    run = store.run()
+    where = "FROM episodes WHERE run_id = ? AND outcome = 'failed' ORDER BY hash(id) LIMIT 1"
+    [episode] = store.query(f"SELECT id, input {where}", [run.id])
+    [tool] = store.query("SELECT mode(name) AS name FROM tool_calls WHERE NOT ok")
+    words = " ".join(episode["input"].split()[:3])
+    return {
+        "failures": "/failures",
+        "pattern": page.get_by_role("link", name="See the failures").get_attribute("href"),
+        "episode": "/episodes?" + urlencode({"id": episode["id"]}),
+        "tools": "/tools",
+        "episodes": "/episodes",
+        "episodes, page 40": "/episodes?outcome=failed&page=40",
+        "search": "/episodes?" + urlencode({"q": words}),
+        "search in every message": "/episodes?" + urlencode({"q": words, "deep": 1}),
+        "failures, filtered by tool": "/failures?" + urlencode({"tool": tool["name"] or ""}),
+        "compare": "/compare",
+        "proposals": "/proposals",
+        "overview": "/",
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path, help="a project whose latest run has failures")
+    parser.add_argument("--visits", type=int, default=4, help="to each address")
+    options = parser.parse_args()
+    store = Store(Project.load(options.folder, required=False))
+    with chromium() as browser:
+        began = time.perf_counter()
+        with dashboard(options.folder) as address:
+            context = browser.new_context(viewport={"width": 1280, "height": 800})
+            page = context.new_page()
+            seconds(page, page.goto, address)
+            started = round(time.perf_counter() - began, 2)
+            pages = addresses(store, page)
+            rounds = [
+                {name: seconds(page, page.evaluate, FOLLOW, to) for name, to in pages.items()}
+                for _ in range(max(2, options.visits))
+            ]
+            tab = context.new_page()
+            new_tab = seconds(tab, tab.goto, address + pages["episode"])
+    result = {
+        "episodes": store.query("SELECT count(*) AS n FROM episodes")[0]["n"],
+        "command_to_first_page": started,
+        "new_tab": new_tab,
+        "pages": {
+            name: {"first": first, "again": statistics.median(later[name] for later in rounds[1:])}
+            for name, first in rounds[0].items()
+        },
+    }
+    print(json.dumps(result, indent=2))
+
+
+if __name__ == "__main__":
+    main()
