@@ -96,7 +96,7 @@ DETECTORS = (
     Detector(
         "wrong_tool",
         "reference",
-        "Called {variant} instead of {tool}",
+        "Called `{variant}` instead of {tool}",
         "Say in both tools' descriptions when to use which, and add an example.",
         f"""SELECT {_PLACE}, wanted AS tool, tool AS variant, detail, {ACT} AS strength
         FROM seen JOIN swaps USING (ep) WHERE kind = 'extra'""",

@@ -69,17 +69,26 @@ def pattern_id(kind: Kind, *parts: str | None) -> str:
     return f"{kind}-{digest(parts, 8)}"
 
 
+_POOLED = {
+    "without {argument}": "with an argument left out",
+    "`{variant}` instead of {tool}": "the wrong tool",
+    "{tool} and {argument}": "calls",
+    ", which": " that",
+}
+
+
 def title(detector: Detector, tool: str | None, argument: str | None, variant: str | None) -> str:
     text = detector.title if isinstance(detector.title, str) else detector.title[variant or ""]
     # A part in square brackets is left out when its value is unknown.
     known = {"tool": tool, "argument": argument}
     text = re.sub(r"\[([^]]*\{(\w+)\}[^]]*)\]", lambda match: match[1] if known[match[2]] else "", text)
-    if argument is None:
-        text = re.sub(r"(wrong|unwanted|different) \{argument\}", r"\1 argument", text)
-    if detector.kind == "wrong_tool":
-        variant = f"`{variant}`" if variant else "another tool"
+    if tool is None and "{tool}" in text:  # pooled
+        text = re.sub(r"(needed|same|wrong|unwanted|different) \{(\w+)\}", r"\1 \2", text)
+        for specific, general in _POOLED.items():
+            text = text.replace(specific, general)
+        text += " (various tools)"
     text = text.format(
-        tool=f"`{shorten(tool, 60)}`" if tool else "the case's tool",
+        tool=f"`{shorten(tool, 60)}`" if tool else "a tool",
         argument=f"`{shorten(argument, 60)}`" if argument else "an argument",
         variant=shorten(variant or "", 120),
     )

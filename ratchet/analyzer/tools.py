@@ -206,7 +206,9 @@ def _separating(sample: list[Any]) -> tuple[TellingArgument, ...]:
     for (argument, value), test, q in sorted(
         zip(features, tests, q_values(tests), strict=True), key=lambda found: found[1].p_value
     ):
-        if test.p_value <= 0.05 and (test.lift is None or test.lift >= 2):
+        common = len(showing[argument, value]) >= everything.failures / 20
+        lifted = test.lift is None or test.lift >= 2
+        if (q <= FALSE_DISCOVERY_RATE or (common and test.p_value <= 0.05)) and lifted:
             good = sum(ok for _, ok in showing[argument, value])
             counts = (len(showing[argument, value]) - good, everything.failures, good, everything.passes)
             best.setdefault(argument, TellingArgument(argument, value, *counts, q <= FALSE_DISCOVERY_RATE))

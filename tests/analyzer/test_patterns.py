@@ -158,7 +158,7 @@ def test_tools_of_one_case_each_are_pooled(folder):
     ]
     (pattern,) = report_of(folder, episodes).patterns
     assert (pattern.title, pattern.tool, pattern.primary) == (
-        "The case's tool called without an argument",
+        "A tool called with an argument left out (various tools)",
         None,
         20,
     )

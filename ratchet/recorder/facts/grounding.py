@@ -28,7 +28,7 @@ class _Sources:
         self._episode = episode
         self._texts: list[str] = []
         self._read = 0
-        self._indexed = 0
+        self._indexed: dict[str, int] = {}
         self._words: set[bytes] = set()
 
     def read_to(self, end: int) -> None:
@@ -46,13 +46,18 @@ class _Sources:
                 return True
         if not self._texts:
             return True  # the trace was recorded without content
-        if not self._indexed:
+        if not self._words:
             self._words.update(_words(as_json(self._episode.tools)))
-        text = "\n".join(self._texts[self._indexed :])
-        self._words.update(_words(text), (b"".join(_words(number)) for number in _SPACED.findall(text)))
-        self._indexed = len(self._texts)
+        self._words.update(_words(self._unindexed("words")))
+        if value.isdigit():
+            numbers = _SPACED.findall(self._unindexed("numbers"))
+            self._words.update(b"".join(_words(number)) for number in numbers)
         parts = _words(value)
         return self._words.issuperset(parts) or b"".join(parts) in self._words
+
+    def _unindexed(self, index: str) -> str:
+        start, self._indexed[index] = self._indexed.get(index, 0), len(self._texts)
+        return "\n".join(self._texts[start:])
 
 
 def grounding_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact]:
