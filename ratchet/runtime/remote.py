@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ratchet.config import Project
 from ratchet.records import Step
 from ratchet.runtime import chat_api, responses_api
-from ratchet.runtime.endpoint import BadReply, Endpoint, Refused
+from ratchet.runtime.endpoint import BadReply, Endpoint, Refused, log
 from ratchet.runtime.jsontext import decode
 from ratchet.runtime.models import Request, Token, listener
 
@@ -45,22 +45,33 @@ class RemoteModel:
         return replace(reply, calls=tuple(replace(c, name=back.get(c.name, c.name)) for c in reply.calls))
 
     async def _negotiate(self, request: Request) -> Step:
-        quirks = self._endpoint.quirks.setdefault(request.model, {})
+        """A change is kept only if it makes the request work: a refusal may name a parameter in passing."""
+        known = self._endpoint.quirks.setdefault(request.model, {})
+        quirks = dict(known)
         while True:
-            known = dict(quirks)
-            body = _adapted(self._api.body(request, self._config.agent.stream), known)
+            body = _adapted(self._api.body(request, self._config.agent.stream), quirks)
             try:
-                return await self._send(request, body)
+                reply = await self._send(request, body)
+                break
             except Refused as refusal:
                 if _BAD_CALL.search(refusal.body):
                     return Step("assistant", str(refusal), error="unparseable", model=request.model)
                 sent = {*body, *(key for message in body.get("messages", ()) for key in message)}
                 named = [n for n in _STAND_INS if n in sent and re.search(rf"\b{n}\b", refusal.body)]
-                if not named or named[0] in known or named[0] in known.values():
+                if not named or named[0] in quirks or named[0] in quirks.values():
                     raise
                 quirks[named[0]] = _STAND_INS[named[0]]
                 note = f"{refusal} Sending it again without {named[0]}."
                 listener.get()(Step("event", note, name="retry", error="provider", started_at=time.time()))
+        for name in quirks.keys() - known.keys():
+            known[name] = quirks[name]
+            log.warning(
+                "The server refused %s for %s. Sending %s instead.",
+                name,
+                request.model,
+                known[name] or "nothing",
+            )
+        return reply
 
     async def _send(self, request: Request, body: dict[str, Any]) -> Step:
         started_at, began = time.time(), time.perf_counter()

@@ -196,7 +196,7 @@ def load_module(root: Path, name: str) -> types.ModuleType:
     except (Exception, SystemExit) as error:
         del sys.modules[module_name]
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        line = lines[-1] if lines else getattr(error, "lineno", 1)
+        line = lines[-1] if lines else getattr(error, "lineno", None) or 1
         problem = error if isinstance(error, RatchetError) else f"{type(error).__name__}: {error}"
         raise RatchetError(f"{name}, line {line}: {problem}") from None
     return module

@@ -90,6 +90,15 @@ async def test_both_token_limits_are_never_sent_and_refusing_both_ends(play):
     assert episode.stop == "provider_error"
 
 
+async def test_a_refusal_that_only_mentions_a_parameter_changes_nothing(setup):
+    project, server = setup([error(400, "stop that"), error(400, "stop that"), reply("ok")])
+    async with open_model(project, "m"):
+        with pytest.raises(RatchetError):
+            await ask(project, "m", "", "a", stop=["x"])
+        await ask(project, "m", "", "b", stop=["x"])
+    assert server.requests[-1]["stop"] == ["x"]
+
+
 @pytest.mark.parametrize("wanted", [True, False])
 async def test_reasoning_is_sent_back_unless_the_server_refuses_it(play, wanted):
     def script(request):
