@@ -12,4 +12,17 @@ if TYPE_CHECKING:
 __all__ = ["Agent", "RatchetError", "Recorder", "TemporaryError", "ToolContext", "tool"]
 
 # Imported on first use, so that the command line starts quickly.
+_HOMES = {
+    "Recorder": "ratchet.recorder.api",
+    "Agent": "ratchet.service",
+    "RatchetError": "ratchet.errors",
+    "tool": "ratchet.runtime.tools",
+    "ToolContext": "ratchet.runtime.tools",
+    "TemporaryError": "ratchet.runtime.tools",
+}
 
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ratchet' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
