@@ -1,6 +1,9 @@
 import gzip
 import json
+import struct
+import zlib
 
+import pyarrow as pa
 import pytest
 
 from ratchet.recorder.importers import files
@@ -82,3 +85,20 @@ def test_a_record_past_the_limit_is_refused(write, monkeypatch):
     episodes, problems = read_file(write("f.jsonl", [chat("a"), chat("x" * 9000), chat("b")]))
     assert [episode.input for episode in episodes] == ["a", "b"]
     assert "line 2: it is larger than" in problems[0]
+
+
+def test_an_eval_log_compressed_with_zstd(tmp_path):
+    sample = chat("Hi", id=1, epoch=1, target="ok", scores={"s": {"value": "C"}})
+    body, listing = b"", b""
+    for name, member in ((b"header.json", {"eval": {}}), (b"samples/1_epoch_1.json", sample)):
+        data = json.dumps(member).encode()
+        packed = pa.compress(data, "zstd", asbytes=True)
+        shared = struct.pack(
+            "<5H3I2H", 20, 0, 93, 0, 0, zlib.crc32(data), len(packed), len(data), len(name), 0
+        )
+        listing += b"PK\1\2\x14\0" + shared + struct.pack("<3H2I", 0, 0, 0, 0, len(body)) + name
+        body += b"PK\3\4" + shared + name + packed
+    end = b"PK\5\6" + struct.pack("<4H2IH", 0, 0, 2, 2, len(listing), len(body), 0)
+    (tmp_path / "log.eval").write_bytes(body + listing + end)
+    episodes, problems = read_file(tmp_path / "log.eval")
+    assert ([(episode.input, episode.outcome) for episode in episodes], problems) == ([("Hi", "passed")], [])

@@ -1,4 +1,4 @@
-"""Streams the records of a file: JSON, JSON Lines, CSV, Parquet or a zip archive of JSON, gzipped or not."""
+"""Streams the records of a file: JSON, JSON Lines or CSV, gzipped or not, or a zip archive of JSON."""
 
 import codecs
 import gzip
@@ -34,6 +34,7 @@ LISTS = (
     "items",
 )
 
+_ZSTD = 93  # as a zip method
 _CHUNK = 1 << 20
 _SPACE = re.compile(r"[\s\ufeff]*")
 _LIST = re.compile(r"\[\s*(?:[{\]]|\[\s*[{\]]|$)")
@@ -236,17 +237,32 @@ def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("ratchet-cp1252", _as_cp1252)
 
 
+def _unzstd(path: Path, member: zipfile.ZipInfo) -> bytes:
+    """`zipfile` reads zstd only from Python 3.14."""
+    import pyarrow as pa
+
+    with path.open("rb") as file:
+        file.seek(member.header_offset + 26)  # to the lengths of the name and of the extra field
+        file.seek(sum(int.from_bytes(file.read(2), "little") for _ in range(2)), io.SEEK_CUR)
+        packed = file.read(min(member.compress_size, MAX_RECORD))
+    data: bytes = pa.CompressedInputStream(pa.BufferReader(packed), "zstd").read(member.file_size)
+    if zlib.crc32(data) != member.CRC:
+        raise ValueError("its checksum is wrong")
+    return data
+
+
 def _archive(path: Path) -> Iterator[Item]:
     """An Inspect .eval log: a header, and one member for each sample."""
 
     def load(name: str) -> Any:
         try:
-            if archive.getinfo(name).file_size > MAX_RECORD:
+            member = archive.getinfo(name)
+            if member.file_size > MAX_RECORD:
                 return BadRecord(TOO_LARGE)
-            return json.loads(archive.read(name))
+            return json.loads(_unzstd(path, member) if member.compress_type == _ZSTD else archive.read(name))
         except RecursionError:
             return BadRecord(TOO_DEEP)
-        except (ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             return BadRecord(f"it is damaged ({error})")
 
     with zipfile.ZipFile(path) as archive:
