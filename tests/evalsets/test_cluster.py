@@ -32,8 +32,8 @@ TOOLS = '''
 '''
 
 
-def evaluate(*options, started=lambda process: None):
-    command = ["ratchet", "eval", "--json", *options]
+def evaluate(*options, verb="eval", started=lambda process: None):
+    command = ["ratchet", verb, "--json", *options]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment
@@ -88,3 +88,17 @@ def test_a_bad_key_on_a_worker_gives_the_usual_message(write, serve):
     status, result = evaluate("--executor", "ray:1")
     assert status == 2
     assert "OPENAI_API_KEY" in result["error"]
+
+
+def test_optimize_hands_its_candidates_to_an_outside_agent_on_the_workers(write):
+    source = """
+        import ray
+
+        def run(question, examples):
+            on_worker = ray.get_runtime_context().get_actor_id()
+            return question if examples and on_worker else "no"
+    """
+    write("my_agent.py", source)
+    make_project(write, echo_cases(60), entry="my_agent:run")
+    status, result = evaluate("--executor", "ray:2", verb="optimize")
+    assert (status, result["proposals"][0]["verdict"]) == (0, "better")

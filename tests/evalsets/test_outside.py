@@ -204,7 +204,27 @@ async def test_a_pydantic_ai_agent_has_its_calls_and_tokens_recorded(entry, serv
 async def test_a_command_reads_json_and_prints_text_or_json(command):
     assert (await command("import json; print(json.loads(input())['input'])")).outcome == "passed"
     assert (await command(f"print({json.dumps({'messages': TURN})!r})", [WEATHER])).outcome == "passed"
-    assert (await command("print('1.50')")).output == "1.50"
+    for answer in ("1.50", "[1, 2]", '{"a": 1.0}', "null"):
+        assert (await command(f"print({answer!r})")).output == answer
+
+
+async def test_a_command_is_done_when_it_exits_whatever_it_left_running(write):
+    make_project(
+        write, echo_cases(1), command=["sh", "-c", "sleep 60 & echo say 0"], limits={"max_seconds": 5}
+    )
+    assert (await play())["c0"].outcome == "passed"
+
+
+async def test_a_missing_key_is_not_counted_as_a_crash(entry, command):
+    with pytest.raises(RatchetError, match="OPENAI_API_KEY is not set"):
+        await entry("import openai\ndef run(q): openai.OpenAI()")
+    with pytest.raises(RatchetError, match="OPENAI_API_KEY is not set"):
+        await command("import os; os.environ['OPENAI_API_KEY']")
+
+
+async def test_a_setting_that_is_empty_leaves_a_functions_default_alone(entry):
+    source = "def run(q, model='mine', prompt='own'): return model + prompt"
+    assert (await entry(source, model="given")).output == "givenown"
 
 
 @pytest.mark.parametrize(

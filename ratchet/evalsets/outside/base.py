@@ -1,14 +1,13 @@
 """What the three ways to reach an outside agent share. Each tells the agent's crash from an outage."""
 
+import os
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
-from ratchet.runtime import jsontext
-from ratchet.runtime.models import ProviderError
+from ratchet.runtime.models import FatalProviderError, ProviderError
 
-Send = Callable[[dict[str, Any]], Awaitable[Any]]
+Send = Callable[[dict[str, Any]], Awaitable[Any]]  # gives bytes as printed or sent, or a function's value
 
 MOST_BYTES = 32 << 20
 # Providers' SDKs and HTTP clients agree on these names, and none of them need be installed.
@@ -30,19 +29,14 @@ def outage(message: str, classes: str) -> ProviderError:
     )
 
 
-def parse(data: bytes) -> Any:
-    """A JSON object, list or string, else the text as it stands: 007 and 1.50 must not become numbers."""
-    text = data.decode("utf-8-sig", "replace").strip()
-    with suppress(ValueError, RecursionError):
-        if text.startswith(("{", "[", '"')):
-            return jsontext.decode(text)
-    return text
+def missing_key(message: str) -> FatalProviderError | None:
+    """SDKs name the variable that they looked in."""
+    named = re.findall(r"\b[A-Z_]+_API_KEY\b", message)
+    if named and not any(os.environ.get(name) for name in named):
+        return FatalProviderError(f"{named[0]} is not set, and the agent needs it. {message}")
+    return None
 
 
-async def read_all(read: Callable[[int], Awaitable[bytes]]) -> bytes:
-    data = bytearray()
-    while chunk := await read(1 << 16):
-        data += chunk
-        if len(data) > MOST_BYTES:
-            raise Crash(f"The agent's reply is over {MOST_BYTES >> 20} MB.")
-    return bytes(data)
+def check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise Crash(f"The agent's output is over {MOST_BYTES >> 20} MB.")

@@ -4,15 +4,15 @@ import asyncio
 import os
 import shutil
 import signal
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from ratchet.errors import RatchetError
-from ratchet.evalsets.outside.base import OUTAGE, Crash, Send, outage, parse, read_all
+from ratchet.evalsets.outside.base import MOST_BYTES, OUTAGE, Crash, Send, check_size, missing_key, outage
 from ratchet.runtime import jsontext
 from ratchet.text import shorten
 
@@ -28,32 +28,35 @@ def open_command(root: Path, command: Sequence[str]) -> Send:
     return partial(_run, root, command)
 
 
-async def _run(root: Path, command: Sequence[str], request: dict[str, Any]) -> Any:
-    pipe = asyncio.subprocess.PIPE
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as complaints:
+async def _run(root: Path, command: Sequence[str], request: dict[str, Any]) -> bytes:
+    """It uses files and not pipes, which a child left in the background would hold open."""
+    with TemporaryFile() as given, TemporaryFile() as printed, TemporaryFile() as logged:
         given.write(jsontext.encode(request) + b"\n")
         given.seek(0)
         try:
             process = await asyncio.create_subprocess_exec(
-                *command, cwd=root, stdin=given, stdout=pipe, stderr=complaints, start_new_session=True
+                *command, cwd=root, stdin=given, stdout=printed, stderr=logged, start_new_session=True
             )
         except OSError as error:
             raise RatchetError(
                 f"ratchet.yaml: agent.command: cannot run {command[0]}: {error.strerror}."
             ) from None
+        ended = asyncio.create_task(process.wait())
         try:
-            assert process.stdout
-            printed = await read_all(process.stdout.read)
-            status = await process.wait()
+            while not ended.done():
+                await asyncio.wait([ended], timeout=0.05)
+                check_size(max(os.fstat(file.fileno()).st_size for file in (printed, logged)))
         finally:
             with suppress(ProcessLookupError, PermissionError):  # its children too
                 os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
-            await process.communicate()
-        complaints.seek(max(0, complaints.seek(0, os.SEEK_END) - 4000))
-        last = complaints.read().decode(errors="replace").strip().rpartition("\n")[2]
-    if not status:
-        return parse(printed)
+            status = await ended
+        if not status:
+            printed.seek(0)
+            return printed.read(MOST_BYTES)
+        logged.seek(max(0, logged.seek(0, os.SEEK_END) - 4000))
+        last = logged.read(4000).decode(errors="replace").strip().rpartition("\n")[2]
     message = f"{command[0]} exited with status {status}. {shorten(last, 500)}".strip()
-    if status == OUTAGE_EXIT_STATUS or OUTAGE.search(last.partition(":")[0]):
-        raise outage(message, last.partition(":")[0])
-    raise Crash(message)
+    raised = last.partition(":")[0]
+    if status == OUTAGE_EXIT_STATUS or OUTAGE.search(raised):
+        raise outage(message, raised)
+    raise missing_key(message) or Crash(message)

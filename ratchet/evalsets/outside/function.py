@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ratchet.errors import RatchetError
-from ratchet.evalsets.outside.base import OUTAGE, Crash, Send, outage
+from ratchet.evalsets.outside.base import OUTAGE, Crash, Send, missing_key, outage
 from ratchet.runtime.models import FatalProviderError
 from ratchet.runtime.threads import in_thread
 from ratchet.runtime.tools import load_module
@@ -61,8 +61,11 @@ def open_function(root: Path, entry: str) -> Send:
             f"and others may be called {', '.join(_FIELDS)}."
         ) from None
 
+    defaults = {p.name for p in parameters if p.default is not p.empty} - {"state"}
+
     async def send(request: dict[str, Any]) -> Any:
-        call = partial(function, request[first], **{field: request[field] for field in wanted})
+        fields = {field: request[field] for field in wanted if request[field] or field not in defaults}
+        call = partial(function, request[first], **fields)
         try:
             value = call() if inspect.iscoroutinefunction(function) else await in_thread(call)
             return await _on_agents_loop(value) if inspect.isawaitable(value) else value
@@ -123,6 +126,8 @@ def _blamed(error: BaseException, root: Path) -> Exception:
         classes = " ".join(kind.__name__ for kind in type(cause).__mro__)
         if status in (402, 403, 408, 429, *range(500, 600)) or OUTAGE.search(classes):
             return outage(message, classes)
+    if fatal := missing_key(message):
+        return fatal
     frames = traceback.extract_tb(error.__traceback__)
     own = [f for f in frames if Path(f.filename).is_relative_to(root) and "site-packages" not in f.filename]
     return Crash(message + (f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""))

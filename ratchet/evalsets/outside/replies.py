@@ -50,17 +50,29 @@ def _envelope(value: Any) -> Json:
         return {"output": value.output, "messages": list(_pydantic_ai(value.new_messages()))}
     if isinstance(value, str):
         return {"output": value}
+    if isinstance(value, bytes):
+        text = value.decode("utf-8-sig", "replace").strip()
+        try:
+            parsed = jsontext.decode(text)
+        except (ValueError, RecursionError):
+            return {"output": text}
+        # JSON that is the answer stays as it was written: 1.50 must not become 1.5.
+        return _conversation(bounded(parsed)) or {"output": parsed if isinstance(parsed, str) else text}
     plain = bounded(jsontext.decode(jsontext.encode(value)))
+    return _conversation(plain) or {"output": plain}
+
+
+def _conversation(plain: Any) -> Json | None:
     if isinstance(plain, list) and plain and all(map(messages.is_message, plain)):
         return {"messages": plain}
     if not isinstance(plain, dict):
-        return {"output": plain}
+        return None
     if isinstance(plain.get("choices"), list) and plain["choices"] and "message" in plain["choices"][0]:
         return {"messages": [plain["choices"][0]["message"] | {"usage": plain.get("usage")}]}
     if plain.get("role") == "assistant":
         return {"messages": [plain]}
     is_envelope = "output" in plain or isinstance(plain.get("messages") or plain.get("tool_calls"), list)
-    return plain if is_envelope else {"output": plain}
+    return plain if is_envelope else None
 
 
 def _new_steps(steps: list[Step], history: Sequence[Step]) -> list[Step]:

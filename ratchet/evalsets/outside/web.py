@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from ratchet.errors import RatchetError
-from ratchet.evalsets.outside.base import Crash, Send, parse, read_all
+from ratchet.evalsets.outside.base import Crash, Send, check_size
 from ratchet.runtime import jsontext
 from ratchet.runtime.models import FatalProviderError, ProviderError
 from ratchet.text import shorten
@@ -39,7 +39,11 @@ async def open_url(url: str, seconds: float) -> AsyncIterator[Send]:
     async def post(body: bytes) -> tuple[aiohttp.ClientResponse, bytes]:
         try:
             async with session.post(url, data=body, allow_redirects=False) as response:
-                return response, await read_all(response.content.read)
+                data = bytearray()
+                async for chunk in response.content.iter_any():
+                    data += chunk
+                    check_size(len(data))
+                return response, bytes(data)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             raise ProviderError(
                 f"Cannot connect to {shown}. Start the agent, or correct agent.url."
@@ -47,7 +51,7 @@ async def open_url(url: str, seconds: float) -> AsyncIterator[Send]:
         except (aiohttp.ClientError, OSError):
             raise ProviderError(f"{shown} dropped the connection.") from None
 
-    async def send(request: dict[str, Any]) -> Any:
+    async def send(request: dict[str, Any]) -> bytes:
         nonlocal resume_at
         give_up_at = time.monotonic() + seconds / 2  # waiting must not run the agent into its time limit
         for attempt in range(_RATE_LIMIT_TRIES):
@@ -62,7 +66,7 @@ async def open_url(url: str, seconds: float) -> AsyncIterator[Send]:
             wait = min(float(asked) if asked.isdecimal() else 0.25 * 2**attempt, _LONGEST_WAIT)
             resume_at = max(resume_at, time.monotonic() + wait)
         if response.status < 300:
-            return parse(data)
+            return data
         said = data.decode(errors="replace")
         said = shorten(said.replace(token, "[key]") if token else said, 300)
         message = f"{shown} answered {response.status}: {said}"
