@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from ratchet.cli._output import JsonFlag, note, print_json, table
+from ratchet.errors import RatchetError
 
 _SHOWN = 1000
 
@@ -19,9 +20,13 @@ def command(
     from ratchet.recorder.store import Store
 
     found = select(Store(Project.load(required=False)), query, None if as_json else _SHOWN + 1)
+    try:
+        rows = (found if as_json else found.slice(0, _SHOWN)).to_pylist()
+    except (OverflowError, ValueError) as error:
+        raise RatchetError(f"A value in the result cannot be shown ({error}). Cast it to VARCHAR.") from None
     if as_json:
-        print_json(found.to_pylist())
+        print_json(rows)
         return
-    table(found.column_names, (row.values() for row in found.slice(0, _SHOWN).to_pylist()))
+    table(found.column_names, (row.values() for row in rows))
     if found.num_rows > _SHOWN:
         note(f"These are the first {_SHOWN:,} rows. --json prints them all.")

@@ -64,10 +64,10 @@ def _insert(
     connection.begin()
     try:
         rows.insert(connection, [batch for _, batch in batches])
-    except OUTAGES:
+    except (*OUTAGES, ImportError):
         raise
     except Exception as error:
-        if isinstance(error.__cause__, KeyboardInterrupt) or "interrupted" in str(error).lower():
+        if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
             raise KeyboardInterrupt from None
         with suppress(duckdb.TransactionException):
             connection.rollback()

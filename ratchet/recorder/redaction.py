@@ -33,6 +33,7 @@ def _rule(pattern: str, *clues: str) -> _Rule:
     return _Rule(re.compile(pattern), tuple(clue.encode() for clue in clues))
 
 
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"  # of a word, in JSON text too
 _NAME = r"(?:api[_-]?key|passw(?:or)?d|secret(?:[_-]?(?:access[_-]?)?key)?|(?:access|refresh|auth)[_-]?token)"
 _SECRET_MEMBER = re.compile(rf"(?i)(?:.{{0,40}}{_NAME})")
 _NAMED = _rule(
@@ -43,23 +44,16 @@ _NAMED = _rule(
 )
 _BUILT_IN = (
     _NAMED,
-    _rule(r"(?<![A-Za-z0-9])sk-(?=[\w-]{0,200}[0-9A-Z])[\w-]{20,}", "sk-"),
-    _rule(r"\b(?:[sr]k_(?:live|test)_|gsk_)[A-Za-z0-9]{16,}", "k_live_", "k_test_", "gsk_"),
-    _rule(
-        r"\b(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,})",
-        "ghp_",
-        "gho_",
-        "ghu_",
-        "ghs_",
-        "ghr_",
-        "hub_pat_",
-    ),
-    _rule(r"\bhf_[A-Za-z0-9]{30,}", "hf_"),
-    _rule(r"\bxox[abeprs]-[\w-]{10,}", "xox"),
-    _rule(r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b", "akia", "asia"),
-    _rule(r"\bAIza[\w-]{35}", "aiza"),
-    _rule(r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}", "eyj"),
-    _rule(r"(?i)\bbearer\s+(?P<secret>(?=[\w.~+/=-]{0,200}\d)[\w.~+/=-]{12,})", "bearer"),
+    _rule(_START + r"sk-(?=[\w-]{0,200}[0-9A-Z])[\w-]{20,}", "sk-"),
+    _rule(r"(?:[sr]k_(?:live|test)_|gsk_)[A-Za-z0-9]{16,}", "k_live_", "k_test_", "gsk_"),
+    _rule(r"gh[pousr]_[A-Za-z0-9]{30,}", "ghp_", "gho_", "ghu_", "ghs_", "ghr_"),
+    _rule(r"github_pat_\w{30,}", "github_pat_"),
+    _rule(r"hf_[A-Za-z0-9]{30,}", "hf_"),
+    _rule(r"xox[abeprs]-[\w-]{10,}", "xox"),
+    _rule(_START + r"(?:AKIA|ASIA)[A-Z0-9]{16}\b", "akia", "asia"),
+    _rule(_START + r"AIza[\w-]{35}", "aiza"),
+    _rule(_START + r"(?<![_-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}", "eyj"),
+    _rule(r"(?i)bearer\s+(?P<secret>(?=[\w.~+/=-]{0,200}\d)[\w.~+/=-]{12,})", "bearer"),
     _rule(r"(?i)authorization\W{1,6}basic\s+(?P<secret>[\w+/=]{8,})|^Basic [\w+/]{10,}={1,2}$", "basic "),
     _rule(r"://[^\s/:@\"']{0,100}:(?P<secret>[^\s/@\"']{1,200})@", "://"),
     _rule(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\:,]*(?:-----END [A-Z ]+-----)?", "private key"),
@@ -81,7 +75,8 @@ def _environment(config: Config) -> Iterator[_Rule]:
         word = len(value) < 20 and not re.search(r"\d", value)
         if (found and found["key"] and word and "API" not in name.upper()) or os.path.isabs(value):  # noqa: PTH117
             continue  # such as SORT_KEY=created_at, or the path of a key
-        yield _Rule(re.compile(re.escape(value)), (msgspec.json.encode(value)[1:-1].lower(),))
+        for form in {value, json.dumps(value)[1:-1]}:  # as it is, and inside JSON text
+            yield _Rule(re.compile(re.escape(form)), (msgspec.json.encode(form)[1:-1].lower(),))
 
 
 class Redactor:
@@ -181,15 +176,24 @@ def _blank(match: re.Match[str]) -> str:
 
 
 def _text(text: str, rules: tuple[_Rule, ...]) -> str:
-    cleaned = text
     for rule in rules:
-        cleaned = rule.pattern.sub(_blank, cleaned)
-    if cleaned != text and text.lstrip()[:1] in ("{", "["):
-        try:  # text that is JSON stays JSON
-            return json.dumps(_clean(json.loads(text), rules), ensure_ascii=False)
-        except (ValueError, RecursionError):
-            pass
-    return cleaned
+        cleaned = rule.pattern.sub(_blank, text)
+        if cleaned != text and (parsed := _json(text)) and _json(cleaned) is None:
+            # JSON stays JSON, unless the pattern matches only across its punctuation.
+            inside = _clean(parsed, (rule,))
+            separators = None if '": ' in text else (",", ":")
+            cleaned = (
+                cleaned if inside == parsed else json.dumps(inside, ensure_ascii=False, separators=separators)
+            )
+        text = cleaned
+    return text
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text) if text.lstrip()[:1] in ("{", "[") else None
+    except (ValueError, RecursionError):
+        return None
 
 
 _cached_text = lru_cache(maxsize=512)(_text)

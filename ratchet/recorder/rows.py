@@ -1,5 +1,6 @@
 """Records to table rows."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -180,6 +181,10 @@ def recompute_facts(connection: DuckDBPyConnection) -> None:
     stored = connection.execute("SELECT id, ep FROM data.episodes ORDER BY ep").fetchall()
     for start in range(0, len(stored), 2000):
         eps = dict(stored[start : start + 2000])
-        episodes = read_episodes(connection, list(eps))
-        rows = [row for e in episodes for row in _fact_rows(eps[e.id], e, e.calls(), _positions(e))]
+        rows: Rows = []
+        for episode in read_episodes(connection, list(eps)):
+            try:
+                rows += _fact_rows(eps[episode.id], episode, episode.calls(), _positions(episode))
+            except Exception as error:  # one episode must not close the whole store
+                logging.getLogger("ratchet").warning("Episode %s cannot be analysed: %r", episode.id, error)
         add_rows(connection, "facts", rows)

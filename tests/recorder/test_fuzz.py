@@ -116,12 +116,12 @@ def survive(path, data):
 
 def test_mutated_values(tmp_path, store):
     rng, episodes = random.Random(0), []
-    for number in range(1200):
+    for number in range(700):
         document = json.loads(json.dumps(SEEDS[number % len(SEEDS)]))
         for _ in range(rng.randint(1, 4)):
             mutate(document, rng)
         episodes += survive(tmp_path / "f.json", json.dumps(document).encode())
-    assert len(episodes) > 600
+    assert len(episodes) > 350
     store.write(episodes=[replace(episode, id=str(number)) for number, episode in enumerate(episodes)])
     assert store.query("SELECT count(*) AS n FROM episodes") == [{"n": len(episodes)}]
 

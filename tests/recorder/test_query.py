@@ -48,4 +48,5 @@ def test_rows_as_json(cli, filled, monkeypatch):
     wrong = cli("sql", "FROM episode")
     assert wrong.status == 2
     assert "The views are runs, episodes" in wrong.err
+    assert cli("sql", "SELECT 'infinity'::DATE").status == 2
     assert "first 1,000 rows" in cli("sql", "FROM range(1000000000000)").err

@@ -24,6 +24,7 @@ def spooled(store):
     ("before", "secret", "after"),
     [
         ("key\n", KEY, "."),
+        ('{"a":"key\\n', KEY, '"}'),
         ("", "ghp_" + BODY, ""),
         ("", "ghr_" + BODY, ""),
         ("", "hf_" + BODY, ""),
@@ -101,6 +102,11 @@ def test_own_patterns_spare_ids_and_keep_json_valid(folder):
         12345,
         {"hash": "8888"},
     )
+
+
+def test_a_pattern_that_spans_json_punctuation_still_applies(folder):
+    store = Store(Project(folder, Config(store={"redact": [r'"ssn":"\d+"']})))
+    assert store.redact('{"ssn":"123"}') == "{[REDACTED]}"
 
 
 def test_a_bad_pattern_names_its_line():

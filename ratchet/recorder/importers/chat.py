@@ -25,7 +25,7 @@ from ratchet.records import Episode, ExpectedCall, Step, message_indexes
 
 NAME = "chat"
 
-_HISTORY = ("messages", "conversation", "conversations", "input")
+_HISTORY = ("messages", "conversation", "conversations", "trajectory", "history", "input")
 
 
 def _request(record: Json) -> Json:
@@ -94,6 +94,8 @@ def reference_calls(listed: object) -> tuple[ExpectedCall, ...] | None:
     calls = []
     for entry in objects(listed, "reference calls"):
         given = first(entry, "arguments", "kwargs", "args", "function")
+        if entry.get("compare_args") == []:  # tau2's way to accept any arguments
+            given = None
         call = messages.tool_call(entry | {"arguments": given} if "kwargs" in entry else entry)
         calls.append(ExpectedCall(call.name, None if given is None else call.arguments))
     return tuple(calls)

@@ -57,7 +57,6 @@ _ERROR = re.compile(
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
-_ERROR_MEMBER = re.compile(r"""["'](?:error|errors|is_?[eE]rror|success|ok)["']""")
 
 
 def result_error(content: str, flag: Any = None) -> ErrorKind | None:
@@ -65,7 +64,7 @@ def result_error(content: str, flag: Any = None) -> ErrorKind | None:
     if flag is not None:
         return "tool_error" if flag else None
     if content.startswith("{"):
-        if not _ERROR_MEMBER.search(content):
+        if not ("rror" in content or '"success"' in content or '"ok"' in content):  # spares parsing it
             return None
         body = unwrap(content)
         if not isinstance(body, dict):  # printed by Python, or cut short
@@ -98,9 +97,11 @@ def tool_schemas(source: Any) -> tuple[ToolSchema, ...]:
     found = []
     for entry in objects(unwrap(source)):
         tool = mapping(entry.get("function")) or entry
-        shape = first(tool, "parameters", "input_schema", "parameters_json_schema", "inputSchema")
+        shape = first(tool, "parameters", "input_schema", "parameters_json_schema", "inputSchema", "params")
         if name := label(tool.get("name")):
-            found.append(ToolSchema(name, text(tool.get("description")), bounded(mapping(unwrap(shape)))))
+            found.append(
+                ToolSchema(name, text(first(tool, "description", "doc")), bounded(mapping(unwrap(shape))))
+            )
     return tuple(found)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from ratchet.recorder.importers.base import Found, repeat_of
-from ratchet.recorder.importers.values import BadRecord, Json, first, label, outcome, text
+from ratchet.recorder.importers.values import BadRecord, Json, first, label, objects, outcome, text
 from ratchet.records import Episode
 
 NAME = "table"
@@ -19,7 +19,9 @@ _MAX_LINE = 1 << 20
 
 
 def accepts(record: Json, header: Json) -> bool:
-    return any(key in record for key in _CASE) and any(key in record for key in _OUTCOME)
+    """A record that also holds a list of objects is some other format, whose steps would be lost."""
+    row = any(key in record for key in _CASE) and any(key in record for key in _OUTCOME)
+    return row and not any(map(objects, record.values()))
 
 
 def read(record: Json, header: Json) -> Iterator[Found]:
