@@ -71,7 +71,7 @@ def filter_bar(data: Data) -> Selected:
     selected = selection(data)
     state, facets = selected.state, data.facets(selected.scope.runs)
     suites = sorted({s.run.suite for s in data.runs.values() if s.run.suite})
-    columns = iter(st.columns([3.6, 1.4, 1.4, 1.9, 1.3, 1.3], gap="xsmall"))
+    columns = iter(st.columns([3.4, 1.3, 1.3, 1.9, 1.5, 1.5], gap="xsmall"))
     with next(columns):
         options = {url.EVERY_RUN: "All runs, without the optimizer's"} | run_options(data)
         url.select("Run", "run", options, state.run.id if state else url.EVERY_RUN, resets=("suite", "base"))

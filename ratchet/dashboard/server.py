@@ -10,7 +10,6 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -113,7 +112,7 @@ def serve(host: str, port: int | None, allow_writes: bool) -> None:
     from ratchet.dashboard import app
     from ratchet.dashboard.data import Site
 
-    site = Site(Path(root), is_writable(address, allow_writes))
+    site = Site(root, is_writable(address, allow_writes))
 
     @asynccontextmanager
     async def started(_: object) -> AsyncIterator[None]:
@@ -140,3 +139,4 @@ if __name__ == "__main__":
     except RatchetError as problem:
         print(f"Error: {printable(str(problem))}", file=sys.stderr)
         sys.exit(problem.exit_status)
+    os._exit(0)  # an ordinary exit aborts if a thread is still inside DuckDB

@@ -109,6 +109,7 @@ def test_a_published_comparison(visit, cli, shared):
     assert "5.7e-05" in text
 
 
+@pytest.mark.slow
 def test_filters_trends_and_changes(visit, store):
     day = 1_767_225_600.0  # 2026-01-01
     runs = [
@@ -120,7 +121,7 @@ def test_filters_trends_and_changes(visit, store):
     episodes += [attempt("b5", "b", "c5", False, steps=silent, tags=("hard",), started_at=day + 86_400)]
     store.write(runs=runs, episodes=episodes)
     failures = visit("/failures")
-    assert re.search(r"Why 1 episode failed.* new .*Gone since a .*wrong amount gone 3", failures.text)
+    assert re.search(r"Why 1 episode failed.* new .*Gone since run a .*wrong amount gone 3", failures.text)
     assert 'title="a: 0 of 6 episodes"' in failures.html
     assert "Why 4 episodes failed" in visit("/failures?suite=s").text
     assert "Why 3 episodes failed" in visit("/failures?run=all&until=2026-01-01").text
@@ -133,7 +134,18 @@ def test_filters_trends_and_changes(visit, store):
     second = visit(f"/episodes?run=a&pattern={pattern}&id=a1")
     assert "2 of 3" in second.text
     assert 'id=a2">Next' in second.html
-    assert "Another attempt at the case passed from b" in visit("/episodes?id=a0").text
+    assert "Another attempt at the case passed from run b" in visit("/episodes?id=a0").text
+
+
+def test_an_outage_makes_no_pattern_go(visit, store):
+    runs = [Run(name, name, suite="s", created_at=n, finished_at=n) for n, name in enumerate("ab")]
+    store.write(
+        runs=runs,
+        episodes=[attempt("x", "a", "c", False, 9), attempt("y", "b", "c", False, stop="provider_error")],
+    )
+    text = visit("/failures").text
+    assert "too many to judge" in text
+    assert "Gone since" not in text
 
 
 def test_bad_addresses_and_files_get_a_message(visit, store, write):

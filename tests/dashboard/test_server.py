@@ -1,5 +1,6 @@
 import http.client
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from ratchet.dashboard.server import is_writable
+from tests.dashboard.traces import write_long
 from tests.support.browser import dashboard
 
 # Runs inside the server. It notes any attempt to reach beyond loopback, and stops it before it is made.
@@ -43,6 +45,18 @@ def test_a_port_in_use_gets_a_message(folder):
         2,
         f"Error: Port {port} is in use. Choose another with --port.\n",
     )
+
+
+@pytest.mark.slow
+def test_ctrl_c_during_an_analysis_stops_it_quietly(store):
+    write_long(store)
+    command = [sys.executable, "-m", "ratchet", "dashboard", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
+        printed = server.stdout.readline()
+        server.send_signal(signal.SIGINT)
+        assert (server.communicate(timeout=60)[1], server.returncode) == ("", 0)
+    assert printed.startswith("Dashboard: http://127.0.0.1:")
+    assert len(store.episode("long").steps) == 501
 
 
 @pytest.mark.slow

@@ -50,11 +50,11 @@ def view(data: Data, episode_id: str) -> None:
     findings = report.findings(episode.id) if episode.outcome != "passed" else []
     transcript = marked_transcript(episode, "part", findings, url.number("at"))
     filters = {name: url.get(name) for name in url.FILTERS} | {"run": url.get("run") or episode.run_id}
-    patch = patch_button(data, [finding.pattern for finding in findings], episode.case_id)
     state = data.runs.get(episode.run_id)
+    patch = patch_button(data, [finding.pattern for finding in findings], state)
     show(
         _way_back(data, report, episode, filters),
-        heading(_title(episode), episode.outcome != "passed" and patch, level=1),
+        heading(_title(episode), episode.outcome == "failed" and patch, level=1),
         tag("p.muted", _particulars(data, episode)),
         (state and state.run.kind == "optimize" and caveat(state)) or None,
         _stop(episode),
@@ -206,7 +206,7 @@ def _conversations(
         )
         return heading("Conversation", alone), transcript.conversation()
     peer = data.store.episode(peer_id)
-    origin = peer.run_id != episode.run_id and muted(f"from {shorten(data.run_name(peer.run_id), 30)}")
+    origin = peer.run_id != episode.run_id and muted(f"from run {shorten(data.run_name(peer.run_id), 30)}")
     return tag(
         ".pair",
         tag("", heading(("This attempt ", badge(episode.outcome))), transcript.conversation()),

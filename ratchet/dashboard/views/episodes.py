@@ -32,7 +32,7 @@ def view(data: Data) -> None:
         episode.view(data, episode_id)
         return
     selected = filter_bar(data)
-    search, outcome, deep = st.columns([5, 1.4, 4.5], gap="xsmall", vertical_alignment="bottom")
+    search, outcome, deep = st.columns([4.77, 1.3, 5.03], gap="xsmall", vertical_alignment="bottom")
     with search:
         url.text_box("Search", "q", "An id, or words of the request, answer or error")
     with outcome:

@@ -51,10 +51,13 @@ def view(data: Data) -> None:
     if selected.state and len(data.runs) > 1:
         with against:
             others = {run: name for run, name in run_options(data).items() if run != selected.state.run.id}
-            usual = f"The run before: {data.run_name(base.run.id)}" if base else "Choose a run"
+            usual = f"{data.run_name(base.run.id)} (the previous run)" if base else "Choose a run"
             url.select("New or gone since", "base", others, placeholder=usual)
     main = [p for p in report.patterns if p.primary or not summary.failed]
     secondary = [p for p in report.patterns if summary.failed and not p.primary]
+    # Episodes that errored or have yet to run may be the very ones that would show a pattern.
+    whole = summary.errored <= data.project.config.max_errored * summary.episodes
+    whole = whole and not (selected.state and selected.state.unfinished)
     start, spark = url.offset(), trend(selected)
     unexplained = link(
         selected.to("failures", pattern=pattern_view.UNEXPLAINED), plural(len(report.unexplained), "failure")
@@ -73,7 +76,7 @@ def view(data: Data) -> None:
             f"{plural(len(secondary), 'more pattern')}, never the main cause of a failure",
             _table(selected, secondary[:_MOST_SECONDARY], changes, spark),
         ),
-        _gone(selected, base, changes.vanished) if base else None,
+        _gone(selected, base, changes.vanished) if base and whole else None,
     )
 
 
@@ -151,7 +154,7 @@ def _gone(selected: Selected, base: RunState, patterns: Sequence[Pattern]) -> Co
         for p in patterns[: url.PAGE_SIZE]
     )
     return (
-        heading(f"Gone since {selected.data.run_name(base.run.id)}"),
+        heading(f"Gone since run {selected.data.run_name(base.run.id)}"),
         bool(selected.state and selected.state.cases != base.cases)
         and notice(
             "warn", "That run had other cases, so a pattern may be new or gone for that reason alone."

@@ -99,7 +99,8 @@ def _fix_first(selected: Selected, report: Report) -> Content:
     if not patterns:
         why = "No detector explains these failures." if summary.failed else "No episode failed."
         why = why if summary.passed + summary.failed else "Nothing was judged, and no detector found a fault."
-        return heading("Fix first"), tag("p", why, " ", rest or None)
+        onward = rest or link(selected.to("failures"), "See which patterns have gone")
+        return heading("Fix first"), tag("p", why), tag("p", summary.passed + summary.failed > 0 and onward)
     first = patterns[0]
     address = selected.to("failures", pattern=first.id)
     others: Iterable[list[Content]] = (
@@ -121,7 +122,7 @@ def _fix_first(selected: Selected, report: Report) -> Content:
                 "p",
                 button(address, "See the failures", primary=True),
                 " ",
-                patch_button(selected.data, [first]),
+                patch_button(selected.data, [first], selected.state),
             ),
         ),
         len(patterns) > 1 and table(["*Then", ">Failures" if summary.failed else ">Episodes"], others),

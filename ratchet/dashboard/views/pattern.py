@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ratchet.analyzer import browse
+from ratchet.analyzer.browse import RunState
 from ratchet.analyzer.report import Failure, Pattern, Report
 from ratchet.dashboard import url
 from ratchet.dashboard.data import Data
@@ -38,16 +39,16 @@ def reach(pattern: Pattern, summary: Summary) -> str:
     return f"The {role} {pattern.primary:,} of {plural(summary.failed, 'failure')}.{passes}"
 
 
-def patch_button(data: Data, patterns: Sequence[Pattern], case: str | None = None) -> Html | None:
-    """To the proposal that aims at one of the patterns, or else to one that fixed the case."""
+def patch_button(data: Data, patterns: Sequence[Pattern], state: RunState | None) -> Html | None:
+    """To the proposal that aims at one of the patterns, or else to an open one for the run's suite."""
     wanted = {pattern.id for pattern in patterns}
     live = sorted((p for p in data.proposals if p.status != "rejected"), key=lambda p: not p.passed)
     for proposal in live:
         if any(target.id in wanted for target in proposal.targets):
             return button(url.to("proposals", id=proposal.id), "See the patch")
     for proposal in live:
-        if case in proposal.fixed:
-            return button(url.to("proposals", id=proposal.id), "See the patch that fixed this case")
+        if proposal.status == "open" and state and state.run.suite == proposal.suite:
+            return button(url.to("proposals", id=proposal.id), "See the suite's open patch")
     return None
 
 
@@ -81,7 +82,7 @@ def view(selected: Selected, pattern_id: str) -> None:
         show(notice("plain", "None of these episodes fails with that pattern. ", back))
         return
     found = episodes_of(selected.data, report, pattern.id)
-    patch = patch_button(selected.data, [pattern])
+    patch = patch_button(selected.data, [pattern], selected.state)
     suggestion = selected.data.project.config.suites and muted(
         ticked("`ratchet optimize` searches for a patch")
     )

@@ -1,5 +1,6 @@
 """The optimizer's patches: the evidence, the diff, and the decision."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import streamlit as st
@@ -34,6 +35,8 @@ from ratchet.optimizer.proposals import Proposal
 from ratchet.text import plural, shorten
 
 _MOST_CASES = 12
+_FILE_HEADER = re.compile(r"^(?:(?:diff --git|new file) .*\n)*--- .*\n\+\+\+ b/(.*)\n(?=@@)", re.MULTILINE)
+_LINE_STYLES = {"+": ".changed.good", "-": ".changed.bad", "@": ".muted", "\\": ".muted"}
 
 
 def view(data: Data) -> None:
@@ -144,7 +147,7 @@ def _trail(proposal: Proposal) -> Content:
     marks = [
         Mark(
             plural(peek.cases, "case"),
-            f"{peek.wins} won, {peek.losses} lost",
+            f"+{peek.wins} −{peek.losses}",
             peek.delta,
             peek.interval,
             f"{amounts.points(peek.delta)} ({' to '.join(map(amounts.points, peek.interval))}); "
@@ -157,7 +160,10 @@ def _trail(proposal: Proposal) -> Content:
     return (
         title,
         interval_chart(marks, amounts.points, signed=True),
-        tag("p.muted.small", f"Held-out cases only. A patch passes when its whole bar is above {bar}."),
+        tag(
+            "p.muted.small",
+            f"Held-out cases, with + fixed and − broken. It takes a whole bar above {bar} to pass.",
+        ),
     )
 
 
@@ -184,7 +190,9 @@ def _guardrails(proposal: Proposal) -> Content:
         (g.name, (badge("held", "good") if g.ok else badge("broken", "bad"), " ", g.detail))
         for g in proposal.guardrails
     )
-    return heading("Guardrails"), facts(lines) if proposal.guardrails else muted("None applied.")
+    return heading("Guardrails"), facts(lines) if proposal.guardrails else muted(
+        ticked("None is set. They go under `optimize.guardrails` in ratchet.yaml.")
+    )
 
 
 def _wear(data: Data, proposal: Proposal) -> Content:
@@ -206,13 +214,10 @@ def _wear(data: Data, proposal: Proposal) -> Content:
 
 
 def _diff(diff: str) -> Html:
-    def line(text: str) -> Html | None:
-        if text.startswith(("diff --git ", "--- a/", "--- /dev/null", "index ", "new file mode")):
-            return None
-        if text.startswith("+++ b/"):
-            return tag(".file", text.removeprefix("+++ b/"))
-        return tag(
-            {"+": ".changed.good", "-": ".changed.bad", "@": ".muted", "\\": ".muted"}.get(text[:1], ""), text
-        )
-
-    return tag("pre.diff", map(line, diff.replace("\r\n", "\n").rstrip("\n").split("\n")))
+    lines = []
+    for number, part in enumerate(_FILE_HEADER.split(diff.replace("\r\n", "\n"))):
+        if number % 2:
+            lines.append(tag(".file", part))
+        elif part:
+            lines += [tag(_LINE_STYLES.get(line[:1], ""), line) for line in part.rstrip("\n").split("\n")]
+    return tag("pre.diff", lines)
