@@ -80,7 +80,7 @@ def import_files(store: Store, paths: Sequence[Path], name: str | None = None) -
             causes = result.problems[:10] + result.notes[:10]
             nothing = f"There is no .json, .jsonl, .csv, .tsv or .eval file in {paths[0]}."
             raise RatchetError("\n".join(["Nothing was imported.", *(causes or [nothing])]))
-        result.known = _recognise(parts, stored)
+        result.known = _recognise(parts, stored, name)
         for members in _group(parts, name):
             alone = len({part.name for part in parts}) == 1
             run = _run(members, stored.runs, name if alone else members[0].name or name)
@@ -147,8 +147,11 @@ def _with_agents(parts: Sequence[Part], stored: _Stored, result: Imported) -> li
     return kept
 
 
-def _recognise(parts: Sequence[Part], stored: _Stored) -> int:
-    """Give each part its source, and drop the records that are stored already. Returns how many."""
+def _recognise(parts: Sequence[Part], stored: _Stored, name: str | None) -> int:
+    """Give each part its source, and drop the records that are stored already. Returns how many.
+
+    An excerpt of a stored file is new only under a new name, which would otherwise stand for the whole.
+    """
     keys: dict[str, set[str]] = defaultdict(set)
     sources: dict[str, set[str]] = defaultdict(set)
     runs: dict[str, str] = {}
@@ -156,11 +159,19 @@ def _recognise(parts: Sequence[Part], stored: _Stored) -> int:
         keys[source].add(key)
         sources[key].add(source)
         runs[source] = run_id
+    otherwise_named = {
+        r.id for r in stored.runs.values() if name not in (None, r.name, *r.meta.get("names", ()))
+    }
     known = 0
     for part in parts:
         shared = Counter(source for key in part.episodes for source in sorted(sources[key]))
-        same = [s for s, n in shared.most_common() if n in (len(keys[s]), len(part.episodes))]
+        same = [s for s, n in shared.most_common() if n == len(keys[s])]
+        same += [
+            s for s, n in shared.items() if n == len(part.episodes) and runs.get(s) not in otherwise_named
+        ]
         part.source = same[0] if same else digest(sorted([*part.episodes, *part.traces]), 10)
+        if not same and part.source in shared:  # an excerpt that the stored file grew from
+            part.source = digest([part.source, name], 10)
         earlier = (stored.traces[trace] for trace in part.traces if trace in stored.traces)
         part.run_id = runs.get(part.source) or next(earlier, "")
         new = {key: at for key, at in part.episodes.items() if sources[key].isdisjoint(same)}

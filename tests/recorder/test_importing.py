@@ -21,8 +21,11 @@ def test_a_file_is_stored_once_whatever_becomes_of_it(store, write, folder):
     path = write("log.jsonl", records)
     (folder / "packed.json.gz").write_bytes(gzip.compress(json.dumps(records, sort_keys=True).encode()))
     assert added(store, path, folder / "packed.json.gz") == [("log", 3)]
-    assert added(store, write("head.jsonl", records[:2]), name="alias") == [("log", 0)]
-    assert added(store, write("grown.jsonl", [*records, records[0]])) == [("log", 1)]
+    assert added(store, write("head.jsonl", records[:2])) == [("log", 0)]
+    assert added(store, write("grown.jsonl", [*records, records[0]]), name="alias") == [("log", 1)]
+    assert added(store, folder / "head.jsonl", name="excerpt") == [("excerpt", 2)]
+    assert added(store, folder / "head.jsonl", name="excerpt") == [("excerpt", 0)]
+    assert added(store, folder / "grown.jsonl") == [("log", 0)]
     episodes = store.run_episodes(store.run("alias").id)
     assert [(episode.case_id, episode.repeat) for episode in episodes] == [
         ("c", 0),

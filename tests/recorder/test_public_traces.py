@@ -1,5 +1,6 @@
 """The counts that the public files' README gives."""
 
+import io
 import json
 from collections import Counter
 
@@ -7,6 +8,7 @@ import pytest
 
 from ratchet.config import Project
 from ratchet.recorder.importing import import_files
+from ratchet.recorder.staging import Stage
 from ratchet.recorder.store import Store
 from ratchet.records import message_indexes
 from ratchet.stats.rates import pass_hat_k
@@ -95,6 +97,23 @@ def test_counts(shared, name, episodes, passed, unscored, calls, errors):
     assert (len(made), sum(bool(p.result and e.steps[p.result].error) for e, p in made)) == (calls, errors)
     assert all(episode.input for episode in found)
     assert "azure" in name or all(pair.result for _, pair in made)
+
+
+@pytest.mark.parametrize(
+    ("name", "spans", "tools"),
+    [
+        ("otel/tempo*", 86, 1),
+        ("otel/otlp_rag*", 18, 0),
+        ("langfuse/claude*", 8, 2),  # the trace itself is one of the spans
+        ("langfuse/openai*", 6, 1),
+        ("langfuse/langgraph*", 10, 0),
+    ],
+)
+def test_span_counts(shared, name, spans, tools):
+    stage = Stage(io.BytesIO())
+    (part,) = stage.read(next((shared / "traces").glob(name)))
+    kinds = [span.kind for span, _ in stage.spans(part)]
+    assert (len(part.traces), len(kinds), kinds.count("tool")) == (1, spans, tools)
 
 
 def test_the_simulated_users_calls_are_events(shared):
