@@ -120,7 +120,11 @@ def _verdict(data: Data, result: Comparison, base: RunState, new: RunState) -> C
                 f"on shared cases; {result.errored['new']:,} errored",
             ),
             ("Change in points", amounts.points(result.delta), interval),
-            ("Wins to losses", f"{result.wins:,} to {result.losses:,}", f"of {plural(result.cases, 'case')}"),
+            (
+                "Wins to losses",
+                f"{result.wins:,} to {result.losses:,}",
+                f"of {plural(result.cases, result.noun)}",
+            ),
             (
                 "p, two-sided",
                 amounts.UNKNOWN if result.p_value is None else f"{result.p_value:.2g}",

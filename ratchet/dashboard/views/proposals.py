@@ -146,7 +146,7 @@ def _trail(proposal: Proposal) -> Content:
         return title, muted("The test has no valid result.")
     marks = [
         Mark(
-            plural(peek.cases, "case"),
+            plural(peek.cases, proposal.noun),
             f"+{peek.wins} −{peek.losses}",
             peek.delta,
             peek.interval,
@@ -162,7 +162,7 @@ def _trail(proposal: Proposal) -> Content:
         interval_chart(marks, amounts.points, signed=True),
         tag(
             "p.muted.small",
-            f"Held-out cases, with + fixed and − broken. It takes a whole bar above {bar} to pass.",
+            f"Held-out {proposal.noun}s, with + fixed and − broken. It takes a whole bar above {bar} to pass.",
         ),
     )
 
