@@ -4,8 +4,9 @@
     python benchmarks/dashboard.py stores/100000x25
 
 A time runs from following a link until the whole page is drawn. `first` is the first visit to an address,
-once the server has drawn its first page; `again` is the median of the later ones. `new_tab` opens the
-address in a new tab, so it includes starting Streamlit's JavaScript.
+starting 5 seconds after the first page was drawn; `again` is the median of the later ones. `new_tab` opens
+an episode in a new tab, so it includes starting Streamlit's JavaScript. Compare and Proposals are empty
+unless the folder has two runs of the same cases and a proposal.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from ratchet.recorder.store import Store
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 from tests.support.browser import chromium, dashboard, drawn
 
+READING_SECONDS = 5
 FOLLOW = "to => { history.pushState(null, '', to); dispatchEvent(new Event('popstate')) }"
 
 
@@ -71,6 +73,7 @@ def main():
             seconds(page, page.goto, address)
             started = round(time.perf_counter() - began, 2)
             pages = addresses(store, page)
+            time.sleep(READING_SECONDS)
             rounds = [
                 {name: seconds(page, page.evaluate, FOLLOW, to) for name, to in pages.items()}
                 for _ in range(max(2, options.visits))
@@ -82,7 +85,7 @@ def main():
         "command_to_first_page": started,
         "new_tab": new_tab,
         "pages": {
-            name: {"first": first, "again": statistics.median(later[name] for later in rounds[1:])}
+            name: {"first": first, "again": round(statistics.median(later[name] for later in rounds[1:]), 2)}
             for name, first in rounds[0].items()
         },
     }

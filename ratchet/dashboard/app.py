@@ -95,15 +95,20 @@ def _navigation(site: Site, current: str) -> Html:
 
 
 def warm(site: Site) -> None:
-    """Analyse the run that the first page will show, while the browser starts."""
+    """Compute what each page shows at first, while the browser starts."""
     with suppress(RatchetError, OSError):
         data = Data(site)
         with data.store.read():
-            if data.runs:
-                state = data.run(None)
-                report = data.report(Scope(runs=[state.run.id]))
-                data.facets([state.run.id])
-                for part in ("health", "patterns", "notes", "quality", "tools"):
-                    getattr(report, part)
-                report.findings("")
-                failures.trend(Selected(data, state, Scope(runs=[state.run.id])))
+            if not data.runs:
+                return
+            state = data.run(None)
+            selected = Selected(data, state, Scope(runs=(state.run.id,)))
+            data.facets(selected.scope.runs)
+            for part in ("health", "patterns", "notes", "quality"):
+                getattr(selected.report, part)
+            failures.trend(selected)
+            selected.report.findings("")  # for the libraries that it loads
+            _ = selected.report.tools
+            if other := compare.neighbour(data, state):
+                _ = selected.over([other]).patterns
+                compare.comparison(data, other, state)

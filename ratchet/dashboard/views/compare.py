@@ -1,6 +1,7 @@
 """Two runs on the cases that they share."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
 
@@ -38,7 +39,7 @@ _CASES = 10  # in each list, on a page
 def view(data: Data) -> None:
     chosen = url.get("new") or (url.get("run") if url.get("run") != url.EVERY_RUN else None)
     new = data.run(chosen)
-    base = data.run(url.get("base")) if url.get("base") else _before(data, new)
+    base = data.run(url.get("base")) if url.get("base") else neighbour(data, new)
     if len(data.runs) < 2:
         show(_ONE_RUN)
         return
@@ -58,10 +59,9 @@ def view(data: Data) -> None:
     if base is None or base is new:
         show(_ONE_RUN)
         return
-    runs, most = (base.run.id, new.run.id), data.project.config.max_errored
-    result = data.keep("comparison", runs, None, lambda: compare_runs(data.store, base.run, new.run, most))
+    result = comparison(data, base, new)
     if case := url.get("case"):
-        show(link(url.to("compare", base=runs[0], new=runs[1]), "← All cases"))
+        show(link(url.to("compare", base=result.base, new=result.new), "← All cases"))
         show(_transcripts(data, result, case))
         return
     show(_verdict(data, result, base, new))
@@ -81,7 +81,12 @@ _ONE_RUN = empty(
 )
 
 
-def _before(data: Data, new: RunState) -> RunState | None:
+def comparison(data: Data, base: RunState, new: RunState) -> Comparison:
+    compute = partial(compare_runs, data.store, base.run, new.run, data.project.config.max_errored)
+    return data.keep("comparison", (base.run.id, new.run.id), None, compute)
+
+
+def neighbour(data: Data, new: RunState) -> RunState | None:
     """The run of the same suite before this one, or else the one after."""
     same = data.history(new, later=True)
     place = same.index(new)

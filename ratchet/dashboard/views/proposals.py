@@ -162,7 +162,7 @@ def _trail(proposal: Proposal) -> Content:
         interval_chart(marks, amounts.points, signed=True),
         tag(
             "p.muted.small",
-            f"Held-out {proposal.noun}s, with + fixed and − broken. It takes a whole bar above {bar} to pass.",
+            f"Held-out {proposal.noun}s, with + fixed and − broken. To pass, a whole bar must top {bar}.",
         ),
     )
 
