@@ -87,15 +87,14 @@ class Evaluation:
         self.counts = {case.id: CaseCounts(case.unit, 0, 0, 0, 0) for case in plan.cases}
         self._max_errored = plan.project.config.max_errored
         self._overlap = self.baseline and self.baseline.overlap(plan.suite, plan.cases, self._max_errored)
-        self._next_attempt: dict[tuple[str | None, int], int | None] = {}  # None: finished earlier
+        self._earlier: dict[tuple[str | None, int], Episode | None] = {}  # only errored ones are kept
 
     def load_finished(self) -> None:
         """Count what the run already holds. Its errored episodes will be run again."""
         for episode in self.store.run_episodes(self.plan.run.id):
-            again = episode.outcome == "errored"
-            attempt = episode.meta.get("attempt", 0) + 1 if again else None
-            self._next_attempt[episode.case_id, episode.repeat] = attempt
-            if not again:
+            errored = episode.outcome == "errored"
+            self._earlier[episode.case_id, episode.repeat] = episode if errored else None
+            if not errored:
                 self._count(episode)
 
     @property
@@ -150,8 +149,10 @@ class Evaluation:
 
     def _jobs(self) -> Iterator[Job]:
         for job in self.plan.jobs():
-            if (attempt := self._next_attempt.get((job.case.id, job.repeat), 0)) is not None:
-                yield job._replace(attempt=attempt)
+            if (key := (job.case.id, job.repeat)) not in self._earlier:
+                yield job
+            elif errored := self._earlier[key]:
+                yield job.again(errored)
 
     def _count(self, episode: Episode) -> None:
         case, outcome = episode.case_id or "", episode.outcome

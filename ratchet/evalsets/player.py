@@ -17,7 +17,7 @@ from ratchet.evalsets.outside import OutsideAgent, is_outside
 from ratchet.evalsets.stand_ins import tools_for, user_for
 from ratchet.evalsets.suite import Suite
 from ratchet.recorder.importers.values import bounded
-from ratchet.records import Episode, known_sum
+from ratchet.records import OUTSIDE_FAULTS, Episode, known_sum
 from ratchet.runtime import jsontext
 from ratchet.runtime.agent import Agent
 from ratchet.runtime.models import wrap_asked
@@ -33,6 +33,12 @@ class Job(NamedTuple):
     repeat: int = 0
     attempt: int = 0  # a later attempt supersedes the one before
     fresh: bool = False  # passes the cache by, unless that is all there is
+    played: Episode | None = None  # if set, this is scored again and the agent does not run
+
+    def again(self, errored: Episode) -> "Job":
+        """The next attempt. A scorer's error earns no new try, as the agent's output may be its cause."""
+        played = None if errored.stop in OUTSIDE_FAULTS else errored
+        return self._replace(attempt=errored.meta.get("attempt", 0) + 1, played=played)
 
     @property
     def episode_id(self) -> str:
@@ -86,7 +92,9 @@ class Player:
         meter = Meter(case.id, job.repeat, cache)
         wrap_asked.set(meter.wrap)  # each job is a task, and so has its own context
         next_user = user_for(self._project, self._suite, case)
-        if self._outside:
+        if job.played:
+            episode, state = job.played, job.played.meta.get("state", {})
+        elif self._outside:
             episode = await self._outside.run(case, job.spec, state, next_user, meter)
         else:
             agent = await self._agent(job.spec)

@@ -3,11 +3,14 @@
 import asyncio
 import math
 import re
+from collections import Counter
 from collections.abc import AsyncGenerator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 from typing import Protocol, Self
+
+from msgspec.structs import replace
 
 from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
@@ -50,6 +53,7 @@ class Runner:
         self.budget = _Budget(max_cost)
         self.replays = bool(cache and cache.mode == "replay")
         self._store = store
+        self._copied = {unit for unit, n in Counter(case.unit for case in suite.cases).items() if n > 1}
         self._player: AbstractAsyncContextManager[Executor] = Player(project, suite, cache)
         if executor != "local":
             from ratchet.evalsets.cluster import Cluster
@@ -117,6 +121,8 @@ class Runner:
     async def _play(self, job: Job) -> Episode:
         self._store.note_start(job.episode_id, job.run_id, job.case.id)
         episode, spent = await self._executor.play(job)
+        if job.case.unit in self._copied:  # so that whatever reads the store counts the copies as one
+            episode = replace(episode, group=job.case.unit)
         self.budget.add(spent, episode)
         self._unsaved[episode.id] = episode
         if episode.agent_hash and episode.agent_hash not in self._specs:

@@ -328,3 +328,22 @@ def test_merged_shards_are_gated_as_one_run(cli, model, folder):
     result = cli("eval", "--resume", "all", "--baseline", "base.json", "--json")
     assert (result.status, result.json["episodes"], result.json["failed"]) == (1, 20, 9)
     assert len(model.requests) == 60
+
+
+def test_resume_gives_the_agent_no_second_try_when_a_scorer_broke(cli, write, serve, folder, store):
+    write("checks.py", "import os\ndef whole(output): return os.path.exists('mended') or int(output) > 0")
+    server = serve(lambda request: reply("1" if len(server.requests) > 1 else "one"))
+    make_project(write, [{"input": "a"}], server, suite={"scorers": [{"python": "checks.py:whole"}]})
+    assert cli("eval", "--name", "a", "--json").json["errored"] == 1
+    assert cli("eval", "--resume", "a", "--json").json["errored"] == 1
+    (folder / "mended").touch()
+    assert cli("eval", "--resume", "a", "--json").json["passed"] == 1
+    assert len(server.requests) == 1
+    assert store.query("SELECT output, outcome FROM episodes") == [{"output": "one", "outcome": "passed"}]
+
+
+def test_copies_of_one_request_are_one_case_for_analyze_too(cli, model, write):
+    model.wrong = [0]
+    copies = [case | {"id": f"{case['id']}-{n}"} for case in echo_cases(3) for n in range(5)]
+    make_project(write, copies, model.server)
+    assert cli("eval", "--json").json["interval"] == pytest.approx(cli("analyze", "--json").json["interval"])
