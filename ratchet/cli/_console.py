@@ -111,7 +111,12 @@ class Console:
         if episode.error:
             note(f"Stopped ({episode.stop}): {episode.error}")
         if episode.meta.get("resumable"):
-            flags = " --approve (or --deny)" if episode.stop == "awaiting_approval" else ""
+            others = "--deny"
+            if any(
+                step.name == "unknown_result" and step.content == episode.output for step in episode.steps
+            ):
+                others += ", or --result TEXT if it did take effect"
+            flags = f" --approve (or {others})" if episode.stop == "awaiting_approval" else ""
             note(f"To go on: ratchet run --resume {episode.id}{flags}")
         return 0 if episode.stop in _ANSWERS else 3 if episode.stop in OUTSIDE_FAULTS else 1
 

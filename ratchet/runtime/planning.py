@@ -49,7 +49,7 @@ _LAYERS = {
     "validation": (
         "Judge from the tool results whether the work did what was asked. If not, choose what comes next: "
         "retry the task, use other_tool, or replan.",
-        '{"reason": "...", "ok": true}',
+        '{"reason": "...", "ok": true or false}',
         _object(
             "next", reason=_TEXT, ok={"type": "boolean"}, next={"enum": ["retry", "other_tool", "replan"]}
         ),
