@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from ratchet.recorder.store import Store
 from ratchet.records import Run
-from ratchet.stats.paired import Pair, Paired, compare_pairs, difference, rates
-from ratchet.stats.power import cases_needed
+from ratchet.stats.paired import Pair, Paired, compare_pairs, difference, differences, rates
+from ratchet.stats.power import cases_to_settle
 from ratchet.text import plural
 
 # Episodes without a case id pair up by their first user message.
@@ -44,6 +44,7 @@ class Comparison(Paired):
     fixed: list[str]  # case ids
     broken: list[str]
     left_out: dict[str, list[str]]  # case ids, by the keys of LEFT_OUT
+    noun: str  # what `cases`, `wins` and `losses` count: "case" or "group"
     cases_needed: int | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -56,13 +57,10 @@ class Comparison(Paired):
             return "Invalid: the runs have no scored case in common."
         low, high = (f"{end * 100:+.1f}" for end in self.interval)
         figures = (
-            f"{self.delta * 100:+.1f} points on {plural(self.cases, 'case')} (95% interval {low} to {high})"
+            f"{self.delta * 100:+.1f} points on {plural(self.cases, self.noun)} (95% interval {low} "
+            f"to {high})"
         )
-        settle = (
-            f" About {self.cases_needed:,} cases would settle a difference this size."
-            if self.cases_needed
-            else ""
-        )
+        settle = f" About {self.cases_needed:,} {self.noun}s would settle it." if self.cases_needed else ""
         return {
             "better": f"Better: {figures}.",
             "worse": f"Worse: {figures}.",
@@ -109,8 +107,21 @@ def compare_runs(
     paired = compare_pairs(units, max_errored, margin)
     base_rate, new_rate = rates(units)
     needed = None
-    if paired.verdict == "inconclusive" and paired.delta:
-        needed = cases_needed(abs(paired.delta), (paired.wins + paired.losses) / paired.cases, alpha=0.025)
+    if paired.verdict == "inconclusive":
+        seen = differences(units).seen
+        needed = cases_to_settle(seen if margin or seen.mean() > 0 else -seen, margin or 0, alpha=0.025)
+    if len(units) < len(cases) and (by_case := rates(list(cases.values())))[0] is not None:
+        warnings.append(
+            f"{plural(len(cases), 'case')} form {plural(len(units), 'group')}, "
+            "and each group weighs the same "
+            "whatever its size. Counted by case, "
+            f"the base run has {by_case[0]:.1%} and the new one {by_case[1]:.1%}."
+        )
+    if {"train", "validation"} & {run.meta.get("stage") for run in (base, new)}:
+        warnings.append(
+            "The optimizer chose among candidates by these episodes, "
+            "so this difference is biased and is no gain."
+        )
     return Comparison(
         **asdict(paired),
         base=base.id,
@@ -124,7 +135,8 @@ def compare_runs(
         fixed=[case for case, scores in cases.items() if (difference(scores) or 0) > 0],
         broken=[case for case, scores in cases.items() if (difference(scores) or 0) < 0],
         left_out=left_out,
-        cases_needed=needed if needed and needed > paired.cases else None,
+        noun="group" if len(units) < len(cases) else "case",
+        cases_needed=needed,
         warnings=warnings,
     )
 

@@ -43,7 +43,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         grid.add_column(Text(printable(name)), overflow="fold")
     for row in rows:
         grid.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 160).print(grid)
+    console = Console(width=None if sys.stdout.isatty() else 160)
+    with console.capture() as drawn:
+        console.print(grid)
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
 def percent(rate: float | None, interval: Sequence[float] | None = None) -> str:

@@ -34,7 +34,8 @@ def command(
     else:
         say(found.headline())
         if found.p_value is not None:
-            say(f"{base}: {percent(found.base_rate)}. {new}: {percent(found.new_rate)}.")
+            over = " (means over groups)" if found.noun == "group" else ""
+            say(f"{base}: {percent(found.base_rate)}. {new}: {percent(found.new_rate)}{over}.")
             say(
                 f"{found.wins:,} won and {found.losses:,} lost; "
                 f"two-sided p = {found.p_value:.4g} ({found.method})."

@@ -68,7 +68,11 @@ def _show(outcome: "Outcome", as_json: bool) -> None:
         return
     for reason, count in outcome.refused.items():
         say(f"Refused {plural(count, 'edit')}: {reason}.")
-    say(f"Spent {plural(outcome.episodes, 'episode')} and raced {plural(outcome.candidates, 'candidate')}.\n")
+    cost = "" if outcome.cost is None else f", costing {outcome.cost:.4g},"
+    say(
+        f"Spent {plural(outcome.episodes, 'episode')}{cost} and raced "
+        f"{plural(outcome.candidates, 'candidate')}.\n"
+    )
     say(outcome.message)
     for proposal in outcome.proposals:
         for label, text in report.evidence(proposal):

@@ -11,7 +11,9 @@ from ratchet.records import Record
 from ratchet.spec import AgentSpec
 from ratchet.text import digest, shorten
 
-HEADING = re.compile(r"^(#{1,6}) +(.+?)[ #]*$", re.MULTILINE)
+_FENCE_OR_HEADING = re.compile(
+    r"^ *(?P<fence>```|~~~)(?s:.*?)^ *(?P=fence)|^(?P<marks>#{1,6}) +(?P<title>.+?)[ #]*$", re.M
+)
 _RULES_HEADING = "Further rules"
 
 
@@ -94,14 +96,19 @@ def _setting(data: dict[str, Any], path: str) -> tuple[dict[str, Any], str]:
     return data, name
 
 
+def headings(prompt: str) -> list[re.Match[str]]:
+    """Markdown headings outside code fences, each with its `marks` and `title`."""
+    return [match for match in _FENCE_OR_HEADING.finditer(prompt) if match["marks"]]
+
+
 def _with_rule(prompt: str, rule: str) -> str:
     line = f"- {' '.join(rule.split())}"
     if line in prompt.split("\n"):
         return prompt
     # In a prompt with sections, rules get their own, so that they never land in one that is frozen.
-    headings = HEADING.findall(prompt)
-    if headings and headings[-1][1] != _RULES_HEADING:
-        return f"{prompt}\n\n{min(marks for marks, _ in headings)} {_RULES_HEADING}\n{line}"
+    found = headings(prompt)
+    if found and found[-1]["title"] != _RULES_HEADING:
+        return f"{prompt}\n\n{min(heading['marks'] for heading in found)} {_RULES_HEADING}\n{line}"
     return prompt + ("\n" if prompt.rpartition("\n")[2].startswith("- ") else "\n\n") + line
 
 

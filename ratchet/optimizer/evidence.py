@@ -1,6 +1,6 @@
 """Everything that a proposer may see. No validation or holdout text, trace or score gets in here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
@@ -9,8 +9,8 @@ from ratchet.analyzer.patterns import Failure, Pattern
 from ratchet.analyzer.tools import ToolStats
 from ratchet.config import Project
 from ratchet.evalsets.cases import Case
-from ratchet.optimizer.bench import Purse
 from ratchet.optimizer.edits import Edit
+from ratchet.optimizer.purse import Purse
 from ratchet.records import Episode, ToolSchema
 from ratchet.spec import AgentSpec
 
@@ -26,6 +26,7 @@ class Evidence:
     tool_stats: Sequence[ToolStats] = ()
     earlier: Sequence[Edit] = ()  # edits that `spec` already holds
     purse: Purse | None = None
+    warn: Callable[[str], None] = print
     random: Random = field(default_factory=Random)
 
     @cached_property

@@ -85,7 +85,8 @@ def changes_for(project: Project, wanted: AgentSpec) -> dict[str, Change]:
         same = False
     if not same:
         raise Refused(
-            f"{FILE_NAME} cannot be edited safely; write its agent block without anchors or merge keys"
+            f"{FILE_NAME} cannot be edited safely; end it with a newline, "
+            "and use no anchors or merge keys under agent"
         )
     if after != text:
         changes[FILE_NAME] = Change(before, before.removesuffix(text) + after)

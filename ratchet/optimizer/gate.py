@@ -7,7 +7,7 @@ from ratchet.config.optimize import OptimizeConfig
 from ratchet.optimizer.trials import Bench, OutOfBudget, Trial, Unit, cases_of, pair
 from ratchet.spec import AgentSpec
 from ratchet.stats import sequential
-from ratchet.stats.paired import Pair, Verdict
+from ratchet.stats.paired import Pair, Verdict, differences
 
 
 @dataclass
@@ -50,6 +50,9 @@ async def gate(
         later = 2 * bench.repeats * len(cases_of(units[point:]))
         try:
             arms = await bench.measure("holdout", [base, new], cases_of(block), keep=keep + later)
+            # Rather than end as invalid, spend the later cases' episodes on retries.
+            if differences([pair(arms[0], arms[1], unit) for unit in block]).errored > max_errored:
+                arms = await bench.measure("holdout", [base, new], cases_of(block), keep=keep)
         except OutOfBudget:
             contest.out_of_budget = True
             break

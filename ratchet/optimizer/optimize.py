@@ -1,37 +1,31 @@
 """One `optimize` from start to finish: plan, search, one look at the holdout, and a proposal."""
 
 import random
-import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from filelock import FileLock, Timeout
 
-from ratchet.analyzer.report import Scope, analyze
 from ratchet.config import Project
-from ratchet.errors import RatchetError
+from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.runner import Runner
 from ratchet.evalsets.suite import Suite
-from ratchet.optimizer import guardrails, plan, proposals, proposers, report
+from ratchet.optimizer import plan, proposals, proposers, report
 from ratchet.optimizer.apply import fingerprints
-from ratchet.optimizer.bench import Purse, StoreBench
-from ratchet.optimizer.files import changes_for, git_patch, write_exact
-from ratchet.optimizer.gate import Contest, gate
+from ratchet.optimizer.bench import StoreBench
+from ratchet.optimizer.finalist import judge
 from ratchet.optimizer.ledger import Ledger
-from ratchet.optimizer.proposals import Arm, Proposal, Target
-from ratchet.optimizer.race import Candidate
+from ratchet.optimizer.proposals import Proposal
+from ratchet.optimizer.purse import Purse
 from ratchet.optimizer.screen import Screen
-from ratchet.optimizer.search import Round, Search
+from ratchet.optimizer.search import Search
 from ratchet.optimizer.session import Session
 from ratchet.optimizer.training import imported_episodes
-from ratchet.optimizer.trials import Trials, Unit, cases_of, pair, trials_in, usage
+from ratchet.optimizer.trials import Unit
 from ratchet.recorder.store import Store
-from ratchet.spec import AgentSpec
-from ratchet.stats.paired import difference, rates
-from ratchet.stats.power import cases_needed
-from ratchet.text import digest, plural
+from ratchet.text import plural
 
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[], None]]]
 
@@ -50,6 +44,7 @@ class Options:
 @dataclass(frozen=True)
 class Outcome:
     episodes: int  # spent
+    cost: float | None
     budget: int
     candidates: int  # raced
     refused: dict[str, int]  # edits, by reason
@@ -111,7 +106,7 @@ class Optimizer:
                 f"{dropped} matched held-out cases and are left out."
             )
 
-        purse = Purse(session, budget, options.max_cost or config.max_cost)
+        purse = Purse(session, budget, options.max_cost or config.max_cost, project.config.prices)
         async with Runner(project, suite, self.store, options.concurrency, options.executor) as runner:
             with progress("Episodes, of at most", budget) as advance:
                 bench = StoreBench(runner, self.store, suite, session, purse, config, advance)
@@ -123,21 +118,20 @@ class Optimizer:
                 found = []
                 if finalist := await search.run():
                     self.say(f"Testing the finalist ({plural(len(finalist.edits), 'edit')}) on the holdout.")
-                    ledger.record(
-                        session.id,
-                        suite.name,
-                        cases_of(holdout),
-                        override=options.use_worn and splits.worn > 0,
-                    )
-                    found.append(
-                        await self._judge(bench, finalist, holdout, splits, search.rounds, ledger, session)
-                    )
+                    override = options.use_worn and splits.worn > 0
+                    found.append(await judge(search, bench, finalist, holdout, ledger, override=override))
                 bench.close()
         session.finish()
         self.store.fold()
+        if not found and len(bench.errors) > project.config.max_errored * purse.episodes:
+            raise CannotJudge(
+                f"{len(bench.errors)} of {plural(purse.episodes, 'episode')} errored, "
+                "so the candidates could not "
+                f"be judged. The holdout was not used. {next(iter(bench.errors.values()))}"
+            )
         refused = sum((Counter(round_.refused) for round_ in search.rounds), Counter[str]())
         message = report.headline(found[0]) if found else _nothing_found(search)
-        return Outcome(purse.episodes, budget, len(search.tried), dict(refused), found, message)
+        return Outcome(purse.episodes, purse.cost, budget, len(search.tried), dict(refused), found, message)
 
     def _announce(self, splits: plan.Splits, budget: int, session: Session) -> None:
         holdout = splits.holdout_for(budget)
@@ -151,7 +145,7 @@ class Optimizer:
                 f"{plural(splits.worn, 'worn holdout case')} "
                 f"{'used by override' if self.options.use_worn else 'left out'}."
             )
-        self.say(plan.power_advice(len(holdout)))
+        self.say(plan.power_advice(len(holdout), self.config.margin))
         if session.resumed:
             self.say("Resuming the interrupted run. Its episodes are not run again.")
 
@@ -171,95 +165,21 @@ class Optimizer:
                     units = splits.holdout_for(covered)
                     self.say(
                         f"The cost limit covers about {plural(covered, 'episode')}. "
-                        f"{plan.power_advice(len(units))}"
+                        f"{plan.power_advice(len(units), self.config.margin)}"
                     )
             return [unit[0].unit for unit in random.Random(self.options.seed).sample(units, len(units))]
 
         by_key = {unit[0].unit: unit for unit in splits.holdout}
         return [by_key[key] for key in await session.remember("holdout", list[str], choose) if key in by_key]
 
-    async def _judge(
-        self,
-        bench: StoreBench,
-        finalist: Candidate,
-        holdout: Sequence[Unit],
-        splits: plan.Splits,
-        rounds: Sequence[Round],
-        ledger: Ledger,
-        session: Session,
-    ) -> Proposal:
-        project, base, new = self.project, self.base, finalist.spec
-        keep = guardrails.reserve(splits.must_pass)
-        contest = await gate(bench, base, new, holdout, self.config, project.config.max_errored, keep)
-        guards = []
-        if contest.verdict in ("better", "equivalent"):
-            guards = await guardrails.check(bench, base, new, contest, splits.must_pass, self.config)
-        gains = {
-            case.id: difference(pair(contest.base, contest.new, [case])) or 0
-            for case in cases_of(contest.seen)
-        }
-        scores = rates(contest.pairs)
-        proposal = Proposal(
-            format=proposals.FORMAT,
-            id=digest([session.id, new.hash], 8),
-            created_at=time.time(),
-            suite=self.suite.name,
-            fingerprints=fingerprints(base, self.suite),
-            edits=finalist.edits,
-            diff=git_patch(project, changes_for(project, new)),
-            verdict=contest.verdict,
-            metric=self.config.metric,
-            margin=self.config.margin,
-            planned=len(holdout),
-            trail=tuple(contest.trail()),
-            base=_arm(bench, base, contest.base, scores[0]),
-            new=_arm(bench, new, contest.new, scores[1]),
-            fixed=tuple(sorted(case for case, gain in gains.items() if gain > 0)),
-            broken=tuple(sorted(case for case, gain in gains.items() if gain < 0)),
-            targets=self._targets(finalist, rounds, contest),
-            guardrails=tuple(guards),
-            wear=ledger.wear(self.suite.select(split="holdout")),
-            worn_override=ledger.looks[session.id].override,
-            out_of_budget=contest.out_of_budget,
-            cases_needed=_cases_needed(contest, self.config.margin),
-        )
-        folder = proposals.path_of(project, proposal.id).parent
-        write_exact(folder / "change.patch", proposal.diff)
-        write_exact(folder / "README.md", report.markdown(proposal))
-        proposals.save(project, proposal)
-        return proposal
-
-    def _targets(self, finalist: Candidate, rounds: Sequence[Round], contest: Contest) -> tuple[Target, ...]:
-        known = {key: value for round_ in reversed(rounds) for key, value in round_.patterns.items()}
-        aimed = [key for key in known if any(edit.pattern == key for edit in finalist.edits)]
-        counts: list[Counter[str]] = []
-        for arm in (contest.base, contest.new):
-            ids = [trial.episode_id for trial in trials_in(arm, cases_of(contest.seen))]
-            patterns = (
-                analyze(self.store, Scope(episodes=ids), self.project.config).patterns
-                if aimed and ids
-                else []
-            )
-            counts.append(Counter({pattern.id: pattern.failed for pattern in patterns}))
-        return tuple(Target(key, *known[key], counts[0][key], counts[1][key]) for key in aimed)
-
-
-def _arm(bench: StoreBench, spec: AgentSpec, trials: Trials, score: float | None) -> Arm:
-    every = [trial for found in trials.values() for trial in found]
-    errored = sum(trial.score is None for trial in every)
-    return Arm(spec.hash, bench.run_id("holdout", spec), len(every), errored, score, *usage(every))
-
-
-def _cases_needed(contest: Contest, margin: float | None) -> int | None:
-    if contest.verdict != "inconclusive" or not contest.pairs:
-        return None
-    last = contest.result()
-    needed = cases_needed((last.delta or 0) + (margin or 0), (last.wins + last.losses) / last.cases)
-    return needed and max(needed, last.cases + 1)
-
 
 def _nothing_found(search: Search) -> str:
     untouched = "The holdout was not used."
+    if search.tied:
+        return (
+            "Found nothing better, but a shorter agent did as well on validation. To test that, "
+            f"set `optimize.goal: cheaper` and a `margin`. {untouched}"
+        )
     if search.tried:
         return (
             f"Found nothing: none of {plural(len(search.tried), 'candidate')} beat the current agent on "

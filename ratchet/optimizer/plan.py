@@ -4,6 +4,8 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.errors import RatchetError
 from ratchet.evalsets.cases import Case
@@ -12,7 +14,7 @@ from ratchet.optimizer import guardrails
 from ratchet.optimizer.ledger import WORN_AFTER, Ledger, case_key
 from ratchet.optimizer.race import FEWEST_CASES
 from ratchet.optimizer.trials import Unit, cases_of, units_of, within
-from ratchet.stats.power import detectable_gain
+from ratchet.stats.power import MOST_CASES, cases_to_settle, detectable_gain, fewest_for_margin
 from ratchet.stats.sequential import schedule
 from ratchet.text import plural
 
@@ -106,13 +108,23 @@ def split(
     return Splits(cases_of(train), validation, usable, [c for c in cases if c.must_pass], suite.repeats, worn)
 
 
-def power_advice(units: int) -> str:
-    gain = detectable_gain(units, alpha=schedule(units)[units])
-    if gain is None:
-        return f"With {plural(units, 'held-out case')}, only a patch that fixes nearly all of them can pass."
+def power_advice(units: int, margin: float | None) -> str:
+    """What the test can show. Refuses a margin that it cannot."""
+    cases, level = plural(units, "held-out case"), schedule(units)[units]
+    if margin is not None:
+        if units < (fewest := fewest_for_margin(margin, level)):
+            raise RatchetError(
+                f"With {cases}, not even identical answers could show a loss under {margin * 100:g} points; "
+                f"that takes {fewest}. Add cases, raise the budget or widen optimize.margin."
+            )
+        noisy = cases_to_settle(np.repeat([-1.0, 0.0, 1.0], [1, 18, 1]), margin, level) or MOST_CASES
+        return (
+            f"With {cases}: showing a loss under {margin * 100:g} points takes {fewest} if the agents always "
+            f"agree, and about {noisy:,} if they differ on 10% of cases."
+        )
+    if (gain := detectable_gain(units, alpha=level)) is None:
+        return f"With {cases}, only a patch that fixes nearly all of them can pass."
     return (
-        f"With {plural(units, 'held-out case')}, "
-        f"the test finds a true gain of {gain * 100:.0f} points about 4 times "
-        f"in 5, if the agents differ on {max(0.2, gain):.0%} of cases. "
-        "Smaller gains will often be inconclusive."
+        f"With {cases}, the test finds a true gain of {gain * 100:.0f} points about 4 times in 5, if the "
+        f"agents differ on {max(0.2, gain):.0%} of cases. Smaller gains will often be inconclusive."
     )

@@ -44,7 +44,9 @@ class Arm(Record, frozen=True):
     run_id: str
     episodes: int
     errored: int
-    score: float | None
+    retried: int
+    score: float | None  # the mean over groups, which is what was tested
+    score_by_case: float | None
     cost: float | None
     tokens: float | None
     latency_ms: float | None
@@ -69,7 +71,9 @@ class Proposal(Record, frozen=True, omit_defaults=False):
     verdict: Verdict
     metric: Literal["pass", "score"]
     margin: float | None
-    planned: int  # holdout cases
+    planned: int  # like the counts in `trail`, it counts a group of cases once
+    cases_run: int
+    earlier: tuple[Verdict, ...]  # of this same patch on this same agent
     trail: tuple[Peek, ...]  # the last one is the result
     base: Arm
     new: Arm
@@ -91,6 +95,11 @@ class Proposal(Record, frozen=True, omit_defaults=False):
     def passed(self) -> bool:
         """Whether it may be accepted without force."""
         return self.verdict in ("better", "equivalent") and all(guardrail.ok for guardrail in self.guardrails)
+
+    @property
+    def noun(self) -> str:
+        """What the test counted."""
+        return "group" if self.trail and self.cases_run != self.trail[-1].cases else "case"
 
     @property
     def delta(self) -> float | None:

@@ -18,20 +18,19 @@ def summary(proposal: Proposal) -> dict[str, Any]:
 
 def headline(proposal: Proposal) -> str:
     """The verdict. It leads with the lower bound, since the gains that pass a test tend to run high."""
-    errors = (
-        f"{proposal.base.errored} of the current agent's episodes errored and {proposal.new.errored} of "
-        "the patched"
-    )
     if proposal.verdict == "invalid":
-        return f"Invalid: {errors} agent's. Fix the cause and run again."
+        return (
+            f"Invalid: {proposal.base.errored} of the current agent's episodes errored and "
+            f"{proposal.new.errored} of the patched agent's. Fix the cause and run again."
+        )
     if proposal.delta is None or proposal.interval is None:
         return "Inconclusive: the budget ran out before the test had a result."
     low, high = (f"{end * 100:+.1f}" for end in proposal.interval)
-    cases = plural(proposal.trail[-1].cases, "held-out case")
+    cases = plural(proposal.trail[-1].cases, f"held-out {proposal.noun}")
     seen = f"{proposal.delta * 100:+.1f} points on {cases} (90% interval {low} to {high})"
     if proposal.verdict == "inconclusive":
         needed = proposal.cases_needed
-        settle = f" About {needed:,} held-out cases would settle a gain this size." if needed else ""
+        settle = f" About {needed:,} held-out {proposal.noun}s would settle it." if needed else ""
         return f"Inconclusive: {seen}, which could be noise.{settle}"
     if proposal.verdict == "worse":
         return f"Worse: {seen}."
@@ -39,6 +38,8 @@ def headline(proposal: Proposal) -> str:
         f"Better by at least {low} points" if proposal.verdict == "better" else f"No worse than {low} points"
     )
     blocked = "" if proposal.passed else " It did not pass, because it broke a guardrail."
+    if proposal.noun == "group" and (proposal.new.score_by_case or 0) < (proposal.base.score_by_case or 0):
+        blocked += " Counted by case, it did worse: it loses on the larger groups."
     return f"{claim}, with 95% confidence. Measured: {seen}.{blocked}"
 
 
@@ -46,9 +47,18 @@ def evidence(proposal: Proposal) -> list[tuple[str, str]]:
     """Labelled lines of plain text."""
     base, new = proposal.base, proposal.new
     lines = []
+    if proposal.verdict == "invalid":
+        return _caveats(proposal)
+    label = "Pass rate" if proposal.metric == "pass" else "Mean score"
     if base.score is not None and new.score is not None:
-        label = "Pass rate" if proposal.metric == "pass" else "Mean score"
-        lines.append((label, f"{base.score:.1%} before, {new.score:.1%} after"))
+        rates = f"{base.score:.1%} before, {new.score:.1%} after"
+        if proposal.noun == "group":
+            lines.append((f"{label} over groups", f"{rates}; each group weighs the same, whatever its size"))
+            rates = (
+                f"{base.score_by_case:.1%} before, {new.score_by_case:.1%} after, "
+                f"on {proposal.cases_run:,} cases"
+            )
+        lines.append((label, rates))
     for label, cases in (("Fixed", proposal.fixed), ("Broken", proposal.broken)):
         lines.append((label, f"{plural(len(cases), 'case')}{': ' if cases else ''}{listed(cases)}"))
     for target in proposal.targets:
@@ -64,10 +74,6 @@ def evidence(proposal: Proposal) -> list[tuple[str, str]]:
     lines.append(("Cost an episode", _change(base.cost, new.cost, ".3g")))
     lines.append(("Tokens an episode", _change(base.tokens, new.tokens, ",.0f")))
     lines.append(("Median ms an episode", _change(base.latency_ms, new.latency_ms, ",.0f")))
-    if base.errored or new.errored:
-        lines.append(
-            ("Errored", f"{base.errored} before, {new.errored} after; all are scored against the patch")
-        )
     lines += [
         ("Guardrail", f"{g.name} {'held' if g.ok else 'BROKEN'}: {g.detail}") for g in proposal.guardrails
     ]
@@ -78,9 +84,25 @@ def evidence(proposal: Proposal) -> list[tuple[str, str]]:
             else "more cases were unlikely to change the verdict"
         )
         lines.append(
-            ("Stopped early", f"at {proposal.trail[-1].cases} of {proposal.planned} cases, as {why}")
+            (
+                "Stopped early",
+                f"at {proposal.trail[-1].cases} of {proposal.planned} {proposal.noun}s, as {why}",
+            )
         )
-    wear = proposal.wear
+    return lines + _caveats(proposal)
+
+
+def _caveats(proposal: Proposal) -> list[tuple[str, str]]:
+    base, new, wear = proposal.base, proposal.new, proposal.wear
+    lines = []
+    if base.errored or new.errored:
+        lines.append(
+            ("Errored", f"{base.errored} before, {new.errored} after; all are scored against the patch")
+        )
+    if base.retried or new.retried:
+        lines.append(("Run again after an outage", f"{base.retried} before, {new.retried} after"))
+    if proposal.earlier:
+        lines.append(("Tested before", f"this same patch was {', then '.join(proposal.earlier)}"))
     risk = (
         f"look {wear.looks}; at most a {wear.risk:.0%} chance that any look so far passed a patch "
         "with no gain"

@@ -8,7 +8,7 @@ from ratchet.errors import RatchetError
 from ratchet.evalsets.cases import Case
 from ratchet.evalsets.suite import Suite
 from ratchet.optimizer import edits
-from ratchet.optimizer.edits import HEADING, Edit, Refused
+from ratchet.optimizer.edits import Edit, Refused
 from ratchet.optimizer.files import changes_for
 from ratchet.optimizer.race import Candidate
 from ratchet.records import Episode
@@ -132,11 +132,11 @@ class Screen:
     def _frozen(spec: AgentSpec, name: str) -> object:
         if name in _PARTS:
             return getattr(spec, name)
-        marks = list(HEADING.finditer(spec.prompt))
+        marks = edits.headings(spec.prompt)
         sections = []
         for i, mark in enumerate(marks):
-            if fold(mark[2]) == fold(name.lstrip("# ")):
-                end = next((m.start() for m in marks[i + 1 :] if len(m[1]) <= len(mark[1])), None)
+            if fold(mark["title"]) == fold(name.lstrip("# ")):
+                end = next((m.start() for m in marks[i + 1 :] if m["marks"] <= mark["marks"]), None)
                 sections.append(spec.prompt[mark.start() : end].strip())
         return sections
 

@@ -13,10 +13,10 @@ from ratchet.errors import CannotJudge
 from ratchet.evalsets.runner import why_errored
 from ratchet.evalsets.suite import Suite
 from ratchet.optimizer import proposers
-from ratchet.optimizer.bench import Purse
 from ratchet.optimizer.edits import Edit, Refused, apply
 from ratchet.optimizer.evidence import Evidence
 from ratchet.optimizer.plan import MOST_TRAIN, Splits
+from ratchet.optimizer.purse import Purse
 from ratchet.optimizer.race import FEWEST_CASES, Candidate, Standing, race
 from ratchet.optimizer.screen import Screen
 from ratchet.optimizer.session import Session
@@ -43,6 +43,7 @@ class Round(Record, frozen=True):
 
 class Result(Record, frozen=True):
     winner: Patch | None = None
+    gained: bool = False  # and did not just tie with less text
     tried: list[str] = []  # agent hashes
 
 
@@ -64,10 +65,11 @@ class Search:
     say: Callable[[str], None]
     rounds: list[Round] = field(default_factory=list)
     tried: set[str] = field(default_factory=set)
+    tied: bool = False  # a shorter agent did as well, which a test for a gain could not pass
 
     async def run(self) -> Candidate | None:
         """The best candidate on validation, if any beat the current agent."""
-        leader = Candidate(self.base)
+        leader, gained = Candidate(self.base), False
         for number in range(self.project.config.optimize.rounds):
             plan = await self.session.remember(
                 f"round {number}", Round, partial(self._propose, leader, number)
@@ -83,7 +85,9 @@ class Search:
             self.tried.update(result.tried)
             if result.winner:
                 leader = Candidate(apply(self.base, result.winner), result.winner)
-        return leader if leader.edits else None
+                gained |= result.gained
+        self.tied = bool(leader.edits) and not gained
+        return leader if leader.edits and gained else None
 
     async def _propose(self, leader: Candidate, number: int) -> Round:
         config = self.project.config.optimize
@@ -136,6 +140,7 @@ class Search:
             report.tools,
             [*self.accepted, *leader.edits],
             self.purse,
+            self.say,
             random.Random(f"{self.seed} {number}"),
         )
 
@@ -168,7 +173,8 @@ class Search:
             final = await heats(standings[0].candidate, [joint], episodes=2 * held_back)
             standings = [standing for standing in final if standing.ahead] + standings
         winner = standings[0].candidate.edits if standings and standings[0].ahead else None
-        return Result(winner, [standing.candidate.spec.hash for standing in standings])
+        gained = config.goal == "cheaper" or any(standing.rank[0] > 0 for standing in standings[:2])
+        return Result(winner, gained, [standing.candidate.spec.hash for standing in standings])
 
     def _combined(self, leader: Candidate, standings: Sequence[Standing]) -> Candidate | None:
         """The winner with the edits of up to two others that fixed cases which it did not."""

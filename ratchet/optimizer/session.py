@@ -28,14 +28,14 @@ class Session:
         value: T = self._data.get(key, default)
         return value
 
-    def set(self, key: str, value: object) -> None:
-        self._data[key] = msgspec.to_builtins(value)
+    def update(self, **values: object) -> None:
+        self._data |= msgspec.to_builtins(values)
         write_exact(self.path, msgspec.json.encode(self._data).decode())
 
     async def remember(self, key: str, kind: type[T], decide: Callable[[], Awaitable[T]]) -> T:
         """What `decide` gave the first time."""
         if key not in self._data:
-            self.set(key, await decide())
+            self.update(**{key: await decide()})
         return msgspec.convert(self._data[key], kind)
 
     def finish(self) -> None:

@@ -20,6 +20,7 @@ class Trial(NamedTuple):
     cost: float | None = None
     tokens: int | None = None
     latency_ms: float | None = None
+    retried: bool = False
 
 
 Trials = Mapping[str, Sequence[Trial]]  # one agent's, by case id

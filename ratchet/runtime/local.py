@@ -101,9 +101,7 @@ class _Engine:
         jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
         self._template = jinja.from_string(template, globals=marks)
         self.tokenizer = Tokenizer.from_file(str(files.find("tokenizer.json"))).compile()
-        special = [
-            token.content for token in self.tokenizer.get_added_tokens_decoder().values() if token.special
-        ]
+        special = [token.content for token in self.tokenizer.added_tokens.values() if token.special]
         self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
         ends = files.config.get("eos_token_id")
         self.ends = {

@@ -12,12 +12,14 @@ from ratchet.runtime import jsontext, schemas
 from ratchet.runtime.chat_api import read_call
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
-FORMAT = f'{OPEN}[{{"name": "tool_name", "arguments": {{"argument_name": "value"}}}}]{CLOSE}'
+FORMAT = f'{OPEN}[{{"name": "...", "arguments": {{"...": ...}}}}]{CLOSE}'
 _INSTRUCTIONS = """You are given a request and a set of tools. \
 Make the tool calls that carry out the request. If none of the tools fits, answer in plain text.
 
 Tools:
-<tools>{tools}</tools>
+<tools>
+{tools}
+</tools>
 
 A reply that calls tools MUST start with <tool_call> and strictly follow this format, with NO other text:
 {format}"""
@@ -26,11 +28,24 @@ _ARGUMENT_KEYS = ("arguments", "parameters", "args")
 
 
 def instructions(tools: Sequence[ToolSchema]) -> str:
-    listed = [
-        {"name": tool.name, "description": tool.description, "parameters": _compact(tool.parameters)}
-        for tool in tools
-    ]
-    return _INSTRUCTIONS.format(tools=json.dumps(listed, ensure_ascii=False), format=FORMAT)
+    return _INSTRUCTIONS.format(tools="\n".join(map(_listing, tools)), format=FORMAT)
+
+
+def _listing(tool: ToolSchema) -> str:
+    """A line for each argument. Shown a JSON Schema, small models copy it instead of filling it in."""
+    schema = _compact(tool.parameters)
+    schema.pop("type", None)
+    required = schema.pop("required", ())
+    lines = [f"{tool.name}: {tool.description}"]
+    for name, part in schema.pop("properties", {}).items():
+        rest = dict(part) if isinstance(part, dict) else {}
+        description, kind = rest.pop("description", ""), rest.pop("type", "any")
+        notes = [kind if isinstance(kind, str) else " or ".join(kind), *["optional"] * (name not in required)]
+        notes += [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in rest.items()]
+        lines.append(f"  {name} ({', '.join(notes)}): {description}".removesuffix(": "))
+    if schema:
+        lines.append(f"  The arguments' schema also has {json.dumps(schema, ensure_ascii=False)}")
+    return "\n".join(lines)
 
 
 def _compact(parameters: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,11 @@
 """What a paired pass/fail test can see. `discordant` is the share of cases on which the agents differ."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
+
+from ratchet.stats.bounded import Floats
 
 MOST_CASES = 100_000
 
@@ -38,3 +41,21 @@ def cases_needed(gain: float, discordant: float = 0.2, power: float = 0.8, alpha
         middle = (low + high) // 2
         low, high = (low, middle) if power_of(middle, gain, discordant, alpha) >= power else (middle, high)
     return high
+
+
+def cases_to_settle(differences: Floats, margin: float = 0.0, alpha: float = 0.05) -> int | None:
+    """About how many cases like these would put the lower bound above `-margin`, 4 times in 5."""
+    if not len(differences) or (gain := float(differences.mean()) + margin) <= 0:
+        return None
+    if not margin and np.isin(differences, (-1, 0, 1)).all():
+        needed = cases_needed(gain, float(np.abs(differences).mean()), alpha=alpha)
+    else:  # by the normal approximation, with the test's imagined worst case counted in
+        n, spread, z = np.arange(1, MOST_CASES + 1), float(differences.var()), NormalDist().inv_cdf
+        enough = n * gain - 1 >= z(1 - alpha) * np.sqrt(n * spread + 1) + z(0.8) * np.sqrt(n * spread)
+        needed = max(int(n[enough.argmax()]), fewest_for_margin(gain, alpha)) if enough.any() else None
+    return needed and max(needed, len(differences) + 1)
+
+
+def fewest_for_margin(margin: float, alpha: float = 0.05) -> int:
+    """The cases that it takes to show "no worse" even when every outcome is the same."""
+    return math.floor(math.log(alpha) / math.log1p(-min(margin, 0.999))) + 1

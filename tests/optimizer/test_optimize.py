@@ -83,6 +83,7 @@ def test_errors_in_the_current_agents_arm_are_retried_and_make_it_invalid(shop, 
     shop(script, extra=EXAMPLES)
     result = cli("optimize", "--budget", 200, "--json")
     assert (result.status, result.json["proposals"][0]["verdict"]) == (3, "invalid")
+    assert "Pass rate" not in cli("proposals", "show", result.json["proposals"][0]["id"]).out
     assert cli("sql", "SELECT count(*) AS n FROM episodes WHERE supersedes IS NOT NULL", "--json").json[0][
         "n"
     ]
@@ -267,3 +268,51 @@ def test_a_model_that_ignores_its_prompt_gives_no_gain(shop, cli):
     shop(ignores_its_prompt(0), extra=ONE_ROUND)
     result = cli("optimize", "--concurrency", 1)
     assert (result.status, "Found nothing" in result.out) == (0, True)
+
+
+def test_an_answer_that_breaks_the_scorer_gets_no_second_try(shop, cli, write, folder):
+    server = shop(
+        lambda r: reply("prose" if has_examples(r) and order_number(r) % 3 == 0 else "1"), extra=EXAMPLES
+    )
+    write("check.py", "def number(output):\n    return int(output) == 2\n")
+    config = folder / "ratchet.yaml"
+    config.write_text(
+        config.read_text().replace("shop.jsonl}", "shop.jsonl, scorers: [{python: 'check.py:number'}]}")
+    )
+    result = cli("optimize")
+    assert (result.status, "errored, so the candidates could not be judged" in result.err) == (3, True)
+    assert len({json.dumps(request) for request in server.requests}) == len(server.requests)
+
+
+def test_a_dear_model_does_not_break_the_cost_limit(shop, cli):
+    prices = "prices: {scripted: {input: 100, output: 100}, large: {input: 3000, output: 3000}}\n"
+    settings = "  proposers: [parameters]\n  models: [large]\n"
+    server = shop(
+        lambda request: answer(request, request["model"] == "large"), extra=ONE_ROUND + settings + prices
+    )
+    result = cli("optimize", "--max-cost", 0.5, "--json").json
+    spent = sum(0.045 if request["model"] == "large" else 0.0015 for request in server.requests)
+    assert 0.2 < spent <= 0.5
+    assert result["cost"] == pytest.approx(spent)
+
+
+def test_groups_are_called_groups_and_a_loss_by_case_is_pointed_out(shop, cli):
+    cases = shop_cases(holdout=50)
+    for case in cases[42:]:
+        case["group"] = "large"
+    shop(lambda r: answer(r, has_examples(r) == (order_number(r) < 42)), cases=cases, extra=EXAMPLES)
+    said = cli("optimize", "--budget", 200).out
+    assert "on 21 held-out groups" in said
+    assert "Counted by case, it did worse" in said
+    assert "Pass rate: 60.0% before, 40.0% after, on 50 cases" in said
+
+
+def test_a_margin_that_the_holdout_cannot_show_is_refused_before_any_spend(shop, cli):
+    server = shop(extra="optimize: {goal: cheaper, margin: 0.05, models: [small]}\n")
+    assert ("that takes 62" in cli("optimize").err, server.requests) == (True, [])
+
+
+def test_a_tie_by_pruning_does_not_use_the_holdout(optimized, cli, folder):
+    cli("proposals", "accept", optimized)
+    assert "goal: cheaper" in cli("optimize").out
+    assert len((folder / "proposals/ledger.jsonl").read_text().splitlines()) == 1

@@ -7,7 +7,10 @@ from ratchet.optimizer.edits import Edit, Refused
 from ratchet.optimizer.screen import Screen
 from tests.support.shop import shop_cases, write_shop
 
-PROMPT = "Help {{customer}} in {language}.\n\n# Tone\nBe kind.\n\n# Policy\nNo refunds.\n## Detail\nNever.\n"
+PROMPT = (
+    "Help {{customer}} in {language}.\n\n# Tone\nBe kind.\n\n# Policy\nNo refunds.\n```sh\n# a "
+    "comment\n```\n## Detail\nNever.\n"
+)
 HELD_OUT = [
     {
         "input": "Could you tell me whether the blue kettle that I ordered last week has left yet?",

@@ -7,7 +7,7 @@ from scipy.stats import binomtest, norm
 from ratchet.stats import sequential
 from ratchet.stats.bounded import lower_bound, p_greater, upper_bound
 from ratchet.stats.paired import Pair, compare_pairs, compare_units
-from ratchet.stats.power import cases_needed, detectable_gain, power_of
+from ratchet.stats.power import cases_needed, cases_to_settle, detectable_gain, fewest_for_margin, power_of
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 scores = st.lists(st.sampled_from([0.0, 1.0, 1.0, 0.25, 0.9, None]), min_size=1, max_size=3)
@@ -99,3 +99,16 @@ def test_power_matches_a_direct_sum():
     assert power_of(cases_needed(0.1), 0.1) >= 0.8 > power_of(cases_needed(0.1) - 10, 0.1)
     assert power_of(200, detectable_gain(200)) >= 0.8
     assert detectable_gain(4) is None
+
+
+@pytest.mark.parametrize(("mean", "spread", "margin"), [(0.04, 0.08, 0), (0.05, 0.3, 0), (0, 0.2, 0.05)])
+def test_the_cases_said_to_settle_scores_usually_do(mean, spread, margin):
+    seen = np.array([mean - spread, mean + spread])
+    needed = cases_to_settle(seen, margin)
+    draws = np.random.default_rng(0).choice(seen, (300, needed))
+    assert 0.7 <= np.mean([p_greater(draw, -margin) < 0.05 for draw in draws]) <= 0.92
+
+
+def test_the_fewest_cases_for_a_margin_is_exact():
+    fewest = fewest_for_margin(0.05)
+    assert p_greater([0] * fewest, -0.05) < 0.05 < p_greater([0] * (fewest - 1), -0.05)

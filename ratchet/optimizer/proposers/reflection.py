@@ -9,7 +9,7 @@ from ratchet.optimizer.edits import Edit
 from ratchet.optimizer.evidence import Evidence
 from ratchet.records import Episode
 from ratchet.runtime import jsontext
-from ratchet.runtime.models import ContextOverflow, ask
+from ratchet.runtime.models import ContextOverflow, ProviderError, ask
 from ratchet.text import shorten
 
 _GROUPS = 2  # requests in a round, one for each of the largest patterns
@@ -33,20 +33,24 @@ async def propose(evidence: Evidence) -> list[list[Edit]]:
     if not settings:
         return []
     price = evidence.project.config.prices.get(settings.model)
+    params = {"max_tokens": _REPLY_TOKENS} | settings.params
+    longest = max(params["max_tokens"], params.get("max_completion_tokens", 0))
     patches = []
     for pattern, episodes in list(_groups(evidence))[:_GROUPS]:
         question = _question(evidence, pattern, episodes)
-        at_most = price and price.cost(len((_TASK + question).encode()), _REPLY_TOKENS, 0)
+        at_most = price and price.cost(len((_TASK + question).encode()), longest, 0)
         if evidence.purse and not evidence.purse.covers(at_most or 0):
+            evidence.warn("Reflection is skipped: its reply could pass the cost limit.")
             break
         try:
             reply = await ask(
                 evidence.project, settings.model, _TASK, question,
                 base_url=settings.base_url, api_key_env=settings.api_key_env,
-                **{"max_tokens": _REPLY_TOKENS} | settings.params,
+                **params,
             )  # fmt: skip
-        except ContextOverflow:
-            continue
+        except (ContextOverflow, ProviderError) as error:
+            evidence.warn(f"Reflection failed, so the search goes on without it: {error}")
+            break
         if evidence.purse:
             evidence.purse.pay(reply.cost)
         patches.append([edit for item in _items(reply.content) if (edit := _edit(item, pattern))][:_EDITS])

@@ -1,0 +1,17 @@
+"""A scripted model for the bundled assistant suite. It tests plumbing, and is no evidence of any gain."""
+
+import json
+from importlib.resources import files
+
+from ratchet.matching import example_value
+from tests.support.server import last_user, reply
+from tests.support.shop import has_examples
+
+_LINES = (files("ratchet.evalsets") / "bundled/assistant/evals/assistant.jsonl").read_text().splitlines()
+_CALLS = {case["input"]: case["expected_calls"][0] for case in map(json.loads, _LINES)}
+
+
+def needs_examples(request):
+    if not has_examples(request) or not (call := _CALLS.get(last_user(request))):
+        return reply("No.")
+    return reply(None, (call["name"], example_value(call["arguments"])))
