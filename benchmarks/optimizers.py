@@ -1,7 +1,7 @@
 """Ratchet's optimizer beside the gepa package, with the same agent, scorer, budget and reflection model.
 
 python benchmarks/optimizers.py noise [--seeds 100]
-python benchmarks/optimizers.py snips FOLDER_OF_SNIPS_JSON [--seeds 1] [--budget 300] [--test 140]
+python benchmarks/optimizers.py snips FOLDER_OF_SNIPS_JSON [--seeds 1] [--budget 240] [--test 100]
 
 Needs `uv run --all-extras --with gepa`. Both optimizers run their episodes through Ratchet's runner.
 """
@@ -250,8 +250,8 @@ if __name__ == "__main__":
     parser.add_argument("experiment", choices=["noise", "snips"])
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--budget", type=int, default=300)
-    parser.add_argument("--test", type=int, default=140)
+    parser.add_argument("--budget", type=int, default=240)
+    parser.add_argument("--test", type=int, default=100)
     arguments = parser.parse_args()
     for line in {"noise": noise, "snips": snips}[arguments.experiment](arguments):
         print(json.dumps(line), flush=True)

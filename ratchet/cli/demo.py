@@ -34,12 +34,14 @@ def command(
     elif model or base_url or _SUITE not in Project.load(folder, required=False).config.suites:
         raise RatchetError(f"{folder} is not empty. Name a new folder, as in `ratchet demo my-demo`.")
     with chdir(folder):
+        batch = []
         if Project.load().config.agent.model.startswith("local:"):
+            batch = ["--concurrency", "16"]  # as many as the embedded model takes at once
             note("The first run downloads the model (about 700 MB for the default). It runs on the CPU.")
         with redirect_stdout(sys.stderr) if as_json else nullcontext():
-            _run("eval", _SUITE, "--split", "train", "--name", "before")
+            _run("eval", _SUITE, "--split", "train", "--name", "before", *batch)
             _run("analyze", "before")
-        _run("optimize", _SUITE, "--budget", str(_BUDGET), *["--json"] * as_json)
+        _run("optimize", _SUITE, "--budget", str(_BUDGET), *batch, *["--json"] * as_json)
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         print(f"\nNext:\n  cd {shlex.quote(str(folder))}")
         for step, why in _next_steps(folder):
