@@ -7,6 +7,7 @@ anything heavy inside its functions so that `--help` stays quick.
 import atexit
 import gc
 import importlib
+import io
 import json
 import os
 import pkgutil
@@ -52,6 +53,8 @@ def main(arguments: list[str] | None = None) -> None:
         arguments = sys.argv[1:]
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not end the command
     try:
         build_app()(arguments, prog_name="ratchet")
     except BrokenPipeError:
