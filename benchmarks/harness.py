@@ -164,7 +164,7 @@ def help_(_, options):
 
 def memory(address, options):
     """The same cases, repeated more often. Peak memory includes moving the episodes into DuckDB."""
-    for repeats in (3, 30):
+    for repeats in (3, 9, 30):
         usage = run("ratchet", address, Load(options.episodes, repeats=repeats))
         episodes = options.episodes * repeats
         yield {"episodes": episodes, "peak_megabytes": usage.megabytes, "cpu_seconds": usage.cpu}

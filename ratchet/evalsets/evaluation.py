@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from ratchet.records import AGENT_FAULTS, Episode, Outcome, Run
 from ratchet.stats.summary import CaseCounts, Summary, summarise
 from ratchet.text import listed, plural, shorten
 
+FOLD_STEPS = 10_000
 _EXAMPLES = 20
 
 
@@ -119,9 +121,7 @@ class Evaluation:
         run = self.plan.run
         self.store.write(runs=[run])
         try:
-            async for _, episode in runner.run(self._jobs()):
-                self._count(episode)
-                advance()
+            await self._play(runner, advance)
         except Stopped as stop:
             self.stop(str(stop))
             return
@@ -137,6 +137,17 @@ class Evaluation:
             self.notes.append(f"To run only the errored episodes again: {self.resume_command}")
         if not self.status:
             await self._judge(_Confirmation(self.plan, self.store, runner, announce))
+
+    async def _play(self, runner: Runner, advance: Callable[[], None]) -> None:
+        """The spool is folded along the way, since one fold at the end would take memory in proportion."""
+        unfolded, folding = 0, None
+        with ThreadPoolExecutor(1) as background:
+            async for _, episode in runner.run(self._jobs()):
+                self._count(episode)
+                advance()
+                unfolded += len(episode.steps) + 1
+                if unfolded >= FOLD_STEPS and (folding is None or folding.done()):
+                    unfolded, folding = 0, background.submit(self.store.fold)  # a failure loses nothing
 
     def stop(self, why: str) -> None:
         """An unfinished run is never green."""

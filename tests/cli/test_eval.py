@@ -1,9 +1,11 @@
 import csv
 import json
+import re
 import signal
 import subprocess
 import sys
 import threading
+import time
 from xml.etree import ElementTree
 
 import pytest
@@ -16,7 +18,7 @@ from tests.support.server import last_user, reply
 @pytest.fixture(autouse=True)
 def no_fold(monkeypatch, request):
     """Folding is most of a small run's time, and any test that reads the store does it anyway."""
-    if "contract" not in request.node.name:
+    if not re.search("contract|folded", request.node.name):
         monkeypatch.setattr(Store, "fold", lambda self, wait=0: True)
 
 
@@ -347,3 +349,15 @@ def test_copies_of_one_request_are_one_case_for_analyze_too(cli, model, write):
     copies = [case | {"id": f"{case['id']}-{n}"} for case in echo_cases(3) for n in range(5)]
     make_project(write, copies, model.server)
     assert cli("eval", "--json").json["interval"] == pytest.approx(cli("analyze", "--json").json["interval"])
+
+
+def test_a_long_run_is_folded_as_it_goes(cli, write, serve, store, monkeypatch):
+    def script(request):
+        deadline = time.monotonic() + 30
+        while number(request) == 5 and not store.path.exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return echo(request) if number(request) < 5 or store.path.exists() else reply("no")
+
+    monkeypatch.setattr("ratchet.evalsets.evaluation.FOLD_STEPS", 5)
+    make_project(write, echo_cases(8), serve(script))
+    assert cli("eval", "--json").json["passed"] == len(store.query("FROM data.episodes")) == 8
