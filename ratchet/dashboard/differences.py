@@ -1,6 +1,7 @@
 """Expected against actual calls, argument by argument."""
 
 import difflib
+import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -85,7 +86,7 @@ def _difference(difference: Difference, transcript: Transcript) -> Html:
     wanted = (expected.arguments if expected else None) or {}
     given = (actual.call.arguments if actual else None) or {}
     if not (actual and expected):
-        text = arguments_text(actual.call) if actual else as_text(_choices(wanted))
+        text = _line(_choices(wanted) if expected else given or (actual and actual.call.raw) or {})
         return tag("", title, tag("pre.muted", shorten(text, 600)) if wanted or actual else None)
     if actual.call.arguments is None:
         wanted, given = {"(arguments)": wanted}, {"(arguments)": arguments_text(actual.call)}
@@ -107,6 +108,10 @@ def _difference(difference: Difference, transcript: Transcript) -> Html:
         return tag("", title, table(header, rows + matching))
     folded = details(f"{len(matching)} arguments match", table(header, matching))
     return tag("", title, bool(rows) and table(header, rows), folded)
+
+
+def _line(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _choices(value: Any) -> Any:

@@ -137,6 +137,19 @@ def test_filters_trends_and_changes(visit, store):
     assert "Another attempt at the case passed from run b" in visit("/episodes?id=a0").text
 
 
+def test_invented_tools_do_not_bury_the_real_ones(visit, store):
+    made_up = (
+        Step("assistant", calls=(ToolCall("Refunder", {}),)),
+        Step("tool", "No.", error="unknown_tool"),
+    )
+    episodes = [attempt("x", "r", "x", True), attempt("y", "r", "y", False, steps=made_up)]
+    store.write(runs=[Run("r", kind="import")], episodes=episodes)
+    text = visit("/tools").text
+    assert "1 error in 2 tool calls" in text
+    assert text.endswith("1 call to tools that do not exist: Refunder")
+    assert text.count("Refunder") == 1
+
+
 def test_an_outage_makes_no_pattern_go(visit, store):
     runs = [Run(name, name, suite="s", created_at=n, finished_at=n) for n, name in enumerate("ab")]
     store.write(

@@ -41,7 +41,7 @@ def view(data: Data) -> None:
         return
     show(
         _figures(selected, report),
-        map(_alert, report.health.alerts),
+        _alerts(report.health.alerts),
         (notice("warn", ticked(note)) for note in report.notes),
     )
     show(tag(".pair", tag(".card", _fix_first(selected, report)), tag(".card", _chart(selected))))
@@ -194,9 +194,13 @@ def _mark(selected: Selected, by: By, point: Point) -> Mark:
     )
 
 
-def _alert(measure: Measure) -> Html:
-    value, limit = (amounts.measured(measure, x) for x in (measure.value, measure.threshold))
-    return notice("warn", tag("b", f"Alert: {measure.label} {value}"), f", against a threshold of {limit}.")
+def _alerts(alerts: list[Measure]) -> Html | None:
+    def worded(measure: Measure) -> Content:
+        value, limit = (amounts.measured(measure, x) for x in (measure.value, measure.threshold))
+        return f"{measure.label} ", tag("b", value), muted(f" (threshold {limit})")
+
+    title = tag("b", plural(len(alerts), "alert"), ": ")
+    return notice("warn", title, joined(map(worded, alerts))) if alerts else None
 
 
 def _health(selected: Selected, report: Report) -> Content:
@@ -204,7 +208,7 @@ def _health(selected: Selected, report: Report) -> Content:
 
     def row(measure: Measure) -> list[Content]:
         limit = None if measure.threshold is None else amounts.measured(measure, measure.threshold)
-        name = measure.label, " ", measure.alert and badge("alert", "bad")
+        name = measure.label, " ", measure.alert and badge("alert", "warn")
         return [name, amounts.measured(measure, measure.value), limit, measure.samples]
 
     known = [

@@ -87,12 +87,13 @@ def _one(data: Data, proposal: Proposal) -> None:
     )
     _decide(data, proposal)
     show(tag(".pair", tag(".card", _trail(proposal)), tag(".card", _evidence(proposal))))
+    checks = _guardrails(proposal), _wear(data, proposal)
+    show(tag(".pair", tag(".card", _targets(proposal)), tag(".card", checks)))
     show(
         heading("The patch", muted(plural(len(proposal.edits), "edit"))),
         _diff(proposal.diff),
         details("The edits, one by one", (tag("p", shorten(str(edit), 400)) for edit in proposal.edits)),
     )
-    show(tag(".pair", tag(".card", _guardrails(proposal)), tag(".card", _wear(data, proposal))))
 
 
 def _decide(data: Data, proposal: Proposal) -> None:
@@ -162,7 +163,7 @@ def _trail(proposal: Proposal) -> Content:
         interval_chart(marks, amounts.points, signed=True),
         tag(
             "p.muted.small",
-            f"Held-out {proposal.noun}s, with + fixed and − broken. To pass, a whole bar must top {bar}.",
+            f"Held-out {proposal.noun}s (+ fixed, − broken). To pass, a whole bar must be over {bar}.",
         ),
     )
 
@@ -180,9 +181,15 @@ def _evidence(proposal: Proposal) -> Content:
     lines = (
         (label, linked(cases[label]) if label in cases else ticked(text))
         for label, text in report.evidence(proposal)
-        if label not in ("Guardrail", "Holdout")
+        if label not in ("Pattern", "Guardrail", "Holdout")
     )
     return heading("Evidence"), facts(lines)
+
+
+def _targets(proposal: Proposal) -> Content:
+    header = ["*Failures with", ">Train", ">Holdout before", ">After"]
+    rows: list[list[Content]] = [[ticked(t.title), t.train, t.before, t.after] for t in proposal.targets]
+    return heading("Patterns it aims at"), table(header, rows) if rows else muted("None in particular.")
 
 
 def _guardrails(proposal: Proposal) -> Content:

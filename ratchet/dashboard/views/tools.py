@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ratchet.analyzer import browse
 from ratchet.analyzer.tools import ToolStats
 from ratchet.dashboard import url
 from ratchet.dashboard.amounts import duration
@@ -23,6 +24,8 @@ from ratchet.dashboard.markup import (
 )
 from ratchet.text import plural, shorten
 
+_MOST_INVENTED = 40
+
 
 def view(data: Data) -> None:
     selected = filter_bar(data)
@@ -33,7 +36,10 @@ def view(data: Data) -> None:
     if not tools:
         show(notice("plain", "No tool was called in these episodes."))
         return
-    shown = tools[start : start + url.PAGE_SIZE]
+    runs = selected.scope.runs
+    invented = data.keep("invented", runs, None, lambda: browse.invented_tools(data.store, runs))
+    real = [tool for tool in tools if tool.name not in invented]
+    shown = real[start : start + url.PAGE_SIZE]
     timed = any(tool.p50_ms is not None for tool in tools)
 
     def cells(number: int, tool: ToolStats) -> list[Content]:
@@ -57,11 +63,24 @@ def view(data: Data) -> None:
             level=1,
         ),
         table(header, (cells(number, tool) for number, tool in enumerate(shown))),
-        url.pager(len(tools), start),
+        url.pager(len(real), start),
+        _invented(selected, [tool for tool in tools if tool.name in invented]),
     )
     for number, tool in enumerate(shown):
         if tool.errors:
             show(_errors(selected, number, tool))
+
+
+def _invented(selected: Selected, tools: list[ToolStats]) -> Html | None:
+    """A weak model makes up dozens of names, which would bury the real tools."""
+    if not tools:
+        return None
+    names = (
+        (link(selected.to("episodes", tool=t.name), shorten(t.name, 40)), t.calls > 1 and f" ({t.calls:,})")
+        for t in tools[:_MOST_INVENTED]
+    )
+    title = f"{plural(sum(tool.calls for tool in tools), 'call')} to tools that do not exist: "
+    return notice("warn", tag("b", title), joined([*names, "…" * (len(tools) > _MOST_INVENTED)], ", "))
 
 
 def _errors(selected: Selected, number: int, tool: ToolStats) -> Html:
