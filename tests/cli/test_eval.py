@@ -354,7 +354,7 @@ def test_copies_of_one_request_are_one_case_for_analyze_too(cli, model, write):
 def test_a_long_run_is_folded_as_it_goes(cli, write, serve, store, monkeypatch):
     def script(request):
         deadline = time.monotonic() + 30
-        while number(request) == 5 and not store.path.exists() and time.monotonic() < deadline:
+        while number(request) >= 5 and not store.path.exists() and time.monotonic() < deadline:
             time.sleep(0.01)
         return echo(request) if number(request) < 5 or store.path.exists() else reply("no")
 

@@ -172,6 +172,7 @@ async def test_an_entry_that_cannot_be_called_is_refused(entry, source, message)
         await entry(source)
 
 
+@pytest.mark.slow
 async def test_a_pydantic_ai_agent_has_its_calls_and_tokens_recorded(entry, serve):
     def script(request):
         results = sum(message["role"] == "tool" for message in request["messages"])
