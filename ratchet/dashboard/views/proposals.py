@@ -59,7 +59,7 @@ def view(data: Data) -> None:
 def _table(found: Sequence[Proposal]) -> Content:
     def cells(p: Proposal) -> list[Content]:
         address = url.to("proposals", id=p.id)
-        edits = tag(".muted.small", shorten("; ".join(map(str, p.edits)), 160))
+        edits = tag(".muted.small", shorten("; ".join(map(str, p.edits)), 130))
         return [
             link(address, tag("code", p.id)),
             shorten(p.suite, 30),
@@ -147,7 +147,7 @@ def _trail(proposal: Proposal) -> Content:
         return title, muted("The test has no valid result.")
     marks = [
         Mark(
-            plural(peek.cases, proposal.noun),
+            plural(peek.cases, proposal.noun) if len(proposal.trail) <= 5 else f"{peek.cases:,}",
             f"+{peek.wins} −{peek.losses}",
             peek.delta,
             peek.interval,
