@@ -25,7 +25,7 @@ def p_greater(differences: Sequence[float] | Floats, margin: float = 0.0) -> flo
 
 
 def lower_bound(differences: Sequence[float] | Floats, alpha: float) -> float:
-    """The true mean is at least this, but for a chance of `alpha`. Above a margin just if p is under `alpha`."""
+    """The true mean is at least this, but for a chance of `alpha`. It agrees with `p_greater`."""
     values, counts = _tally(differences)
     return _root(lambda margin: _chance_not_positive(values - margin, counts) - alpha, -1.0, values[-1])
 
