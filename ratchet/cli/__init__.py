@@ -57,6 +57,8 @@ def main(arguments: list[str] | None = None) -> None:
             sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not end the command
     try:
         build_app()(arguments, prog_name="ratchet")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (RatchetError, OSError) as error:

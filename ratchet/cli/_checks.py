@@ -71,9 +71,10 @@ async def examine(offline: bool) -> list[Check]:
             async with OutsideAgent(project):
                 checks.ok("found, and not called")
         return checks
-    with checks.of("tools"):
+    with checks.of("agent"):
         async with Agent(project, spec) as agent:
-            _tools(checks, agent)
+            with checks.of("tools"):
+                _tools(checks, agent)
     await _services(checks, project, spec)
     for name in () if offline else model_names(spec):
         with checks.of(f"model {name}"):

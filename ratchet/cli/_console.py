@@ -32,7 +32,7 @@ class Console:
         self._streamed = ""  # of the latest reply
         self._in_reply = False
 
-    def _show(self, event: Event) -> None:
+    def show(self, event: Event) -> None:
         if isinstance(event, Token):
             self._streamed = (self._streamed if self._in_reply else "") + event.text
             self._in_reply = True
@@ -61,10 +61,10 @@ class Console:
     ) -> Episode:
         async with _opened() as agent:
             if resume:
-                episode = await agent.resume(resume, answer, on_event=self._show)
+                episode = await agent.resume(resume, answer, on_event=self.show)
             else:
                 episode = await agent.run(
-                    task or "", conversation=conversation, user=user, on_event=self._show
+                    task or "", conversation=conversation, user=user, on_event=self.show
                 )
             return await self._settle(agent, episode) if sys.stdin.isatty() and not self._as_json else episode
 
@@ -75,7 +75,7 @@ class Console:
             note(f"Conversation {conversation}. End with Ctrl-D; continue it later with --conversation.")
             while (line := await _read("> ")) is not None:
                 if line:
-                    episode = await agent.run(line, conversation=conversation, user=user, on_event=self._show)
+                    episode = await agent.run(line, conversation=conversation, user=user, on_event=self.show)
                     status = self.report(await self._settle(agent, episode))
         return status
 
@@ -85,7 +85,7 @@ class Console:
             said = (await _read(f"{episode.output} [y/n] ") or "").lower()
             if said not in ("y", "yes", "n", "no"):
                 break
-            episode = await agent.resume(episode.id, said.startswith("y"), on_event=self._show)
+            episode = await agent.resume(episode.id, said.startswith("y"), on_event=self.show)
         return episode
 
     def report(self, episode: Episode) -> int:

@@ -27,8 +27,11 @@ def command(
 
     from ratchet.config import Project
     from ratchet.evalsets.scaffold import write_project
+    from ratchet.runtime.local import require_extra
 
     if not folder.exists() or not any(folder.iterdir()):
+        if not model:
+            require_extra()
         write_project(folder, _SUITE, model=model, base_url=base_url)
         note(f"Wrote an ordinary project to {folder}: an assistant with five tools, and model-written cases.")
     elif model or base_url or _SUITE not in Project.load(folder, required=False).config.suites:

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, print_json, say, table
+from ratchet.cli._output import JsonFlag, note, print_json, say, table
 from ratchet.text import plural
 
 if TYPE_CHECKING:
@@ -80,6 +80,8 @@ def accept(
     from ratchet.optimizer import apply
 
     proposal = apply.accept(Project.load(), proposal_id, force=force)
+    if len(proposal.history) > 1 and (earlier := proposal.history[-2]).status == "rejected":
+        note(f"It had been rejected{': ' + earlier.reason if earlier.reason else '.'}")
     _done(proposal, as_json, f"To undo it: ratchet proposals revert {proposal.id}")
 
 

@@ -50,6 +50,8 @@ def command(
                     "An agent with an entry, a command or a url takes one task and no options."
                 )
             episode = asyncio.run(run_outside(project, task))
+            for step in episode.steps:
+                console.show(step)
         elif task is None and not resume:
             raise typer.Exit(asyncio.run(console.chat(conversation, user)))
         else:

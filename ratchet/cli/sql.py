@@ -6,6 +6,7 @@ from ratchet.cli._output import JsonFlag, note, print_json, table
 from ratchet.errors import RatchetError
 
 _SHOWN = 1000
+_WIDEST = 10  # with more columns, each row is a list
 
 
 def command(
@@ -27,6 +28,10 @@ def command(
     if as_json:
         print_json(rows)
         return
-    table(found.column_names, (row.values() for row in rows))
+    if found.num_columns <= _WIDEST or not rows:
+        table(found.column_names, (row.values() for row in rows))
+    else:
+        for number, row in enumerate(rows, 1):
+            table([f"row {number}", ""], [*row.items(), ()])
     if found.num_rows > _SHOWN:
         note(f"These are the first {_SHOWN:,} rows. --json prints them all.")

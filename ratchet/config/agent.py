@@ -1,8 +1,9 @@
 """The `agent` and `prices` blocks of ratchet.yaml."""
 
+import re
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from ratchet.spec import AgentSettings, Section
 
@@ -41,12 +42,22 @@ class AgentConfig(AgentSettings):
     """The file that holds the system prompt."""
     tools: tuple[str, ...] = ()
     """Python files whose `@ratchet.tool` functions the agent may call."""
-    entry: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
-    """`module:function` of an agent that does not use Ratchet's runtime."""
+    entry: str | None = None
+    """`module:function` or `file.py:function` of an agent that does not use Ratchet's runtime."""
     command: tuple[str, ...] | None = None
     """A program to run for each case, with its arguments."""
     url: str | None = None
     """An HTTP endpoint to post each case to."""
+
+    @field_validator("entry")
+    @classmethod
+    def _module_and_function(cls, entry: str | None) -> str | None:
+        if entry is None:
+            return None
+        entry = entry.removeprefix("./").replace(".py:", ":").replace("/", ".")
+        if not re.fullmatch(r"\w[\w.]*:\w+", entry):
+            raise ValueError("write it as module:function or file.py:function")
+        return entry
 
 
 class Price(Section):

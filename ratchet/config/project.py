@@ -48,9 +48,9 @@ class Project:
         if (root / FILE_NAME).exists():
             return cls(root, parse_config(read_text(root, FILE_NAME)))
         if required:
-            raise RatchetError(
-                f"There is no {FILE_NAME} in {root}. Run `ratchet init`, or go to your project."
-            )
+            above = next((folder for folder in root.parents if (folder / FILE_NAME).exists()), None)
+            fix = f"Go to the project in {above}." if above else "Run `ratchet init`, or go to your project."
+            raise RatchetError(f"There is no {FILE_NAME} in {root}. {fix}")
         return cls(root, Config())
 
     def spec(self, prompt: str | None = None) -> AgentSpec:

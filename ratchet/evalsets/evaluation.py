@@ -151,7 +151,7 @@ class Evaluation:
 
     def stop(self, why: str) -> None:
         """An unfinished run is never green."""
-        self.checks.append(Check("complete", "unjudged", self.store.redact(why)))
+        self.checks.append(Check("unfinished", "unjudged", self.store.redact(why)))
         self.notes.append(f"{plural(self.remaining, 'episode')} to go. Continue with: {self.resume_command}")
 
     @property

@@ -1,7 +1,7 @@
 """Makes cases out of failed episodes. They are always train, and never copy a held-out case."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.evalsets.cases import Case, ToolResult
 from ratchet.evalsets.suite import Suite, load_suite
+from ratchet.matching import value_matches
 from ratchet.records import Episode, Step, ToolSchema
 from ratchet.runtime.tools import load_tools
 from ratchet.text import fold
@@ -61,7 +62,7 @@ class _Known:
         self._held_out_openings = {_opening(case) for case in held_out}
         self._held_out_groups = {case.group for case in held_out if case.group}
         self._present = {case.request for case in suite.cases}
-        self._tools = {tool.name for tool in load_tools(project, suite.config.tools)}
+        self._tools = {tool.name: tool.schema for tool in load_tools(project, suite.config.tools)}
 
     def admit(self, episode: Episode) -> Case | str:
         """The case to add, or the reason not to."""
@@ -94,7 +95,7 @@ def _opening(case: Case) -> str:
     return fold(said[0] if said else case.text)
 
 
-def _from_trace(episode: Episode, own_tools: set[str]) -> Case | None:
+def _from_trace(episode: Episode, own_tools: Mapping[str, ToolSchema]) -> Case | None:
     """The user's turns become a script, and the tools' results a recording."""
     steps = [s for s in episode.steps if s.kind != "event" and not s.data.get("subagent")]
     first = next((i for i, s in enumerate(steps) if s.kind == "assistant" and not s.given), len(steps))
@@ -109,6 +110,14 @@ def _from_trace(episode: Episode, own_tools: set[str]) -> Case | None:
         and not step.data.get("subagent")
     ]
     needed = {result.name for result in results} | {call.name for call in episode.expected_calls or ()}
+    if own := needed <= own_tools.keys():
+        # A look-up that only ever failed is run for real, or a corrected call would have no answer.
+        answered = {result.name for result in results if not result.error}
+        results = [r for r in results if r.name in answered or own_tools[r.name].mutates]
+    for wanted in episode.expected_calls or ():  # the right call must not fail for want of a recording
+        recorded = [result.arguments for result in results if result.name == wanted.name]
+        if recorded and wanted.arguments and not any(value_matches(r, wanted.arguments) for r in recorded):
+            results.append(ToolResult(wanted.name, "ok", wanted.arguments))
     offered = {tool.name: tool for tool in episode.tools}
     tools = (*episode.tools, *(ToolSchema(name) for name in sorted(needed - offered.keys())))
     # An imported benchmark lists what had to be done and said, not everything that may be.
@@ -123,7 +132,7 @@ def _from_trace(episode: Episode, own_tools: set[str]) -> Case | None:
         tags=episode.tags,
         group=episode.group,
         turns=tuple(s.content for s in steps[first:] if s.kind == "user" and s.content.strip()),
-        tools=None if needed <= own_tools else tools,
+        tools=None if own else tools,
         tool_results=tuple(results),
         scorers=(*partial, *listed),
     )

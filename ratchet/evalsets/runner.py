@@ -26,6 +26,7 @@ __all__ = ["Job", "Runner", "Stopped", "why_errored"]
 DEFAULT_CONCURRENCY = 8
 _ERRORS_IN_A_ROW = 20
 _UNREACHABLE_IN_A_ROW = 3
+_UNREACHABLE = re.compile("Cannot (reach|connect)|answered 404")
 
 
 class Stopped(CannotJudge):
@@ -159,7 +160,7 @@ class _Outage:
             return
         self._errored.add(number)
         why = why_errored(episode)
-        needed = _UNREACHABLE_IN_A_ROW if re.search("Cannot (reach|connect)", why) else _ERRORS_IN_A_ROW
+        needed = _UNREACHABLE_IN_A_ROW if _UNREACHABLE.search(why) else _ERRORS_IN_A_ROW
         for first in range(max(number - needed, self._last_good) + 1, number + 1):
             if self._errored.issuperset(range(first, first + needed)):
                 self.reason = f"Stopped after {plural(needed, 'error')} in a row. {shorten(why, 400)}"

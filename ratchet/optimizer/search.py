@@ -83,6 +83,8 @@ class Search:
             )
             result = await self.session.remember(f"race {number}", Result, partial(self._race, leader, plan))
             self.tried.update(result.tried)
+            if len(result.tried) < len(plan.patches):
+                self.say(f"The budget covered {len(result.tried)} of them.")
             if result.winner:
                 leader = Candidate(apply(self.base, result.winner), result.winner)
                 gained |= result.gained

@@ -4,6 +4,7 @@ DuckDB allows one writing process or many reading ones. So writers only append t
 the file folds the spool in, and every connection is short.
 """
 
+import difflib
 import logging
 import os
 import shutil
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = ["Store", "StoreBusy"]
 
 FILE_NAME = "traces.duckdb"
+_INCIDENTAL = ("optimize", "run")  # kinds of run that people seldom mean
 WAIT_SECONDS = 5.0  # for another program's connection
 FOLD_WAIT_SECONDS = 1.5  # before a reader gives up folding and reads a copy
 TURN_SECONDS = 600.0  # for another Ratchet, which may be folding a large import
@@ -214,7 +216,7 @@ class Store:
         if reference is None:
             with self.read() as connection:
                 used = set(connection.execute("SELECT DISTINCT run_id FROM data.episodes").fetchall())
-            return min(runs, key=lambda run: ((run.id,) not in used, run.kind in ("optimize", "run")))
+            return min(runs, key=lambda run: ((run.id,) not in used, run.kind in _INCIDENTAL))
         exact = [run for run in runs if run.id == reference] or [run for run in runs if run.name == reference]
         exact = exact or [
             run for run in runs if run.kind == "import" and reference in run.meta.get("names", ())
@@ -222,8 +224,10 @@ class Store:
         begun = [run for run in runs if reference and run.id.startswith(reference)]
         if exact or len(begun) == 1:
             return (exact or begun)[0]
-        names = ", ".join(run.name or run.id for run in runs[:8])
-        raise RatchetError(f"No single run is called {reference!r}. The latest are: {names}.")
+        names = [run.name or run.id for run in sorted(runs, key=lambda run: run.kind in _INCIDENTAL)]
+        close = difflib.get_close_matches(reference, names, 1, 0.7)
+        hint = f"Did you mean {close[0]}?" if close else f"The latest are: {', '.join(names[:8])}."
+        raise RatchetError(f"No single run is called {reference!r}. {hint}")
 
     def episodes(self, ids: Sequence[str]) -> list[Episode]:
         from ratchet.recorder import reading

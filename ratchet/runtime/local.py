@@ -4,6 +4,7 @@ import asyncio
 import re
 import threading
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -77,17 +78,20 @@ async def generate(name: str, messages: Messages, params: Mapping[str, Any], sha
     )
 
 
+def require_extra() -> None:
+    if not all(map(find_spec, ("huggingface_hub", "jinja2", "tokenizers"))):
+        raise RatchetError(
+            "An embedded model needs the `local` extra. Install Ratchet again with it, as in "
+            "`pip install '.[local]'`, or name a server's model and base_url."
+        )
+
+
 class _Engine:
     def __init__(self, name: str) -> None:
-        try:
-            import huggingface_hub  # noqa: F401
-            from jinja2.sandbox import ImmutableSandboxedEnvironment
-            from tokenizers import Tokenizer
-        except ImportError:
-            raise RatchetError(
-                f"local:{name} needs the `local` extra. Install Ratchet again with it, as in "
-                "`pip install '.[local]'`, or set agent.base_url to a server."
-            ) from None
+        require_extra()
+        from jinja2.sandbox import ImmutableSandboxedEnvironment
+        from tokenizers import Tokenizer
+
         files = ModelFiles(name)
         settings = files.json("tokenizer_config.json")
         template = settings.get("chat_template")

@@ -17,6 +17,7 @@ from ratchet.errors import RatchetError
         ("agent:\n  model: m\n   prompt: p\n", "line 3: .*indentation"),
         ("agent: {model: a}\nagent: {model: b}\n", "line 2: found duplicate key"),
         ("suites: {s: {}}\n", "suites.s.cases is missing"),
+        ("agent: {entry: agent}\n", "agent.entry: write it as module:function"),
         ("- a\n", "the file should be a block"),
         ("optimize: {goal: cheaper}\n", "margin"),
         ("agent: {model: m, prompt: gone.md}\n", "Cannot read gone.md.*agent.prompt"),
@@ -46,3 +47,17 @@ def test_the_agents_version_ignores_how_its_files_are_saved_but_not_its_code(wri
     spelt_out = "agent:\n  tools: [t.py]\n  prompt: p.md\n  model: m # x\n  limits: {max_steps: 15}\n"
     assert version(plain, b"a\nb") == version(spelt_out, b"\xef\xbb\xbfa\r\nb\r\n")
     assert version(plain, b"a\nb") != version(plain, b"a\nb", "a = 2\n")
+
+
+def test_an_entry_may_name_its_file(write):
+    write("src/agent.py", "def answer(task): ...")
+    write("ratchet.yaml", "agent: {entry: './src/agent.py:answer'}")
+    project = Project.load()
+    assert (project.config.agent.entry, project.source_files()) == ("src.agent:answer", ["src/agent.py"])
+
+
+def test_a_subfolder_points_to_its_project(write, folder):
+    write("ratchet.yaml", "agent: {model: m}")
+    with pytest.raises(RatchetError) as raised:
+        Project.load(folder / "evals")
+    assert str(raised.value).endswith(f"Go to the project in {folder}.")

@@ -5,6 +5,7 @@ from ratchet.evalsets.cases import ToolResult
 from ratchet.evalsets.regressions import add_cases
 from ratchet.evalsets.suite import load_suite
 from ratchet.records import Episode, ExpectedCall, Run, Score, Step, ToolCall
+from tests.analyzer.shop import exchange
 from tests.support.server import reply
 
 FAILED = (Score("reward", False),)
@@ -44,6 +45,19 @@ def test_a_trace_becomes_a_case_that_runs(project, cli, serve, monkeypatch):
     fixed = iter([reply("Which?"), reply(None, ("find", {"id": 7}), ("refund", {"id": 7})), reply("Done")])
     monkeypatch.setenv("OPENAI_BASE_URL", serve(lambda _: next(fixed)).url)
     assert cli("eval", "main", "--tag", "regression", "--json").json["passed"] == 1
+
+
+def test_a_corrected_call_gets_an_answer(project, write):
+    tools = "@tool\ndef find(id: int): ...\n@tool(mutates=True)\ndef pay(id: int): ..."
+    write("tools.py", "from ratchet import tool\n" + tools)
+    write("ratchet.yaml", "agent: {model: m, tools: [tools.py]}\nsuites: {main: {cases: a.csv}}")
+    steps = [step for name in ("find", "pay") for step in exchange(name, {"id": 1}, "No.", "tool_error")]
+    wanted = (ExpectedCall("find", {"id": 7}), ExpectedCall("pay", {"id": 7}))
+    add_cases(Project.load(), "main", [failure("Pay 7", *steps, expected_calls=wanted)])
+    assert load_suite(Project.load()).cases[-1].tool_results == (
+        ToolResult("pay", "No.", {"id": 1}, True),
+        ToolResult("pay", "ok", {"id": 7}),
+    )
 
 
 def test_nothing_held_out_reaches_train(project, folder):

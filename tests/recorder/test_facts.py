@@ -130,6 +130,15 @@ def test_an_apology_is_no_recovery_from_an_unreadable_call():
     assert found("unparseable", ASK, broken, exchange("f", {}))[0].kind == "unparseable_recovered"
 
 
+@pytest.mark.parametrize(("sent", "wrong"), [(80, [(1, "amount")]), (40, [])])
+def test_a_call_that_the_tool_turned_down_is_compared_with_the_missing_one(sent, wrong):
+    refused = exchange("refund", {"amount": sent}, "No.", "tool_error")
+    wanted = (ExpectedCall("refund", {"amount": 40}),)
+    assert [(f.step, f.argument) for f in found("wrong", ASK, refused, BYE, expected_calls=wanted)] == wrong
+    corrected = exchange("refund", {"amount": 40})
+    assert found("wrong", ASK, refused, corrected, BYE, expected_calls=wanted) == []
+
+
 def test_a_nested_difference_is_narrowed():
     def wrong(items):
         expected = (ExpectedCall("f", {"items": [{"id": 1}, {"id": 2}]}),)

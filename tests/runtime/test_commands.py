@@ -92,7 +92,7 @@ def test_doctor_reports_every_problem(cli, write):
     write("tools.py", "import nowhere")
     write("ratchet.yaml", "agent: {model: m, tools: [tools.py]}\nsuites: {s: {cases: gone.jsonl}}")
     done = cli("doctor", "--json")
-    assert [name for name, status in statuses(done) if status == "problem"] == ["suite s", "tools", "model m"]
+    assert [name for name, status in statuses(done) if status == "problem"] == ["suite s", "agent", "model m"]
     assert done.status == 2
     write("ratchet.yaml", "agent: {model: m}")
     assert cli("doctor").status == 3

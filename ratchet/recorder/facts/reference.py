@@ -10,7 +10,7 @@ from typing import Any
 from ratchet.matching import ArgumentDiff, diff_calls, example_value, value_matches
 from ratchet.recorder.facts.errors import REJECTIONS
 from ratchet.recorder.facts.fact import Fact, as_json, clip, is_recorded, last_turn
-from ratchet.records import CallResult, Episode
+from ratchet.records import CallResult, Episode, ExpectedCall
 
 
 def reference_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact]:
@@ -29,24 +29,40 @@ def reference_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[F
         for pair, error in zip(calls, errors, strict=True)
         if not error or (one_shot and error not in REJECTIONS)
     ]
+    missed = []
     for diff in diff_calls([pair.call for pair in made], expected):
         if diff.actual is None:
-            wanted = expected[diff.expected or 0].arguments
-            yield Fact(last, "missing", diff.tool, detail="expected " + _call_text(diff.tool, wanted))
-            continue
-        call, step, _ = made[diff.actual]
-        if diff.expected is None:
+            missed.append(wanted := expected[diff.expected or 0])
+            yield Fact(
+                last, "missing", diff.tool, detail="expected " + _call_text(diff.tool, wanted.arguments)
+            )
+        elif diff.expected is None:
+            call, step, _ = made[diff.actual]
             yield Fact(step, "extra", diff.tool, detail="called " + _call_text(diff.tool, call.arguments))
-            continue
-        if not is_recorded(call):
-            continue
-        arguments = diff.arguments
-        first = next(iter(expected[diff.expected].arguments or ()), None)
-        if not one_shot and arguments[0].name == first and first.endswith(("_id", "Id", "ID")):
-            arguments = arguments[:1]  # a call about another object: its other arguments differ as a result
-        for argument in arguments:
-            key, detail = _describe(argument, expected[diff.expected].loose)
-            yield Fact(step, "wrong", diff.tool, argument.name, key, detail)
+        else:
+            yield from _wrong(made[diff.actual], expected[diff.expected], diff.arguments, one_shot)
+    # A call may be missing because it was tried with a wrong argument, which the tool turned down.
+    failed = [
+        pair
+        for pair, error in zip(calls, errors, strict=True)
+        if missed and error and error not in REJECTIONS and not one_shot
+    ]
+    for diff in diff_calls([pair.call for pair in failed], missed):
+        if diff.actual is not None and diff.expected is not None:
+            yield from _wrong(failed[diff.actual], missed[diff.expected], diff.arguments, one_shot)
+
+
+def _wrong(
+    made: CallResult, wanted: ExpectedCall, arguments: Sequence[ArgumentDiff], one_shot: bool
+) -> Iterator[Fact]:
+    call, step, _ = made
+    if not is_recorded(call):
+        return
+    first = next(iter(wanted.arguments or ()), None)
+    if not one_shot and arguments[0].name == first and first.endswith(("_id", "Id", "ID")):
+        arguments = arguments[:1]  # a call about another object: its other arguments differ as a result
+    for argument in arguments:
+        yield Fact(step, "wrong", call.name, argument.name, *_describe(argument, wanted.loose))
 
 
 def _call_text(tool: str, arguments: Any) -> str:
