@@ -33,19 +33,15 @@ class StoreBench:
         session: Session,
         purse: Purse,
         config: OptimizeConfig,
+        seed: int,
         on_episode: Callable[[], None],
     ) -> None:
         self.repeats = suite.repeats
-        self._runner, self._store, self._suite, self._session, self._purse = (
-            runner,
-            store,
-            suite,
-            session,
-            purse,
-        )
+        self._runner, self._store, self._suite = runner, store, suite
+        self._session, self._purse = session, purse
         self._by_score = config.metric == "score"
         self._on_episode = on_episode
-        self._order = random.Random(session.id)
+        self._order = random.Random(f"arms {seed}")
         self._runs = {run.id: run for run in store.runs() if run.meta.get("optimize") == session.id}
         paid = store.query(
             "SELECT id FROM data.episodes WHERE run_id IN (SELECT unnest(?)) ORDER BY ep", [[*self._runs, ""]]

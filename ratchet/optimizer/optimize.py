@@ -109,7 +109,7 @@ class Optimizer:
         purse = Purse(session, budget, options.max_cost or config.max_cost, project.config.prices)
         async with Runner(project, suite, self.store, options.concurrency, options.executor) as runner:
             with progress("Episodes, of at most", budget) as advance:
-                bench = StoreBench(runner, self.store, suite, session, purse, config, advance)
+                bench = StoreBench(runner, self.store, suite, session, purse, config, options.seed, advance)
                 holdout = await self._holdout(splits, bench, purse, session, budget)
                 search = Search(
                     project, self.base, suite, self.store, bench, purse, session, screen, splits,

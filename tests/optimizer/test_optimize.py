@@ -1,6 +1,7 @@
 """`ratchet optimize` from end to end, over HTTP."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -268,6 +269,17 @@ def test_a_model_that_ignores_its_prompt_gives_no_gain(shop, cli):
     shop(ignores_its_prompt(0), extra=ONE_ROUND)
     result = cli("optimize", "--concurrency", 1)
     assert (result.status, "Found nothing" in result.out) == (0, True)
+
+
+def test_a_seed_fixes_the_order_of_the_episodes(shop, cli, folder):
+    def requests():
+        server = shop(ignores_its_prompt(1), extra=EXAMPLES)
+        cli("optimize", "--concurrency", 1, "--seed", 3)
+        shutil.rmtree(folder / ".ratchet")
+        shutil.rmtree(folder / "proposals", ignore_errors=True)
+        return server.requests
+
+    assert requests() == requests()
 
 
 def test_an_answer_that_breaks_the_scorer_gets_no_second_try(shop, cli, write, folder):
