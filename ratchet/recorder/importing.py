@@ -23,6 +23,7 @@ from msgspec.structs import replace
 from ratchet.errors import RatchetError
 from ratchet.recorder.exporting import is_export
 from ratchet.recorder.merging import merge
+from ratchet.recorder.second_core import folding_meanwhile
 from ratchet.recorder.spool import Batch
 from ratchet.recorder.staging import Part, Stage
 from ratchet.recorder.store import Store, StoreBusy
@@ -81,10 +82,15 @@ def import_files(store: Store, paths: Sequence[Path], name: str | None = None) -
             nothing = f"There is no .json, .jsonl, .csv, .tsv or .eval file in {paths[0]}."
             raise RatchetError("\n".join(["Nothing was imported.", *(causes or [nothing])]))
         result.known = _recognise(parts, stored, name)
-        for members in _group(parts, name):
-            alone = len({part.name for part in parts}) == 1
-            run = _run(members, stored.runs, name if alone else members[0].name or name)
-            result.runs.append((run, _write(store, run, members, stage, stored, result)))
+        alone = len({part.name for part in parts}) == 1
+        with folding_meanwhile(store, sum(part.size for part in parts)) as wrote:
+            for members in _group(parts, name):
+                run = _run(members, stored.runs, name if alone else members[0].name or name)
+                store.write(runs=[run])
+                for batch in _contents(run, members, stage):
+                    store.append(batch)
+                    wrote()
+                result.runs.append((run, _count_new(members, stored, result)))
     if exports:
         merged = merge(store, exports, name)
         result.runs += merged.runs
@@ -217,15 +223,14 @@ def _run(parts: Sequence[Part], stored: dict[str, Run], name: str | None) -> Run
     return Run(parts[0].run_id, name, "import", created_at=now, finished_at=now, meta=meta)
 
 
-def _write(
-    store: Store, run: Run, parts: Sequence[Part], stage: Stage, stored: _Stored, result: Imported
-) -> int:
-    """Returns the number of new episodes."""
-    store.write(runs=[run])
+def _contents(run: Run, parts: Sequence[Part], stage: Stage) -> Iterator[Batch]:
     for episodes in _batches(pair for part in parts for pair in stage.episodes(part)):
-        store.write(episodes=episodes)
+        yield Batch(episodes=episodes)
     for spans in _batches(pair for part in parts for pair in stage.spans(part)):
-        store.append(Batch(spans={run.id: spans}))
+        yield Batch(spans={run.id: spans})
+
+
+def _count_new(parts: Sequence[Part], stored: _Stored, result: Imported) -> int:
     traces = {trace for part in parts for trace, agent in part.traces.items() if agent}
     new = traces - stored.episodes
     result.known += len(traces) - len(new)

@@ -45,6 +45,10 @@ class Part:
     source: str = ""
     run_id: str = ""
 
+    @property
+    def size(self) -> int:
+        return sum(length for _, length in (*self.episodes.values(), *self.spans))
+
 
 class Stage:
     def __init__(self, scratch: IO[bytes]) -> None:
