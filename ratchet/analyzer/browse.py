@@ -112,15 +112,6 @@ def facets(store: Store, runs: Sequence[str]) -> Facets:
         )
 
 
-def invented_tools(store: Store, runs: Sequence[str]) -> set[str]:
-    """Names that the model called, and that no call in these runs found a tool for."""
-    with store.read() as connection:
-        select = """SELECT name FROM data.tool_calls
-            WHERE ep IN (SELECT ep FROM data.episodes WHERE run_id IN (SELECT unnest(?::VARCHAR[])))
-            GROUP BY name HAVING bool_and(error IS NOT DISTINCT FROM 'unknown_tool')"""
-        return {row[0] for row in rows(connection, select, [list(runs)])}
-
-
 _COLUMNS = "id, run_id, case_id, repeat, outcome, split, input, steps, latency_ms, cost"
 _IN_HEAD = "contains(lower(concat_ws(chr(10), e.id, e.case_id, e.input, e.output, e.error)), lower(?))"
 _IN_STEPS = """e.ep IN (

@@ -177,7 +177,7 @@ def _features(arguments: dict[str, Any]) -> set[tuple[str, str]]:
         text = clip(as_json(value), 60)
         features.add((path, text))
         if isinstance(value, str) and (shape := _DIGITS.sub("*", text)) != text:
-            features.add((path, "all digits" if shape == '"*"' else f"like {shape}"))
+            features.add((path, "a string of digits" if shape == '"*"' else f"like {shape}"))
     return features
 
 

@@ -204,8 +204,12 @@ def _seconds(seconds: float) -> str:
 
 
 def _tools(report: Report) -> None:
-    tools = report.tools[:_TOOLS]
-    if not tools:
+    real = [tool for tool in report.tools if report.roles[tool.name] != NO_SUCH_TOOL]
+    if invented := [tool for tool in report.tools if report.roles[tool.name] == NO_SUCH_TOOL]:
+        say()
+        calls, names = sum(tool.calls for tool in invented), [shorten(tool.name, 40) for tool in invented]
+        _wrapped(f"{plural(calls, 'call')} to tools that do not exist: {_listed(names, 5)}.")
+    if not (tools := real[:_TOOLS]):
         return
     columns = {
         "tool": [shorten(t.name, 50) for t in tools],
@@ -220,8 +224,8 @@ def _tools(report: Report) -> None:
     columns = {name: cells for name, cells in columns.items() if any(cells)}
     say()
     table(list(columns), zip(*columns.values(), strict=True))
-    if len(report.tools) > _TOOLS:
-        say(f"{plural(len(report.tools) - _TOOLS, 'more tool')}, listed by --json.")
+    if len(real) > _TOOLS:
+        say(f"{plural(len(real) - _TOOLS, 'more tool')}, listed by --json.")
     for tool in [tool for tool in tools if tool.error_templates][:5]:
         _heading(f"Errors of `{shorten(tool.name, 50)}`")
         for error in tool.error_templates[:3]:

@@ -1,3 +1,4 @@
+import os
 import sys
 from contextlib import chdir, nullcontext, redirect_stdout
 from pathlib import Path
@@ -46,7 +47,11 @@ def command(
             _run("analyze", "before")
         _run("optimize", _SUITE, "--budget", str(_BUDGET), *batch, *["--json"] * as_json)
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
-        print(f"\nNext:\n  cd {shlex.quote(str(folder))}")
+        print("\nNext:")
+        # `uv run` puts the command on the path only while it runs.
+        if "UV_RUN_RECURSION_DEPTH" in os.environ and (activate := Path(sys.prefix, "bin/activate")).exists():
+            print(f"  source {shlex.quote(os.path.relpath(activate))}")
+        print(f"  cd {shlex.quote(str(folder))}")
         for step, why in _next_steps(folder):
             print(f"  {step:38}# {why}")
 

@@ -25,6 +25,14 @@ def analyze(cli, shop_folder, monkeypatch):
     return lambda *arguments: cli("analyze", *arguments)
 
 
+def test_invented_tools_do_not_bury_the_real_ones(cli, folder):
+    calls = [exchange(f"made_up_{n}", {}, "No.", "unknown_tool") for n in range(20)]
+    stored(folder, run=[judged(False, Step("user", "Go."), *calls, exchange("real", {}))])
+    out = cli("analyze").out
+    assert "20 calls to tools that do not exist: made_up_0" in out
+    assert "\nreal " in out and "\nmade_up" not in out
+
+
 def test_the_json_contract(analyze):
     status, document = (result := analyze("--json")).status, result.json
     assert (status, document["run_id"], document["episodes"], document["pass_rate"]) == (0, "now", 10, 0.6)

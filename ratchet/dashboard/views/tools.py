@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ratchet.analyzer import browse
+from ratchet.analyzer.roles import NO_SUCH_TOOL
 from ratchet.analyzer.tools import ToolStats
 from ratchet.dashboard import url
 from ratchet.dashboard.amounts import duration
@@ -36,8 +36,7 @@ def view(data: Data) -> None:
     if not tools:
         show(notice("plain", "No tool was called in these episodes."))
         return
-    runs = selected.scope.runs
-    invented = data.keep("invented", runs, None, lambda: browse.invented_tools(data.store, runs))
+    invented = {name for name, role in selected.report.roles.items() if role == NO_SUCH_TOOL}
     real = [tool for tool in tools if tool.name not in invented]
     shown = real[start : start + url.PAGE_SIZE]
     timed = any(tool.p50_ms is not None for tool in tools)
