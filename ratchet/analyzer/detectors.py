@@ -88,11 +88,6 @@ DETECTORS = (
         "Output could not be parsed[ in a call to {tool}]",
         "Show the exact format in an example, or use native tool calls.",
     ),
-    _rejection(
-        "invalid_arguments",
-        "{tool} called with invalid arguments[ ({argument})]",
-        "Give the argument's type and allowed values in its description, with an example.",
-    ),
     Detector(
         "wrong_tool",
         "reference",
@@ -100,6 +95,19 @@ DETECTORS = (
         "Say in both tools' descriptions when to use which, and add an example.",
         f"""SELECT {_PLACE}, wanted AS tool, tool AS variant, detail, {ACT} AS strength
         FROM seen JOIN swaps USING (ep) WHERE kind = 'extra'""",
+    ),
+    Detector(
+        "extra_call",
+        "reference",
+        "{tool} called when it should not have been",
+        "State the conditions for this call in the prompt, or have the tool check them and refuse.",
+        f"""SELECT {_PLACE}, tool, detail, {ACT} AS strength
+        FROM seen ANTI JOIN swaps USING (ep) WHERE kind = 'extra' AND (mutates OR judged)""",
+    ),
+    _rejection(
+        "invalid_arguments",
+        "{tool} called with invalid arguments[ ({argument})]",
+        "Give the argument's type and allowed values in its description, with an example.",
     ),
     Detector(
         "wrong_argument",
@@ -117,14 +125,6 @@ DETECTORS = (
         f"""SELECT {_PLACE}, tool, argument, key AS variant, detail,
             if(key IN ('fields', 'order') AND NOT judged, {HINT}, {ACT}) AS strength
         FROM seen WHERE kind = 'wrong' AND (mutates OR judged)""",
-    ),
-    Detector(
-        "extra_call",
-        "reference",
-        "{tool} called when it should not have been",
-        "State the conditions for this call in the prompt, or have the tool check them and refuse.",
-        f"""SELECT {_PLACE}, tool, detail, {ACT} AS strength
-        FROM seen ANTI JOIN swaps USING (ep) WHERE kind = 'extra' AND (mutates OR judged)""",
     ),
     Detector(
         "no_call",

@@ -18,7 +18,7 @@ ALPHA = 0.05  # one-sided
 EARLY_LEVELS = {2: 0.001, 3: 0.002, 4: 0.004, 5: 0.004, 6: 0.006, 7: 0.008, 8: 0.008, 9: 0.01}  # by tenth
 FINAL_LEVEL = 0.042
 _FIRST_PEEK = 20  # cases
-_FIRST_PASS = 50  # cases; a gain measured on fewer is too rough to be worth the saving
+FIRST_PASS = 50  # cases; a gain measured on fewer is too rough to be worth the saving
 _GIVE_UP_BELOW = 0.095  # the predicted chance of passing by the end
 
 
@@ -48,7 +48,7 @@ def decide(
     done = len(pairs) / total
     if found.errored > max_errored:
         return "invalid" if found.errored * done > max_errored else None
-    if len(pairs) >= min(total, _FIRST_PASS):
+    if len(pairs) >= min(total, FIRST_PASS):
         if p_greater(found.low) < level:
             return "better"
         if margin is not None and p_greater(found.low, -margin) < level:
@@ -62,7 +62,7 @@ def evidence(pairs: Sequence[Pair], total: int) -> Peek:
     """The figures behind `decide`. The lower bound is above 0 exactly when it can say `better`."""
     found = differences(pairs)
     low, high = found.interval(schedule(total)[len(pairs)])
-    low = low if len(pairs) >= min(total, _FIRST_PASS) else min(low, 0.0)
+    low = low if len(pairs) >= min(total, FIRST_PASS) else min(low, 0.0)
     return Peek(len(pairs), found.wins, found.losses, found.delta, (low, high))
 
 

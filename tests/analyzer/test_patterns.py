@@ -137,6 +137,8 @@ def test_single_calls_to_read_only_tools_are_judged_down_to_the_argument(folder)
         "`get_weather` called with the wrong `days`": exchange(
             "get_weather", wanted | {"days": 99}, "!", "tool_error"
         ),
+        "Called `alarm` instead of `get_weather`": exchange("alarm", wanted, "Invalid", "invalid_arguments"),
+        "`get_weather` called with invalid arguments": exchange("get_weather", {}, "!", "invalid_arguments"),
         "Called `weather`, which does not exist": exchange("weather", wanted, "No such tool", "unknown_tool"),
     }
     fields = {"expected_calls": (ExpectedCall("get_weather", wanted),), "stop": "first_call"}
@@ -146,7 +148,7 @@ def test_single_calls_to_read_only_tools_are_judged_down_to_the_argument(folder)
     later = {title: steps for title, steps in answers.items() if len(steps) > 1 and not steps[1].error}
     episodes += [judged(False, ASK, steps, BYE, id=f"{title}.", **fields) for title, steps in later.items()]
     found = primaries(report_of(folder, episodes))
-    assert len(found) == 15
+    assert len(found) == 17
     for title, (pattern, failure) in found.items():
         assert (pattern.title, failure.message_index) == (title.rstrip("."), 1)
 

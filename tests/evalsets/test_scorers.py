@@ -111,7 +111,7 @@ async def test_state(suite_of):
     assert (await score(suite, meta={"state": right}))[0].passed
     for change, reason in [
         ({"cart": []}, "state.cart has 0 items, not 1."),
-        ({"cart": [{"n": True}]}, "state.cart[0].n is true, not one of [1, 2]."),
+        ({"cart": [{"n": True}]}, "state.cart[0].n is true, not 1 or 2."),
         ({"coupon": "x"}, 'state.coupon is "x", not null.'),
         ({"notes": {"a": 1}}, 'state.notes is {"a": 1}, not {}.'),
     ]:
@@ -199,3 +199,11 @@ def test_bad_scorers_are_refused_before_anything_runs(suite_of, write, scorers, 
     write("checks.py", "def f(answer): ...")
     with pytest.raises(RatchetError, match=message):
         suite_of(scorers, own=case)
+
+
+async def test_allowed_values_are_given_in_words(suite_of):
+    suite = suite_of(
+        expected_calls=[{"name": "add", "arguments": {"n": {"$any": [1, 2], "$optional": True}}}]
+    )
+    (found,) = await score(suite, steps=calling(("add", {"n": 0})))
+    assert found.reason == "add: n is 0, not 1 or 2 or left out."

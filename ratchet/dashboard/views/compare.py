@@ -65,6 +65,9 @@ def view(data: Data) -> None:
         show(_transcripts(data, result, case))
         return
     show(_verdict(data, result, base, new))
+    if not result.cases:
+        show(_NO_SHARED_CASES)
+        return
     show(
         tag(
             ".pair",
@@ -77,6 +80,12 @@ def view(data: Data) -> None:
 _ONE_RUN = empty(
     "A comparison takes two runs",
     "Choose two that share cases, or change the agent and run it again.",
+    "ratchet eval --name after",
+)
+
+_NO_SHARED_CASES = empty(
+    "Run both agents on the same cases",
+    "Then choose those two runs. For a patch, the Proposals page already has that comparison.",
     "ratchet eval --name after",
 )
 

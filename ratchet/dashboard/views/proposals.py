@@ -32,6 +32,7 @@ from ratchet.errors import RatchetError
 from ratchet.optimizer import apply, proposals, report
 from ratchet.optimizer.ledger import WORN_AFTER, Ledger
 from ratchet.optimizer.proposals import Proposal
+from ratchet.stats.sequential import FIRST_PASS
 from ratchet.text import plural, shorten
 
 _MOST_CASES = 12
@@ -157,6 +158,7 @@ def _trail(proposal: Proposal) -> Content:
         )
         for peek in proposal.trail
     ]
+    fewest = min(FIRST_PASS, proposal.planned)
     bar = f"−{proposal.margin * 100:g}" if proposal.margin else "0"
     return (
         title,
@@ -164,6 +166,7 @@ def _trail(proposal: Proposal) -> Content:
         tag(
             "p.muted.small",
             f"Held-out {proposal.noun}s (+ fixed, − broken). To pass, a whole bar must be over {bar}.",
+            proposal.trail[0].cases < fewest and f" Before {fewest}, every bar is drawn down to 0 at least.",
         ),
     )
 

@@ -17,6 +17,15 @@ def _sentence(problems: Sequence[str]) -> str:
     return f"{text}."
 
 
+def _allowed(expected: Any) -> str:
+    if not (isinstance(expected, dict) and isinstance(expected.get("$any"), list) and expected["$any"]):
+        return show(expected)
+    options = [show(option) for option in expected["$any"]]
+    return " or ".join(
+        options[:4] + ["…"] * (len(options) > 4) + ["left out"] * bool(expected.get("$optional"))
+    )
+
+
 def _describe(diff: CallDiff) -> str:
     if diff.kind != "wrong":
         return f"{diff.tool} was not called" if diff.kind == "missing" else f"{diff.tool} was an extra call"
@@ -26,7 +35,7 @@ def _describe(diff: CallDiff) -> str:
         "wrong": "{name} is {actual}, not {expected}",
     }
     return f"{diff.tool}: " + ", ".join(
-        wordings[a.kind].format(name=a.name, actual=show(a.actual), expected=show(a.expected))
+        wordings[a.kind].format(name=a.name, actual=show(a.actual), expected=_allowed(a.expected))
         for a in diff.arguments
     )
 
@@ -96,7 +105,7 @@ class State(Scorer):
 def _state_problems(actual: Any, expected: Any, path: str) -> Iterator[str]:
     if isinstance(expected, dict) and isinstance(expected.get("$any"), list):
         if all(any(_state_problems(actual, option, path)) for option in expected["$any"]):
-            yield f"{path} is {show(actual)}, not one of {show(expected['$any'])}"
+            yield f"{path} is {show(actual)}, not {_allowed(expected)}"
     elif isinstance(expected, dict) and expected and isinstance(actual, dict):
         present = {str(key): value for key, value in actual.items()}
         for key, wanted in expected.items():

@@ -24,10 +24,13 @@ def reference_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[F
         yield Fact(last, "one_shot")
     # A call that failed changed nothing. In one shot there is no second try, so it still is the answer.
     errors = [None if pair.result is None else steps[pair.result].error for pair in calls]
+    names = {call.name for call in expected}
     made = [
         pair
         for pair, error in zip(calls, errors, strict=True)
-        if not error or (one_shot and error not in REJECTIONS)
+        if not error
+        or (one_shot and error not in REJECTIONS)
+        or (one_shot and error == "invalid_arguments" and pair.call.name not in names)  # the wrong tool
     ]
     missed = []
     for diff in diff_calls([pair.call for pair in made], expected):
