@@ -12,7 +12,7 @@ from ratchet.errors import RatchetError
 from ratchet.recorder.spool import Spool
 from ratchet.recorder.store import Store
 
-_WORTH_BYTES = 64 << 20  # less would not repay starting a process
+_WORTH_BYTES = 256 << 20  # less would not repay a second process and the room that its checkpoints take
 
 
 @contextmanager
