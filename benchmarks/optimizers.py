@@ -222,7 +222,7 @@ def snips(options):
             def reflect(prompt, project=project):
                 return asyncio.run(ask(project, MODEL, "", prompt, max_tokens=300)).content
 
-            for name in ("ratchet", "gepa"):
+            for name in [options.only] if options.only else ["ratchet", "gepa"]:
                 if name == "gepa":
                     spec, facts = with_gepa(project, cases[:160], cases[160:], reflect, options.budget, seed)
                 else:
@@ -239,8 +239,9 @@ def snips(options):
                     "changed": spec != project.spec(),
                     **facts,
                 }
-            lead = compare_units(scores["gepa"], scores["ratchet"])
-            yield {"seed": seed, "ratchet_minus_gepa": lead.delta, "interval": lead.interval}
+            if not options.only:
+                lead = compare_units(scores["gepa"], scores["ratchet"])
+                yield {"seed": seed, "ratchet_minus_gepa": lead.delta, "interval": lead.interval}
 
 
 if __name__ == "__main__":
@@ -252,6 +253,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--budget", type=int, default=240)
     parser.add_argument("--test", type=int, default=100)
+    parser.add_argument("--only", choices=["ratchet", "gepa"], help="for snips")
     arguments = parser.parse_args()
     for line in {"noise": noise, "snips": snips}[arguments.experiment](arguments):
         print(json.dumps(line), flush=True)
