@@ -37,6 +37,8 @@ def headline(proposal: Proposal) -> str:
     claim = (
         f"Better by at least {low} points" if proposal.verdict == "better" else f"No worse than {low} points"
     )
+    if proposal.verdict == "better" and low == "+0.0":
+        claim = "Better, though perhaps only just"
     blocked = "" if proposal.passed else " It did not pass, because it broke a guardrail."
     if proposal.noun == "group" and (proposal.new.score_by_case or 0) < (proposal.base.score_by_case or 0):
         blocked += " Counted by case, it did worse: it loses on the larger groups."

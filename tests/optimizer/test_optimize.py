@@ -1,5 +1,6 @@
 """`ratchet optimize` from end to end, over HTTP."""
 
+import dataclasses
 import json
 import shutil
 import signal
@@ -8,7 +9,10 @@ import sys
 import threading
 
 import pytest
+from msgspec.structs import replace
 
+from ratchet.config import Project
+from ratchet.optimizer import proposals, report
 from tests.support.server import last_user, reply
 from tests.support.shop import (
     answer,
@@ -263,6 +267,13 @@ def test_a_killed_run_resumes_without_paying_twice(shop, cli, folder, kill_at):
     assert ("Resuming" in result.err, result.json["proposals"][0]["verdict"]) == (True, "better")
     assert len(server.requests) == result.json["episodes"] + 1  # the one that was in flight
     assert len((folder / "proposals/ledger.jsonl").read_text().splitlines()) == 1
+
+
+def test_a_lower_bound_that_rounds_to_zero_is_put_in_words(optimized):
+    proposal = proposals.load(Project.load(), optimized)
+    barely = replace(proposal, trail=(dataclasses.replace(proposal.trail[-1], interval=(0.0002, 0.3)),))
+    assert report.headline(proposal).startswith("Better by at least +")
+    assert report.headline(barely).startswith("Better, though perhaps only just, with 95% confidence.")
 
 
 def test_a_model_that_ignores_its_prompt_gives_no_gain(shop, cli):
