@@ -2,6 +2,7 @@ import json
 import os
 import sys
 import textwrap
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import pytest
 from ratchet.cli import main
 from ratchet.config import Project
 from ratchet.recorder.store import Store
+from tests.support.clock import Clock
 from tests.support.server import ScriptedServer
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -43,6 +45,13 @@ def serve():
     yield start
     for server in servers:
         server.close()
+
+
+@pytest.fixture
+async def clock(monkeypatch):
+    """clock.skip(seconds) moves time on. Code in a project's files reaches it as `time.monotonic.skip`."""
+    monkeypatch.setattr(time, "monotonic", Clock())
+    return time.monotonic
 
 
 @pytest.fixture

@@ -5,13 +5,13 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from xml.etree import ElementTree
 
 import pytest
 
 from ratchet.recorder.store import Store
 from tests.evalsets.projects import echo, echo_cases, make_project, number
+from tests.support.clock import soon
 from tests.support.server import last_user, reply
 
 
@@ -353,10 +353,7 @@ def test_copies_of_one_request_are_one_case_for_analyze_too(cli, model, write):
 
 def test_a_long_run_is_folded_as_it_goes(cli, write, serve, store, monkeypatch):
     def script(request):
-        deadline = time.monotonic() + 30
-        while number(request) >= 5 and not store.path.exists() and time.monotonic() < deadline:
-            time.sleep(0.01)
-        return echo(request) if number(request) < 5 or store.path.exists() else reply("no")
+        return echo(request) if number(request) < 5 or soon(store.path.exists) else reply("no")
 
     monkeypatch.setattr("ratchet.evalsets.evaluation.FOLD_STEPS", 5)
     make_project(write, echo_cases(8), serve(script))

@@ -5,12 +5,14 @@ import os
 import signal
 import subprocess
 import threading
+from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from tests.evalsets.projects import echo_cases, make_project, number
+from tests.support.clock import soon
 from tests.support.server import last_user, reply
 
 pytestmark = [pytest.mark.cluster, pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed")]
@@ -45,7 +47,7 @@ def evaluate(*options, verb="eval", started=lambda process: None):
 
 
 def test_each_episode_is_stored_once_although_a_worker_is_killed(write, serve, store):
-    workers, addresses, children, drivers = set(), set(), [], []
+    workers, addresses, children, drivers = defaultdict(list), set(), [], []
     once = threading.Lock()
 
     def script(request):
@@ -53,9 +55,10 @@ def test_each_episode_is_stored_once_although_a_worker_is_killed(write, serve, s
         if last["role"] != "tool":
             return reply(None, ("where", {}))
         pid, address = last["content"].split()
-        workers.add(int(pid))
+        workers[number(request)].append(int(pid))
         addresses.add(address)
         if number(request) == 10 and once.acquire(blocking=False):
+            assert soon(lambda: workers[0] and workers[1])
             listing = ["ps", "-ww", "-o", "args=", "--ppid", str(drivers[0].pid)]
             children.append(subprocess.run(listing, capture_output=True, text=True).stdout)
             os.kill(int(pid), signal.SIGKILL)
@@ -66,16 +69,18 @@ def test_each_episode_is_stored_once_although_a_worker_is_killed(write, serve, s
     make_project(write, echo_cases(40), server, tools=["tools.py"])
     status, result = evaluate("--executor", "ray:2", started=drivers.append)
     assert (status, result["passed"], result["episodes"]) == (0, 40, 40)
-    assert (len(workers), addresses) == (3, {"127.0.0.1"})
+    killed, successor = workers[10]  # the other worker or the one made again, whichever had less to do
+    assert (killed != successor, workers[0][0] != workers[1][0], addresses) == (True, True, {"127.0.0.1"})
     assert len(server.requests) > 80
     stored = store.query("SELECT count(*) AS rows, count(DISTINCT case_id) AS cases FROM data.episodes")
     assert (stored, store.query("FROM unfinished")) == ([{"rows": 40, "cases": 40}], [])
     assert "raylet" in children[0]
     assert "dashboard/dashboard.py" not in children[0]  # it would probe cloud metadata addresses
-    assert not any(Path(f"/proc/{pid}/cwd").exists() for pid in workers)
+    assert soon(lambda: not any(Path(f"/proc/{p}/cwd").exists() for pids in workers.values() for p in pids))
 
 
 def test_a_case_that_always_kills_its_worker_is_errored_and_the_rest_run(write, serve):
+    """There is one worker, so the last case passes only if Ray's worker is made again."""
     write("tools.py", TOOLS)
     server = serve(lambda r: reply(None, ("die", {})) if number(r) == 1 else reply(last_user(r)))
     make_project(write, echo_cases(3), server, tools=["tools.py"])

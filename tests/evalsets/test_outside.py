@@ -135,20 +135,20 @@ async def test_the_providers_outage_is_an_error(entry, serve, call, status, outc
     assert episode.outcome == outcome
 
 
-async def test_the_time_limit_holds_for_a_function_that_blocks(entry):
-    body = "def run(q): WAIT.wait(5)"
-    episode = await entry(f"import threading\nWAIT = threading.Event()\n{body}", limits={"max_seconds": 0.1})
+async def test_the_time_limit_holds_for_a_function_that_blocks(entry, clock):
+    body = "def run(q): time.monotonic.skip(301) or WAIT.wait(60)"
+    episode = await entry(f"import threading, time\nWAIT = threading.Event()\n{body}")
     sys.modules["my_agent"].WAIT.set()
     assert (episode.outcome, episode.stop) == ("failed", "max_seconds")
 
 
-async def test_an_async_function_that_hangs_its_loop_does_not_fail_later_episodes(write):
+async def test_an_async_function_that_hangs_its_loop_does_not_fail_later_episodes(write, clock):
     write(
         "my_agent.py",
-        "import threading\nWAIT = threading.Event()\n"
-        "async def run(q):\n    q == 'say 0' and WAIT.wait(9)\n    return q",
+        "import threading, time\nWAIT = threading.Event()\n"
+        "async def run(q):\n    q == 'say 0' and (time.monotonic.skip(301) or WAIT.wait(600))\n    return q",
     )
-    make_project(write, echo_cases(2), entry="my_agent:run", limits={"max_seconds": 0.3})
+    make_project(write, echo_cases(2), entry="my_agent:run")
     episodes = await play(concurrency=1)
     sys.modules["my_agent"].WAIT.set()
     assert [episode.stop for episode in episodes.values()] == ["max_seconds", "answered"]
@@ -211,7 +211,7 @@ async def test_a_command_reads_json_and_prints_text_or_json(command):
 
 async def test_a_command_is_done_when_it_exits_whatever_it_left_running(write):
     make_project(
-        write, echo_cases(1), command=["sh", "-c", "sleep 60 & echo say 0"], limits={"max_seconds": 5}
+        write, echo_cases(1), command=["sh", "-c", "sleep 60 & echo say 0"], limits={"max_seconds": 30}
     )
     assert (await play())["c0"].outcome == "passed"
 
@@ -243,14 +243,10 @@ async def test_a_commands_faults(command, source, outcome, said):
     assert said in episode.error
 
 
-async def test_a_command_out_of_time_is_killed_with_its_children(write, folder):
-    make_project(
-        write,
-        echo_cases(1),
-        command=["sh", "-c", "sleep 60 & echo $! > pid; wait"],
-        limits={"max_seconds": 0.5},
-    )
-    assert (await play())["c0"].stop == "max_seconds"
+async def test_a_command_out_of_time_is_killed_with_its_children(write, folder, clock):
+    make_project(write, echo_cases(1), command=["sh", "-c", "sleep 60 & echo $! > pid; touch begun; wait"])
+    episodes, _ = await asyncio.gather(play(), clock.skip_when((folder / "begun").exists, 301))
+    assert episodes["c0"].stop == "max_seconds"
     state = await asyncio.create_subprocess_exec(
         "ps", "-o", "stat=", "-p", (folder / "pid").read_text().strip(), stdout=-1
     )
@@ -271,14 +267,12 @@ async def test_a_missing_program_is_refused(write):
         ([(500, b"boom")], "crashed"),
         ([(503, b"")], "provider_error"),
         ([(429, {}, {"Retry-After": "20"})], "provider_error"),
-        ([lambda handler: time.sleep(1)], "max_seconds"),
+        ([lambda handler: time.monotonic.skip(31) or time.sleep(60)], "max_seconds"),
     ],
 )
-async def test_an_http_agent(write, serve, answers, stop):
+async def test_an_http_agent(write, serve, clock, answers, stop):
     server = serve(lambda request: answers[len(server.requests) - 1])
-    make_project(
-        write, [WEATHER], url=server.url, limits={"max_seconds": 0.3 if stop == "max_seconds" else 10}
-    )
+    make_project(write, [WEATHER], url=server.url, limits={"max_seconds": 30})
     episode = (await play())["c0"]
     assert (episode.stop, episode.outcome == "passed") == (stop, stop == "answered")
     assert [request["input"] for request in server.requests] == ["Rain in Oslo?"] * len(answers)

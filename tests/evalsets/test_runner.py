@@ -12,6 +12,7 @@ from ratchet.evalsets.runner import Job, Runner, Stopped
 from ratchet.evalsets.suite import load_suite
 from ratchet.recorder.store import Store
 from tests.evalsets.projects import echo, echo_cases, make_project, number
+from tests.support.clock import soon
 from tests.support.server import last_user, reply
 
 PRICES = {"prices": {"m": {"input": 100_000, "output": 0}}}  # 1.0 for each scripted reply
@@ -50,7 +51,7 @@ async def test_jobs_are_taken_lazily_and_no_more_run_at_once_than_asked(write, s
     def script(request):
         inside.add(me := object())
         most.append(len(inside))
-        together.wait(5)
+        together.wait(20)
         inside.remove(me)
         return echo(request)
 
@@ -101,19 +102,19 @@ async def test_a_cost_cap_without_prices_stops_at_once(write, serve):
     assert len(server.requests) == 1
 
 
-async def test_a_rate_limit_holds_back_every_episode(write, serve):
-    times = []
+async def test_a_rate_limit_holds_back_every_episode(write, serve, caplog):
+    times, first = [], threading.Lock()
 
     def script(request):
         times.append(time.monotonic())
-        if len(times) == 1:
-            return 429, {}, {"Retry-After": "0.5"}
-        time.sleep(0.1)
+        if first.acquire(blocking=False):
+            return 429, {}, {"Retry-After": "1"}
+        soon(lambda: "rate limiting" in caplog.text)
         return echo(request)
 
     make_project(write, echo_cases(8), serve(script), request_retries=2)
     assert {episode.outcome for episode in (await play(concurrency=2)).values()} == {"passed"}
-    assert times[2] - times[0] >= 0.5
+    assert times[2] - times[0] >= 1
 
 
 TOOLS = '''
@@ -225,7 +226,7 @@ async def test_an_outage_of_the_simulated_user_is_not_the_agents_fault(write, se
 
 async def test_cancelling_keeps_what_finished_and_shows_what_did_not(write, serve, store):
     release = threading.Event()
-    make_project(write, echo_cases(6), serve(lambda r: (number(r) < 4 or release.wait(5)) and echo(r)))
+    make_project(write, echo_cases(6), serve(lambda r: (number(r) < 4 or release.wait(60)) and echo(r)))
     runner, jobs = opened()
     seen = []
 

@@ -22,12 +22,14 @@ def write(name, size=10):
 """
 # Each role is forked from a parent that has loaded everything, so that kills land in work, not in imports.
 CHAOS = """
-import duckdb, random, signal, traceback
+import duckdb, multiprocessing, random, signal, traceback
 import ratchet.recorder.folding
+written = multiprocessing.RawValue("i")
 
 def writer():
     for number in itertools.count():
         write(f"{os.getpid()}-{number}")
+        written.value += 1
         if number % 7 == 6:
             store.fold(0.2)
         time.sleep(0.02)
@@ -72,7 +74,9 @@ rng = random.Random(int(sys.argv[1]))
 roles = [writer] * 4 + [reader] * 2 + [outsider]
 pids = [start(role) for role in roles]
 try:
-    for _ in range(int(sys.argv[2])):
+    for kills in range(1000):
+        if kills >= int(sys.argv[2]) and written.value > 20:
+            break
         time.sleep(rng.uniform(0, 0.25))
         victim = rng.randrange(len(roles))
         kill(pids[victim])

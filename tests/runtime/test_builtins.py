@@ -113,10 +113,12 @@ async def test_the_sandboxs_caps(folder, code, caps, words):
 
 @needs_bwrap
 @pytest.mark.slow
-async def test_the_time_cap_ends_the_codes_children_too(folder):
+async def test_the_time_cap_ends_the_codes_children_too(folder, clock):
     code = "import os, time\nos.fork()\nwhile True: open('beat', 'a').write('.'); time.sleep(0.01)"
-    with pytest.raises(ToolFailure, match="Stopped after 1 s"):
-        await execute(code, folder, Sandbox(seconds=1))
+    with pytest.raises(ToolFailure, match="Stopped after 20 s"):
+        await asyncio.gather(
+            execute(code, folder, Sandbox(seconds=20)), clock.skip_when((folder / "beat").exists, 21)
+        )
     beats = (folder / "beat").read_text()
     await asyncio.sleep(0.1)
     assert (folder / "beat").read_text() == beats

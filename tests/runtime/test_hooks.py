@@ -1,4 +1,3 @@
-import asyncio
 import json
 import re
 
@@ -92,18 +91,18 @@ async def test_the_cache_expires_and_is_emptied_by_a_write(play):
     assert [content for _, content in results(episode)] == ["2", "3"]
 
 
-async def test_the_breaker_opens_over_half_and_closes_after_a_probe(play):
+async def test_the_breaker_opens_over_half_and_closes_after_a_probe(play, clock):
     bad = ValueError()
     flaky, keys = scripted("f", "a", bad, "b", bad, bad, bad, "c")
 
     @tool
     async def wait(n: int):
-        await asyncio.sleep(0.3)
+        clock.skip(21)
 
     f = ("f", {})
     script = calls(f, f, f, f, f, f, ("wait", {"n": 1}), f, f, ("wait", {"n": 2}), f, f)
     episode, _ = await play(
-        script, [flaky, wait], circuit_breaker={"seconds": 0.3}, limits={"max_stalled_steps": None}
+        script, [flaky, wait], circuit_breaker={"seconds": 20}, limits={"max_stalled_steps": None}
     )
     assert errors(episode)[4:] == [
         "tool_error",

@@ -55,38 +55,40 @@ async def test_the_token_limit_holds_when_the_server_reports_no_usage(play):
     assert (episode.stop, episode.input_tokens) == ("max_tokens", None)
 
 
-async def test_a_slow_tool_is_the_agents_time_and_finished_results_are_kept(play):
+async def test_a_slow_tool_is_the_agents_time_and_finished_results_are_kept(play, clock):
     @tool
     async def wait():
+        clock.skip(21)
         await asyncio.sleep(60)
 
     episode, _ = await play(
-        [reply(None, ("wait", {}), ("look", {"n": 1}))], [wait, look], limits={"max_seconds": 0.4}
+        [reply(None, ("wait", {}), ("look", {"n": 1}))], [wait, look], limits={"max_seconds": 20}
     )
     assert (episode.stop, [step.error for step in episode.steps[3:]]) == ("max_seconds", ["timeout", None])
 
 
-@pytest.mark.parametrize("settings", [{"limits": {"max_seconds": 0.1}}, {"request_seconds": 0.02}])
-async def test_a_stall_is_the_providers_fault(play, settings):
-    episode, _ = await play(lambda _: time.sleep(2), **settings)
+@pytest.mark.parametrize("settings", [{"limits": {"max_seconds": 20}}, {"request_seconds": 20}])
+async def test_a_stall_is_the_providers_fault(play, clock, settings):
+    episode, _ = await play(lambda _: clock.skip(21) or time.sleep(60), **settings)
     assert (episode.stop, episode.outcome) == ("provider_error", "errored")
 
 
-async def test_many_steady_replies_are_the_agents_time(play):
+async def test_many_steady_replies_are_the_agents_time(play, clock):
     script = calling(itertools.count())
-    limits = {"max_seconds": 0.6, "max_steps": 500}
-    episode, _ = await play(lambda request: time.sleep(0.05) or script(request), [look], limits=limits)
+    limits = {"max_seconds": 250}
+    episode, _ = await play(lambda request: clock.skip(30) or script(request), [look], limits=limits)
     assert episode.stop == "max_seconds"
 
 
-async def test_waiting_for_the_user_costs_no_time(play):
+async def test_waiting_for_the_user_costs_no_time(play, clock):
     turns = [None, "More."]
 
     async def slow_user(steps):
-        await asyncio.sleep(0.5 if len(turns) == 2 else 0)
+        clock.skip(1000)
+        await asyncio.sleep(0)
         return turns.pop()
 
-    episode, _ = await play([reply("ok")], limits={"max_seconds": 0.5}, options={"next_user": slow_user})
+    episode, _ = await play([reply("ok")], options={"next_user": slow_user})
     assert episode.stop == "answered"
 
 

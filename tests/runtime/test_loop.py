@@ -65,7 +65,7 @@ async def test_calls_run_side_by_side_and_are_recorded_in_order(play):
 
     @tool
     def meet(name: str):
-        both.wait(5)
+        both.wait(20)
         return name
 
     episode, _ = await play(

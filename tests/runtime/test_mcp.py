@@ -1,5 +1,6 @@
 """Against a server made with the official SDK."""
 
+import asyncio
 import socket
 import subprocess
 import sys
@@ -34,6 +35,7 @@ def secrets(context: Context) -> str:
 
 @server.tool()
 async def stall() -> str:
+    open("stalled", "w").close()
     await asyncio.sleep(60)
 
 @server.tool()
@@ -66,10 +68,13 @@ def server(request, write, monkeypatch):
         process.kill()
 
 
-async def test_its_tools_are_called_and_its_death_is_only_a_tool_error(play, server):
+async def test_its_tools_are_called_and_its_death_is_only_a_tool_error(play, server, folder, clock):
     halves = [("half", {"n": n}) for n in (8, 3, "x")]
     script = calls(*halves, ("stall", {}), ("secrets", {}), ("die", {}), ("half", {"n": 2}))
-    episode, _ = await play(script, mcp={"test": server[0]}, limits={"tool_seconds": 1, "tool_retries": 0})
+    (episode, _), _ = await asyncio.gather(
+        play(script, mcp={"test": server[0]}, limits={"tool_retries": 0}),
+        clock.skip_when((folder / "stalled").exists, 31),
+    )
     found = results(episode)
     assert [error for error, _ in found[:5]] == [None, "tool_error", "invalid_arguments", "timeout", None]
     assert (found[0][1], "odd" in found[1][1], found[4][1]) == ("4", True, server[1])

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 
 import pytest
 
@@ -15,6 +16,7 @@ from tests.support.server import reply
 async def find(what: str):
     """Finds things."""
     if what == "slow":
+        time.monotonic.skip(21)
         await asyncio.sleep(60)
     if what == "bad":
         raise ValueError(what)
@@ -83,12 +85,12 @@ async def test_parallel_subagents_share_the_parents_budget(play):
     assert all(pair.result for pair in episode.calls())
 
 
-async def test_a_subagent_that_takes_too_long_is_a_tool_error(play):
+async def test_a_subagent_that_takes_too_long_is_a_tool_error(play, clock):
     script = calls(("helper", {"task": "T"}), ("find", {"what": "slow"}))
-    episode, _ = await play(script, [find], subagents=helper(max_seconds=0.3))
+    episode, _ = await play(script, [find], subagents=helper(max_seconds=20))
     assert (episode.stop, results(episode)[-1]) == (
         "answered",
-        ("timeout", "helper gave no answer in 0.3 s."),
+        ("timeout", "helper gave no answer in 20 s."),
     )
 
 

@@ -14,7 +14,7 @@ from tests.runtime.conftest import calls, results
 from tests.support.server import reply
 
 TOOLS = """
-import asyncio, sys
+import asyncio, time
 from pathlib import Path
 from ratchet import ToolContext, tool
 
@@ -25,7 +25,8 @@ def pay(who: str):
     return "paid"
 
 @tool
-async def hang():
+async def hang(skip: int = 0):
+    skip and time.monotonic.skip(skip)
     await asyncio.sleep(60)
 """
 KILLED_TOOLS = """
@@ -151,9 +152,9 @@ async def test_a_resume_after_an_outage_redoes_nothing_and_keeps_the_budget(conf
     assert (folder / "paid").read_text() == "ab"
 
 
-async def test_a_subagent_that_timed_out_is_not_taken_further_by_a_resume(configure):
-    script = calls(("sub", {"task": "T"}), ("hang", {}), ("pay", {"who": "a"}))
-    subagents = {"sub": {"description": "", "tools": ["hang"], "max_seconds": 0.3}}
+async def test_a_subagent_that_timed_out_is_not_taken_further_by_a_resume(configure, clock):
+    script = calls(("sub", {"task": "T"}), ("hang", {"skip": 21}), ("pay", {"who": "a"}))
+    subagents = {"sub": {"description": "", "tools": ["hang"], "max_seconds": 20}}
     server = configure(script, TOOLS, subagents=subagents, permissions={"approve": ["pay"]})
     async with ratchet.Agent() as agent:
         paused = await agent.run("Go.")
