@@ -32,8 +32,12 @@ class CallDiff(NamedTuple):
     arguments: tuple[ArgumentDiff, ...] = ()
 
 
-def _is_choice(expected: Any) -> bool:
+def is_choice(expected: Any) -> bool:
     return isinstance(expected, dict) and isinstance(expected.get("$any"), list)
+
+
+def is_optional(expected: Any) -> bool:
+    return is_choice(expected) and bool(expected.get("$optional"))
 
 
 def _loosen(text: str) -> str:
@@ -41,7 +45,7 @@ def _loosen(text: str) -> str:
 
 
 def value_matches(actual: Any, expected: Any, loose: bool = False) -> bool:
-    if _is_choice(expected):
+    if is_choice(expected):
         return any(value_matches(actual, option, loose) for option in expected["$any"])
     if isinstance(expected, dict):
         return isinstance(actual, dict) and next(_differences(actual, expected, loose), None) is None
@@ -59,7 +63,7 @@ def value_matches(actual: Any, expected: Any, loose: bool = False) -> bool:
 def _differences(actual: dict[str, Any], expected: dict[str, Any], loose: bool) -> Iterator[ArgumentDiff]:
     for name, wanted in expected.items():
         if name not in actual:
-            if not (_is_choice(wanted) and wanted.get("$optional")):
+            if not is_optional(wanted):
                 yield ArgumentDiff("missing", name, wanted, None)
         elif not value_matches(actual[name], wanted, loose):
             yield ArgumentDiff("wrong", name, wanted, actual[name])
@@ -123,12 +127,8 @@ def diff_calls(actual: Sequence[ToolCall], expected: Sequence[ExpectedCall]) -> 
 
 def example_value(expected: Any) -> Any:
     """One concrete value that satisfies `expected`; optional arguments are left out."""
-    if _is_choice(expected):
+    if is_choice(expected):
         return example_value(expected["$any"][0]) if expected["$any"] else None
     if isinstance(expected, dict):
-        return {
-            name: example_value(value)
-            for name, value in expected.items()
-            if not (_is_choice(value) and value.get("$optional"))
-        }
+        return {name: example_value(value) for name, value in expected.items() if not is_optional(value)}
     return [example_value(item) for item in expected] if isinstance(expected, list) else expected

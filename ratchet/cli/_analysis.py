@@ -3,7 +3,6 @@
 import shutil
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 
 from ratchet.analyzer.health import Measure
 from ratchet.analyzer.report import Failure, Pattern, Report
@@ -13,7 +12,7 @@ from ratchet.cli._output import percent, say, summary_line, table
 from ratchet.recorder.facts.fact import as_json
 from ratchet.recorder.store import Store
 from ratchet.records import Episode, Run, Step, message_indexes
-from ratchet.text import plural, shorten
+from ratchet.text import listed, plural, shorten
 
 _PATTERNS = 10
 _TOOLS = 15
@@ -32,11 +31,6 @@ def _wrapped(text: str, indent: int = 0) -> None:
 def _heading(text: str) -> None:
     say()
     _wrapped(text)
-
-
-def _listed(items: Iterable[str], most: int) -> str:
-    shown = list(items)
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def show_report(
@@ -178,7 +172,7 @@ def _patterns(report: Report) -> None:
             if key and pattern.primary:
                 totals[shorten(key, 40)] += pattern.primary
         if 0 < len(totals) < len(shown):
-            _wrapped(f"By {label}: {_listed((f'{key} {n:,}' for key, n in totals.most_common()), 4)}.")
+            _wrapped(f"By {label}: {listed([f'{key} {n:,}' for key, n in totals.most_common()], 4)}.")
     for lead in report.leads:
         _wrapped(
             f"Lead: {lead.unexplained:,} of the {len(unexplained):,} unexplained called `{lead.tool}`, "
@@ -208,7 +202,7 @@ def _tools(report: Report) -> None:
     if invented := [tool for tool in report.tools if report.roles[tool.name] == NO_SUCH_TOOL]:
         say()
         calls, names = sum(tool.calls for tool in invented), [shorten(tool.name, 40) for tool in invented]
-        _wrapped(f"{plural(calls, 'call')} to tools that do not exist: {_listed(names, 5)}.")
+        _wrapped(f"{plural(calls, 'call')} to tools that do not exist: {listed(names, 5)}.")
     if not (tools := real[:_TOOLS]):
         return
     columns = {
@@ -248,7 +242,7 @@ def _roles(report: Report) -> None:
         say()
     for (reads, source), names in sorted(groups.items()):
         known = "your setting" if source == "setting" else source
-        _wrapped(f"{'Read only' if reads else 'Change state'} ({known}): {_listed(names, 20)}.")
+        _wrapped(f"{'Read only' if reads else 'Change state'} ({known}): {listed(names, 20)}.")
     if any(source == "inferred" for _, source in groups):
         _wrapped("To correct an inference, add --mutates TOOL or --read-only TOOL, or set analysis.mutates.")
 
@@ -278,9 +272,7 @@ def _health(report: Report) -> None:
         _wrapped(f"{rates} (the chance that k attempts at a case all pass).", 2)
     _wrapped("; ".join(parts) + ".", 2)
     if health.flaky_cases:
-        _wrapped(
-            f"Both passed and failed: {_listed((shorten(case, 40) for case in health.flaky_cases), 8)}.", 2
-        )
+        _wrapped(f"Both passed and failed: {listed(health.flaky_cases)}.", 2)
 
 
 def _trend(report: Report, by: By, heading: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ratchet.analyzer.roles import Role
 from ratchet.dashboard.markup import Content, Html, Tone, badge, details, joined, link, muted, table, tag
 from ratchet.dashboard.transcript import Transcript, arguments_text, as_text
-from ratchet.matching import diff_arguments, diff_calls
+from ratchet.matching import diff_arguments, diff_calls, is_choice, is_optional
 from ratchet.records import CallResult, Episode, ExpectedCall
 from ratchet.text import plural, shorten
 
@@ -36,8 +36,7 @@ def differences(episode: Episode) -> list[Difference]:
             found.append(Difference(diff.tool, made[diff.actual], wanted))
         elif wanted:
             tries = [c for c in failed if c.call.name == wanted.name]
-            apart = [len(diff_arguments(c.call, wanted)) for c in tries]
-            closest = tries[apart.index(min(apart))] if tries else None
+            closest = min(tries, key=lambda c: len(diff_arguments(c.call, wanted)), default=None)
             found.append(Difference(diff.tool, closest, wanted, failed=bool(tries)))
     return found
 
@@ -120,10 +119,11 @@ def _choices(value: Any) -> Any:
         return [_choices(item) for item in value]
     if not isinstance(value, dict):
         return value
-    if isinstance(options := value.get("$any"), list):
-        if len(options) == 1 and not value.get("$optional"):
-            return _choices(options[0])
-        return {"left out, or one of" if value.get("$optional") else "one of": _choices(options)}
+    if is_choice(value):
+        options = _choices(value["$any"])
+        if is_optional(value):
+            return {"left out, or one of": options}
+        return options[0] if len(options) == 1 else {"one of": options}
     return {name: _choices(item) for name, item in value.items()}
 
 

@@ -1,5 +1,6 @@
 """Recorded responses, one small JSON file each, so that the folder can be committed and merged."""
 
+import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -38,6 +39,7 @@ class Meter:
     case_id: str
     repeat: int  # part of the key, or repeats would be copies of one answer
     cache: Cache | None
+    holds_key: Callable[[bytes], bool] = lambda _: False
     costs: list[float | None] = field(default_factory=list)
 
     def wrap(self, model: Model) -> Model:
@@ -62,7 +64,14 @@ class Meter:
                     ) from None
         response = await ask()
         self.costs.append(response.cost)
-        return (_record(path, response, kind, cache.mode == "refresh") if cache and path else response), False
+        if not (cache and path):
+            return response, False
+        if self.holds_key(encode(response)):  # blanking it would change what the agent does next
+            logging.getLogger("ratchet").warning(
+                "A response in case %s holds a key from the environment, so it was not cached.", self.case_id
+            )
+            return response, False
+        return _record(path, response, kind, cache.mode == "refresh"), False
 
 
 def _record(path: Path, response: _Response, kind: type[_Response], overwrite: bool) -> _Response:

@@ -17,6 +17,7 @@ from ratchet.evalsets.outside import OutsideAgent, is_outside
 from ratchet.evalsets.stand_ins import tools_for, user_for
 from ratchet.evalsets.suite import Suite
 from ratchet.recorder.importers.values import bounded
+from ratchet.recorder.redaction import key_finder
 from ratchet.records import OUTSIDE_FAULTS, Episode, known_sum
 from ratchet.runtime import jsontext
 from ratchet.runtime.agent import Agent
@@ -55,6 +56,7 @@ class Player:
     def __init__(self, project: Project, suite: Suite, cache: Cache | None) -> None:
         self._replays = bool(cache and cache.mode == "replay")
         self._project, self._suite, self._cache = project, suite, cache
+        self._holds_key = key_finder(project.config)
         self._agents: dict[str, asyncio.Future[Agent]] = {}
         self._holders: list[asyncio.Task[None]] = []
         self._closing = asyncio.Event()
@@ -89,7 +91,7 @@ class Player:
         cache = self._cache
         if cache and job.fresh and not self._replays:
             cache = Cache(cache.folder, "refresh")
-        meter = Meter(case.id, job.repeat, cache)
+        meter = Meter(case.id, job.repeat, cache, self._holds_key)
         wrap_asked.set(meter.wrap)  # each job is a task, and so has its own context
         next_user = user_for(self._project, self._suite, case)
         if job.played:

@@ -7,7 +7,7 @@ before its strings are looked at one by one.
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -61,6 +61,7 @@ _BUILT_IN = (
 _SECRET_VARIABLE = re.compile(
     r"(?i)(?:^|_)(?:(?P<key>KEY)|APIKEY|TOKEN|SECRET|CREDENTIALS?)(?:_?\d+)?$|PASSW"
 )
+_NO_KEY = ("anything", "something", "whatever", "placeholder")  # what people give a server that needs none
 
 # Fields that records are joined or grouped by.
 _KEPT = {"id", "run_id", "call_id", "case_id", "case_hash", "group", "agent_hash", "supersedes", "trace"}
@@ -72,11 +73,19 @@ def _environment(config: Config) -> Iterator[_Rule]:
         found = _SECRET_VARIABLE.search(name)
         if len(value) < 8 or not value.isprintable() or not (found or name == config.agent.api_key_env):
             continue
+        if value.lower() in _NO_KEY:
+            continue
         word = len(value) < 20 and not re.search(r"\d", value)
         if (found and found["key"] and word and "API" not in name.upper()) or os.path.isabs(value):  # noqa: PTH117
             continue  # such as SORT_KEY=created_at, or the path of a key
         for form in {value, json.dumps(value)[1:-1]}:  # as it is, and inside JSON text
             yield _Rule(re.compile(re.escape(form)), (msgspec.json.encode(form)[1:-1].lower(),))
+
+
+def key_finder(config: Config) -> Callable[[bytes], bool]:
+    """Tells whether JSON holds one of the environment's secrets."""
+    clues = [rule.clues[0] for rule in _environment(config)]
+    return lambda encoded: any(map(encoded.lower().__contains__, clues))
 
 
 class Redactor:

@@ -251,6 +251,14 @@ def test_the_cache_keeps_repeats_apart_and_replays_without_an_endpoint(cli, writ
     assert "Case c25 made a request that is not in the cache" in missed.err
 
 
+def test_a_response_that_quotes_a_key_stays_out_of_the_cache(cli, write, serve, folder, monkeypatch, caplog):
+    monkeypatch.setenv("SHOP_API_KEY", "Zx81-secret")
+    make_project(write, echo_cases(2), serve(lambda r: echo(r) if number(r) else reply("It is Zx81-secret")))
+    assert cli("eval", "--cache", "recorded", "--json").json["passed"] == 1
+    assert ["say 1" in path.read_text() for path in (folder / "recorded").iterdir()] == [True]
+    assert "case c0 holds a key" in caplog.text
+
+
 def test_confirmation_passes_the_cache_by_and_is_recorded_for_replay(cli, model):
     cli("eval", "--save-baseline", "base.json")
     model.wrong, options = range(9), ("eval", "--baseline", "base.json", "--cache", "recorded")

@@ -64,8 +64,9 @@ def test_ordinary_text_is_left_alone(store, text):
 def test_environment_values(store, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", 'op"aque välue')
     monkeypatch.setenv("SORT_KEY", "created_at")
-    store.write(episodes=[Episode(output='op"aque välue by created_at')])
-    assert "[REDACTED] by created_at" in spooled(store)
+    monkeypatch.setenv("OPENAI_API_KEY", "anything")
+    store.write(episodes=[Episode(output='op"aque välue by created_at, or anything')])
+    assert "[REDACTED] by created_at, or anything" in spooled(store)
 
 
 @pytest.mark.parametrize("large", [0, 1 << 30])

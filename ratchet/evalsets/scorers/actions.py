@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from ratchet.evalsets.loaders.fields import READERS, show
 from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer, Verdict
-from ratchet.matching import CallDiff, call_matches, diff_calls, value_matches
+from ratchet.matching import CallDiff, call_matches, diff_calls, is_choice, is_optional, value_matches
 from ratchet.records import ExpectedCall, ToolCall
 from ratchet.text import plural
 
@@ -18,12 +18,10 @@ def _sentence(problems: Sequence[str]) -> str:
 
 
 def _allowed(expected: Any) -> str:
-    if not (isinstance(expected, dict) and isinstance(expected.get("$any"), list) and expected["$any"]):
+    if not (is_choice(expected) and expected["$any"]):
         return show(expected)
     options = [show(option) for option in expected["$any"]]
-    return " or ".join(
-        options[:4] + ["…"] * (len(options) > 4) + ["left out"] * bool(expected.get("$optional"))
-    )
+    return " or ".join(options[:4] + ["…"] * (len(options) > 4) + ["left out"] * is_optional(expected))
 
 
 def _describe(diff: CallDiff) -> str:
@@ -103,7 +101,7 @@ class State(Scorer):
 
 
 def _state_problems(actual: Any, expected: Any, path: str) -> Iterator[str]:
-    if isinstance(expected, dict) and isinstance(expected.get("$any"), list):
+    if is_choice(expected):
         if all(any(_state_problems(actual, option, path)) for option in expected["$any"]):
             yield f"{path} is {show(actual)}, not {_allowed(expected)}"
     elif isinstance(expected, dict) and expected and isinstance(actual, dict):
@@ -111,7 +109,7 @@ def _state_problems(actual: Any, expected: Any, path: str) -> Iterator[str]:
         for key, wanted in expected.items():
             if key in present:
                 yield from _state_problems(present[key], wanted, f"{path}.{key}")
-            elif wanted is not None and not (isinstance(wanted, dict) and wanted.get("$optional")):
+            elif wanted is not None and not is_optional(wanted):
                 yield f"{path}.{key} is missing"
     elif isinstance(expected, list) and isinstance(actual, list | tuple):
         if len(actual) != len(expected):
