@@ -1,5 +1,11 @@
 """Errors meant for the user. The command line prints their message without a traceback."""
 
+import re
+
+_OVERFLOW = re.compile(
+    "context[_ ](length|size|window)|maximum context|prompt is too long|input token count|max_model_len", re.I
+)
+
 
 class RatchetError(Exception):
     """Bad usage or input. The message names the place and the fix."""
@@ -11,3 +17,9 @@ class CannotJudge(RatchetError):
     """Something other than the agent or the input is broken, such as the model's endpoint."""
 
     exit_status = 3
+
+
+def is_overflow(message: str) -> bool:
+    """Whether a provider is saying that the request is longer than the model's window."""
+    said = message.partition("Traceback (most")[0] or message.rstrip().rpartition("\n")[2]
+    return bool(_OVERFLOW.search(said)) and not re.search("rate.?limit", said, re.I)

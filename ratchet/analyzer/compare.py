@@ -17,7 +17,7 @@ SELECT run_id, coalesce(case_id, 'input:' || nullif(first_message, '')) AS case_
     list(DISTINCT case_hash) FILTER (case_hash IS NOT NULL) AS hashes,
     list(CASE WHEN outcome = 'errored' THEN NULL WHEN $by_score THEN least(1, greatest(0, score))
         ELSE (outcome = 'passed')::DOUBLE END) FILTER (outcome <> 'unscored') AS scores,
-    count(*) AS episodes
+    count(*) AS episodes, list(DISTINCT hash(input)) FILTER (input <> '') AS openings
 FROM episodes LEFT JOIN (
     SELECT ep, arg_min(content, step) AS first_message FROM data.steps
     WHERE kind = 'user'
@@ -99,6 +99,14 @@ def compare_runs(
             left_out["unscored"].append(case)
         else:
             cases[case] = Pair(before["scores"], after["scores"])
+    openings = [
+        (old[c]["openings"], now[c]["openings"]) for c in cases if not (old[c]["hashes"] and now[c]["hashes"])
+    ]
+    if (unlike := sum(bool(a and b) and set(a).isdisjoint(b) for a, b in openings)) > len(cases) / 2:
+        warnings.append(
+            f"{unlike:,} of {plural(len(cases), 'case')} open with a different request in each run. Unless "
+            "a simulated user or a template words them, they share only ids and the verdict means nothing."
+        )
     members: dict[tuple[str, str], list[Pair]] = defaultdict(list)
     for case, scores in cases.items():
         group = old[case]["group"] or now[case]["group"]

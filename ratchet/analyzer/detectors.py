@@ -228,15 +228,19 @@ DETECTORS = (
         "peers",
         "{tool} called with a different {argument} than in passing attempts",
         "Compare with a passing attempt, and say in the prompt how to choose this value.",
-        f"""SELECT {_PLACE}, tool, argument, detail, {ACT} AS strength FROM peer_differences
-        WHERE kind = 'wrong'""",
+        f"""SELECT {_PLACE}, tool, argument, detail, if(prose, {HINT}, {ACT}) AS strength
+        FROM peer_differences WHERE kind = 'wrong'""",
     ),
     Detector(
         "extra_call",
         "peers",
-        "{tool} called where passing attempts did not call it",
+        {
+            "extra": "{tool} called where passing attempts did not call it",
+            "more": "{tool} called more often than in passing attempts",
+        },
         "State the conditions for this call in the prompt, or have the tool check them and refuse.",
-        f"SELECT {_PLACE}, tool, detail, {ACT} AS strength FROM peer_differences WHERE kind = 'extra'",
+        f"""SELECT {_PLACE}, tool, kind AS variant, detail, {ACT} AS strength
+        FROM peer_differences WHERE kind IN ('extra', 'more')""",
     ),
     Detector(
         "missing_call",
@@ -245,6 +249,14 @@ DETECTORS = (
         "Read where the agent refused, stopped or handed over, and say in the prompt when this call is due.",
         f"""SELECT {_PLACE}, tool, detail, if(mutates, {OMISSION}, {HINT}) AS strength
         FROM peer_differences WHERE kind = 'missing'""",
+    ),
+    Detector(
+        "missing_call",
+        "peers",
+        "{tool} called less often than in passing attempts",
+        "Read where the agent stopped, and say in the prompt that every part of a request must be done.",
+        f"""SELECT {_PLACE}, tool, 'fewer' AS variant, detail, {OMISSION} AS strength
+        FROM peer_differences WHERE kind = 'fewer'""",
     ),
     Detector(
         "wrong_format",

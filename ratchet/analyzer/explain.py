@@ -155,6 +155,6 @@ def _add(report: Report, groups: dict[str, list[Failure]]) -> None:
             )
         )
     report.diagnosis = report.diagnosis._replace(
-        patterns=ranked([*report.patterns, *patterns]),
+        patterns=ranked([*report.patterns, *patterns], report.summary.mostly_unscored),
         failures=[labelled.get(failure.episode, failure) for failure in report.failures],
     )

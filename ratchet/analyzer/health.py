@@ -113,7 +113,11 @@ def health(connection: "DuckDBPyConnection", summary: Summary, config: Config) -
         _measure("pass_hat_k", f"pass^{k}", "share", reliability, judged, least=limits.min_pass_hat_k),
         _measure("flaky", "flaky cases", "share", *_share(len(flaky or ()), repeated), most=limits.max_flaky),
         _measure(
-            "errored", "errored episodes", "share", *_share(summary.errored, judged), most=config.max_errored
+            "errored",
+            "errored episodes",
+            "share",
+            *_share(summary.errored, summary.episodes),
+            most=config.max_errored,
         ),
         _measure("satisfaction", "user satisfaction", "share", *satisfaction, least=limits.min_satisfaction),
         *_call_measures(connection, config),

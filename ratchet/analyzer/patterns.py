@@ -58,6 +58,11 @@ class Pattern:
     q_value: float | None = None
     significant: bool = False
 
+    @property
+    def checked(self) -> bool:
+        """Whether passing episodes could have shown it."""
+        return self.basis != "model" and (self.basis != "peers" or self.p_value is not None)
+
 
 class Diagnosis(NamedTuple):
     patterns: list[Pattern]  # those whose fix could remove the most failures come first
@@ -95,15 +100,28 @@ def title(detector: Detector, tool: str | None, argument: str | None, variant: s
     return text[0].upper() + text[1:]
 
 
-_MARKS = """
+_BY_PEERS = tuple(number for number, detector in enumerate(DETECTORS) if detector.basis == "peers")
+
+# A difference from passing attempts is tested only where passes could show it too: in cases with two or more.
+_MARKS = f"""
 CREATE TEMP TABLE marks AS
-SELECT hash(detector, tool, argument, variant) AS key, *
+SELECT hash(detector, tool, argument, variant) AS key, detector IN {_BY_PEERS} AS by_peers, *
 FROM findings JOIN (SELECT ep, id, case_id, outcome, unit FROM scope) USING (ep)
 QUALIFY row_number() OVER (PARTITION BY ep, key ORDER BY strength, step, detail) = 1;
 
+CREATE TEMP TABLE tested AS
+SELECT ep, false AS by_peers FROM scope WHERE outcome IN ('failed', 'passed')
+UNION ALL SELECT ep, true FROM attempts WHERE peers + own > 1;
+
 CREATE TEMP TABLE units AS
-SELECT unit, count(*) FILTER (outcome = 'failed') AS failures, count(*) FILTER (outcome = 'passed') AS passes
-FROM scope WHERE outcome IN ('failed', 'passed') GROUP BY unit;
+SELECT by_peers, unit, count(*) FILTER (outcome = 'failed') AS failures,
+    count(*) FILTER (outcome = 'passed') AS passes
+FROM scope JOIN tested USING (ep) GROUP BY by_peers, unit;
+
+-- The episodes that could show a pattern.
+CREATE TEMP TABLE totals AS
+SELECT false AS by_peers, sum(failures) AS failures, sum(passes) AS passes FROM units WHERE NOT by_peers
+UNION ALL SELECT true, sum(1 - own), sum(own) FROM attempts WHERE peers > 0;
 
 CREATE TEMP TABLE counts AS
 SELECT key, detector, tool, argument, variant, count(*) FILTER (outcome = 'failed') AS failed,
@@ -117,8 +135,7 @@ _CAUSES = f"""
 CREATE TEMP TABLE causes AS
 SELECT ep, m.key, step, message_index, detail, true AS "primary",
     if(failed * passes >= {STRONG_LIFT} * passed * failures, strength, greatest(strength, {HINT})) AS force
-FROM marks m JOIN counts c USING (key) LEFT JOIN roles r ON r.tool = m.tool,
-    (SELECT sum(failures) AS failures, sum(passes) AS passes FROM units)
+FROM marks m JOIN counts c USING (key) LEFT JOIN roles r ON r.tool = m.tool JOIN totals USING (by_peers)
 WHERE outcome = 'failed' AND failed * passes >= {LEAST_LIFT} * passed * failures
 QUALIFY row_number() OVER (PARTITION BY ep ORDER BY
     force, if(force = {HINT}, passed / failed, 0), step, m.detector, mutates DESC, failed DESC,
@@ -151,7 +168,7 @@ QUALIFY e.tool IS NOT NULL AND times >= 3 AND times > sum(times) OVER (PARTITION
 """
 
 
-def diagnose(connection: "DuckDBPyConnection") -> Diagnosis:
+def diagnose(connection: "DuckDBPyConnection", by_frequency: bool) -> Diagnosis:
     """Reads the table `findings`."""
     connection.execute(_MARKS + _CAUSES)
     patterns = _patterns(connection)
@@ -171,11 +188,15 @@ def diagnose(connection: "DuckDBPyConnection") -> Diagnosis:
             JOIN (SELECT unnest(?::UBIGINT[]) AS key, unnest(?::VARCHAR[]) AS pattern) USING (key)""",
         params=[list(ids), list(ids.values())],
     ).to_arrow_table()
-    return Diagnosis(ranked(p for p in patterns.values() if p.failed or p.unscored), failures, marks)
+    seen = (pattern for pattern in patterns.values() if pattern.failed or pattern.unscored)
+    return Diagnosis(ranked(seen, by_frequency), failures, marks)
 
 
-def ranked(patterns: Iterable[Pattern]) -> list[Pattern]:
-    return sorted(patterns, key=lambda p: (-p.fixable, p.passed - p.failed, -p.unscored, p.id))
+def ranked(patterns: Iterable[Pattern], by_frequency: bool) -> list[Pattern]:
+    return sorted(
+        patterns,
+        key=lambda p: (-p.fixable - by_frequency * p.unscored, p.passed - p.failed, -p.unscored, p.id),
+    )
 
 
 def _patterns(connection: "DuckDBPyConnection") -> dict[int, Pattern]:
@@ -210,7 +231,7 @@ def _patterns(connection: "DuckDBPyConnection") -> dict[int, Pattern]:
             unscored=unscored,
             cases=cases,
             primary=primary,
-            fixable=primary * (1 - 1 / lift) if lift and primary else float(primary),
+            fixable=primary * max(0, 1 - 1 / lift) if lift and primary else float(primary),
             examples=tuple(Failure(episode, case, name, *place) for episode, case, *place in examples[key]),
             weak=weak,
             last_call=last_calls.get(key),
@@ -221,23 +242,29 @@ def _patterns(connection: "DuckDBPyConnection") -> dict[int, Pattern]:
 
 def _evidence(connection: "DuckDBPyConnection") -> dict[int, dict[str, Any]]:
     """Lift and significance. Patterns seen only in passes count as tests too, or the rate would not hold."""
-    shapes = rows(connection, "SELECT failures, passes, count(*) FROM units GROUP BY ALL ORDER BY ALL")
-    if not (any(shape[0] for shape in shapes) and any(shape[1] for shape in shapes)):
-        return {}
-    everything = Population({Case(failures, passes): times for failures, passes, times in shapes})
-    showing: dict[int, dict[Case, int]] = defaultdict(dict)
+    shapes: dict[bool, dict[Case, int]] = defaultdict(dict)
+    for by_peers, *case, times in rows(
+        connection, "SELECT by_peers, failures, passes, count(*) FROM units GROUP BY ALL ORDER BY ALL"
+    ):
+        shapes[by_peers][Case(*case)] = times
+    populations = {
+        by_peers: Population(cases)
+        for by_peers, cases in shapes.items()
+        if any(case[0] for case in cases) and any(case[1] for case in cases)
+    }
+    showing: dict[tuple[int, bool], dict[Case, int]] = defaultdict(dict)
     for key, number, *case, times in rows(
         connection,
         """SELECT key, detector, failures, passes, failed, passed, count(*) FROM units JOIN (
-            SELECT key, detector, unit, count(*) FILTER (outcome = 'failed') AS failed,
+            SELECT key, detector, by_peers, unit, count(*) FILTER (outcome = 'failed') AS failed,
                 count(*) FILTER (outcome = 'passed') AS passed
-            FROM marks WHERE outcome <> 'unscored' GROUP BY ALL
-        ) USING (unit) GROUP BY ALL ORDER BY ALL""",
+            FROM marks SEMI JOIN tested USING (ep, by_peers) GROUP BY ALL
+        ) USING (by_peers, unit) GROUP BY ALL ORDER BY ALL""",
     ):
         # A scorer's own verdict is absent from passes by definition, so there is nothing to test.
-        if DETECTORS[number].basis != "scorer":
-            showing[key][Case(*case)] = times
-    tests = [everything.associate(cases) for cases in showing.values()]
+        if DETECTORS[number].basis != "scorer" and (number in _BY_PEERS) in populations:
+            showing[key, number in _BY_PEERS][Case(*case)] = times
+    tests = [populations[by_peers].associate(cases) for (_, by_peers), cases in showing.items()]
     return {
         key: {
             "lift": test.lift,
@@ -246,5 +273,5 @@ def _evidence(connection: "DuckDBPyConnection") -> dict[int, dict[str, Any]]:
             "q_value": q,
             "significant": q <= FALSE_DISCOVERY_RATE,
         }
-        for key, test, q in zip(showing, tests, q_values(tests), strict=True)
+        for (key, _), test, q in zip(showing, tests, q_values(tests), strict=True)
     }

@@ -2,6 +2,7 @@
 
 Each episode is compared with the passing attempts other than itself, so passing episodes can show these
 differences too and the counts stay honest. A difference must hold against every one of those attempts.
+A case's only pass has nothing to differ from, so `patterns` leaves it out of the counts that it divides by.
 """
 
 PEER_DIFFERENCES = """
@@ -34,24 +35,26 @@ WITH usual AS (
 ), examples AS (
     SELECT task, tool, argument, arg_max(value, (passes, value)) AS example FROM usual_values GROUP BY ALL
 ), odd AS (
-    SELECT ep, call, step, tool, argument, position, value, example
+    SELECT ep, call, step, tool, argument, position, value, example,
+        peers = 1 AND starts_with(value, '"') AND value LIKE '% % %' AS prose  -- seldom written twice alike
     FROM given_values JOIN usual_values USING (task, tool, argument, value)
         JOIN examples USING (task, tool, argument)
     WHERE passes = own AND peers > 0
 ), differences AS (
-    SELECT ep, step, 'wrong' AS kind, tool, argument, argument || ': got ' || left(value, 90)
+    SELECT ep, step, 'wrong' AS kind, prose, tool, argument, argument || ': got ' || left(value, 90)
         || if(example = value, '', ', a passing attempt had ' || left(example, 90)) AS detail
     FROM odd ANTI JOIN surplus USING (ep, tool)
     UNION ALL BY NAME
     -- Of several calls to the tool, the extra one is the first with values of its own, or else the last.
-    SELECT ep, 'extra' AS kind, tool, arg_min(step, place) AS step,
+    SELECT ep, if(bool_or(passes > own), 'more', 'extra') AS kind, tool, arg_min(step, place) AS step,
         'called ' || tool || '(' || left(arg_min(coalesce(arguments, ''), place), 120) || ')' AS detail
     FROM (
         SELECT *, if((ep, call) IN (SELECT ep, call FROM odd), call, 1e9 - call) AS place
-        FROM attempt_calls SEMI JOIN surplus USING (ep, tool)
+        FROM attempt_calls SEMI JOIN surplus USING (ep, tool) JOIN usual USING (task, tool, mutates, nth)
     ) GROUP BY ep, tool
     UNION ALL BY NAME
-    SELECT ep, 'missing' AS kind, tool, 'every passing attempt at this case called ' || tool
+    SELECT ep, if(min(nth) > 1, 'fewer', 'missing') AS kind, tool,
+        'every passing attempt at this case called ' || tool
         || if(max(nth) > 1, ' ' || max(nth) || ' times', '') AS detail
     FROM attempts JOIN usual USING (task) ANTI JOIN attempt_calls USING (ep, tool, nth)
     WHERE passes = peers AND peers > 0 GROUP BY ep, tool

@@ -67,16 +67,17 @@ def notes(connection: "DuckDBPyConnection", summary: Summary, max_errored: float
             FROM scope JOIN data.episodes USING (ep))""",
     )[0]
     found = []
-    if summary.errored and not summary.can_be_judged(max_errored):
+    if summary.errored and not (summary.can_be_judged(max_errored) or summary.mostly_unscored):
         found.append(
             f"{plural(summary.errored, 'episode')} errored (the provider or a scorer broke), too many to "
             "judge the run. Errored episodes are not the agent's failures and are in no pattern."
         )
     if summary.episodes and not traced:
         found.append("These episodes have outcomes but no steps, so nothing can say why they failed.")
-    elif summary.unscored and not summary.passed + summary.failed:
+    elif summary.mostly_unscored:
         found.append(
-            "No episode has an outcome, so patterns are ranked by how often they occur, and whether they do "
+            f"{'Few episodes have' if summary.failed else 'No episode has'} an outcome, "
+            "so patterns are ranked by how often they occur, and whether they do "
             "harm is unknown. Add `passed` to the traces, or label episodes in the dashboard."
         )
     elif summary.failed and not summary.passed:

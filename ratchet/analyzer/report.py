@@ -61,10 +61,10 @@ class Report:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        roles = self.roles
+        roles, by_frequency = self.roles, self.summary.mostly_unscored
         with self._selection.open() as connection:
             detect(connection, roles)
-            return diagnose(connection)
+            return diagnose(connection, by_frequency)
 
     @property
     def patterns(self) -> list[Pattern]:

@@ -42,9 +42,10 @@ def show_report(
         say(f"{name} has no episodes yet.")
         return
     _wrapped(f"{name}: {summary_line(summary)}")
-    if report.patterns and (report.patterns[0].primary or not summary.failed):
+    if report.patterns and (report.patterns[0].primary or summary.mostly_unscored or not summary.failed):
         _fix_first(store, report, again)
-    _patterns(report)
+    for section in (_unscored, _causes) if summary.mostly_unscored else (_causes, _unscored):
+        section(report)
     if report.health.alerts or report.notes:
         say()
     for alert in report.health.alerts:
@@ -89,12 +90,12 @@ def _fix_first(store: Store, report: Report, again: str) -> None:
 
 def _evidence(report: Report, pattern: Pattern) -> str:
     summary = report.summary
-    if not pattern.failed:
+    if not pattern.failed or (summary.mostly_unscored and pattern.unscored > pattern.primary):
         return f"In {pattern.unscored:,} of {plural(summary.unscored, 'episode')} with no outcome."
     role = "best clue to" if pattern.weak else "main cause of"
     text = f"The {role} {pattern.primary:,} of {plural(summary.failed, 'failure')}."
     text += f" Seen in {pattern.failed:,} failed ({plural(pattern.cases, 'case')})"
-    checked = summary.passed and pattern.basis != "model"
+    checked = summary.passed and pattern.checked
     text += f" and {pattern.passed:,} of {summary.passed:,} passed." if checked else "."
     if pattern.last_call:
         text += f" In {pattern.last_call[1]:,} of them the last call was `{pattern.last_call[0]}`."
@@ -124,19 +125,22 @@ def _lift(pattern: Pattern) -> str:
     )
 
 
-def _patterns(report: Report) -> None:
+def _unscored(report: Report) -> None:
+    summary = report.summary
+    if seen := [(rank, p) for rank, p in enumerate(report.patterns, 1) if p.unscored]:
+        _heading("What the episodes with no outcome show")
+        seen.sort(key=lambda pair: -pair[1].unscored)
+        table(["#", "episodes", "pattern"], [(n, f"{p.unscored:,}", p.title) for n, p in seen[:_PATTERNS]])
+    elif not summary.failed and (summary.passed or summary.unscored):
+        _heading("No detector found a fault." if summary.unscored else "Nothing failed.")
+
+
+def _causes(report: Report) -> None:
     summary, patterns = report.summary, report.patterns
     if not summary.failed:
-        if patterns:
-            _heading("What the episodes with no outcome show")
-            table(
-                ["#", "episodes", "pattern"],
-                [(n, f"{p.unscored:,}", p.title) for n, p in enumerate(patterns[:_PATTERNS], 1)],
-            )
-        elif summary.passed or summary.unscored:
-            _heading("No detector found a fault." if summary.unscored else "Nothing failed.")
         return
-    shown = [pattern for pattern in patterns[:_PATTERNS] if pattern.primary]
+    causes = [(rank, pattern) for rank, pattern in enumerate(patterns, 1) if pattern.primary]
+    shown = [pattern for _, pattern in causes[:_PATTERNS]]
     if shown:
         _heading(f"Why {plural(summary.failed, 'episode')} failed")
         table(
@@ -146,15 +150,15 @@ def _patterns(report: Report) -> None:
                     rank,
                     f"{p.primary:,}{' *' * p.significant}",
                     f"{p.failed:,}",
-                    "?" if p.basis == "model" else f"{p.passed:,}",
+                    f"{p.passed:,}" if p.checked else "?",
                     p.title + " (weak clue)" * p.weak,
                 )
-                for rank, p in enumerate(shown, 1)
+                for rank, p in causes[:_PATTERNS]
             ],
         )
     else:
         say()
-    rest = [pattern.primary for pattern in patterns[len(shown) :] if pattern.primary]
+    rest = [pattern.primary for _, pattern in causes[_PATTERNS:]]
     unexplained = report.unexplained
     text = f"{sum(rest):,} more in {plural(len(rest), 'smaller pattern')}. " if rest else ""
     text += f"{len(unexplained):,} unexplained."

@@ -60,6 +60,8 @@ def summary_line(summary: "Summary") -> str:
     counts += f", {summary.unscored:,} unscored" if summary.unscored else ""
     if summary.pass_rate is None or summary.interval is None:
         return f"{counts}. Nothing was scored, so there is no pass rate."
+    if summary.mostly_unscored:
+        return f"{counts}. Too few have an outcome to give a pass rate."
     if not summary.passed + summary.failed:
         return f"{counts}. The errors say nothing of the agent."
     low, high = summary.interval

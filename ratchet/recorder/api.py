@@ -13,6 +13,8 @@ from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.recorder.importers import messages
 from ratchet.recorder.importers.chat import reference_calls
+from ratchet.recorder.importers.streams import Stream
+from ratchet.recorder.importers.values import Json
 from ratchet.recorder.spool import encode
 from ratchet.recorder.store import Store
 from ratchet.records import Episode, Run, Score, Step, new_id
@@ -38,9 +40,10 @@ class Recording:
         """Set this if the outcome is known before the episode ends."""
         self._steps: list[Step] = []
         self._since = time.time()
+        self._stream: Stream | None = None
 
     def add(self, *items: Any) -> None:
-        """Add messages or whole model responses, as dicts or SDK objects, or lists of them.
+        """Add messages, model responses or streamed chunks, as dicts or SDK objects, or lists of them.
 
         A response or a tool result that is added alone is timed from the addition before it.
         """
@@ -49,11 +52,22 @@ class Recording:
         for item in plain:
             if not isinstance(item, dict):
                 raise RatchetError('Add a message such as {"role": "user", "content": "..."}, or a response.')
+            if item.get("object") == "chat.completion.chunk":
+                self._add_chunk(item, began)
+                continue
+            self._stream = None
             response = "choices" in item or "candidates" in item or item.get("object") == "response"
             for step in messages.response_steps(item) if response else messages.message_steps(item):
                 if len(plain) == 1 and step.kind in ("assistant", "tool"):
                     step = replace(step, started_at=began, latency_ms=(self._since - began) * 1000)
                 self._steps.append(step)
+
+    def _add_chunk(self, chunk: Json, began: float) -> None:
+        if self._stream and self._stream.id == chunk.get("id"):
+            self._steps.pop()
+        else:
+            self._stream = Stream(chunk.get("id"), began)
+        self._steps.append(self._stream.add(chunk, self._since))
 
 
 def _plain(item: Any) -> Any:
@@ -105,7 +119,7 @@ class Recorder:
         except BaseException as error:
             provider = type(error).__module__.partition(".")[0] in _PROVIDERS
             stop = "crashed" if isinstance(error, Exception) else "harness_error"
-            episode = replace(episode, stop="provider_error" if provider else stop)
+            episode = replace(episode, stop=messages.provider_stop(str(error)) if provider else stop)
             episode = replace(episode, error=f"{type(error).__name__}: {error}")
             raise
         finally:
@@ -115,10 +129,14 @@ class Recorder:
                 steps=tuple(steps),
                 output=messages.last_answer(steps),
                 model=next((step.model for step in steps if step.model), None),
-                scores=() if recording.passed is None else (Score("passed", _truth(recording.passed)),),
+                scores=(Score("passed", bool(recording.passed)),)
+                if recording.passed in (True, False)
+                else (),
                 latency_ms=(time.time() - began) * 1000,
             )
             self._store.write(episodes=[episode], runs=[live_run(self._run)])
+        if recording.passed is not None:
+            _truth(recording.passed)  # only now, so that a wrong value does not lose the episode
 
     def label(self, episode_id: str, passed: bool, reason: str = "") -> None:
         """Say whether an episode passed. The latest label overrides every scorer."""

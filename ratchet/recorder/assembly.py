@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ratchet.recorder.importers.messages import finished, last_answer, named
+from ratchet.recorder.importers.messages import finished, last_answer, named, provider_stop
 from ratchet.recorder.importers.values import elapsed_ms
 from ratchet.recorder.spans import Span
 from ratchet.records import Episode, Step, StopReason, ToolCall
@@ -21,7 +21,7 @@ def assemble(spans: Sequence[Span], run_id: str, revision: int) -> Episode | Non
     known = {span.id for span in spans}
     steps: list[Step] = []
     scopes = _scopes(spans)
-    _Conversation(steps, scopes).read(None)
+    _Conversation(steps, scopes, _refusals(spans)).read(None)
     agents = [span for span in spans if span.kind == "agent"]
     if not any(step.kind == "user" and step.parent is None for step in steps):
         asked = next((span.inputs for span in agents if span.inputs), ())
@@ -36,7 +36,7 @@ def assemble(spans: Sequence[Span], run_id: str, revision: int) -> Episode | Non
     failure = next((span.error for span in roots if span.error), None)
     stop: StopReason | None = "crashed" if failure else None
     if steps and steps[-1].error == "provider":
-        stop, failure = "provider_error", steps[-1].content
+        stop, failure = provider_stop(steps[-1].content), steps[-1].content
     start = min((span.start for span in spans if span.start), default=None)
     return Episode(
         spans[0].trace,
@@ -44,7 +44,7 @@ def assemble(spans: Sequence[Span], run_id: str, revision: int) -> Episode | Non
         tuple(named(steps)),
         stop=stop,
         error=failure,
-        output=last_answer(steps) or last_answer(answer),
+        output=last_answer(steps) or (None if failure else last_answer(answer)),
         scores=tuple(score for span in spans for score in span.scores),
         tools=tuple({tool.name: tool for span in spans for tool in span.tools}.values()),
         model=next((step.model for step in steps if step.model), None),
@@ -97,6 +97,23 @@ def _scopes(spans: Sequence[Span]) -> dict[str | None, list[Span]]:
     return scopes
 
 
+def _refusals(spans: Sequence[Span]) -> dict[str, str]:
+    """By model span, the error of the span around its turn, where some frameworks report a rejected call."""
+    known = {span.id for span in spans}
+    turns: dict[str | None, list[Span]] = defaultdict(list)
+    for span in spans:
+        if span.kind == "model":
+            turns[span.parent].append(span)
+    return {
+        turns[span.id][0].id: span.error
+        for span in spans
+        if span.error
+        and span.kind in ("agent", "other")
+        and span.parent in known
+        and len(turns[span.id]) == 1
+    }
+
+
 def _filled(span: Span, outer: Span) -> Span:
     return replace(
         span,
@@ -110,8 +127,11 @@ def _filled(span: Span, outer: Span) -> Span:
 class _Conversation:
     """Appends what one agent did to `steps`. A subagent's steps are nested in the step that called it."""
 
-    def __init__(self, steps: list[Step], scopes: dict[str | None, list[Span]]) -> None:
-        self._steps, self._scopes = steps, scopes
+    def __init__(
+        self, steps: list[Step], scopes: dict[str | None, list[Span]], refusals: dict[str, str]
+    ) -> None:
+        self._steps, self._scopes, self._refusals = steps, scopes, refusals
+        self._refusal: str | None = None  # of the latest turn
         self._nesting: tuple[int, str] | None = None
         self._said: Counter[tuple[str, str]] = Counter()
         self._waiting: list[tuple[ToolCall, int]] = []
@@ -128,6 +148,16 @@ class _Conversation:
             else:
                 found = "\n".join(step.content for step in span.outputs)
                 self._add(_timed(Step("event", span.error or found, name=span.name), span))
+        self._refuse()
+
+    def _refuse(self) -> None:
+        """Give the latest turn's error to the call that got no result, or to those that it names."""
+        error, self._refusal = self._refusal, None
+        left = [call for call, turn in self._waiting if turn == self._turn] if error else []
+        for call in left:
+            if error and (len(left) == 1 or call.name in error):
+                self._claim(call)
+                self._add(Step("tool", error, name=call.name, call_id=call.id, error="tool_error"))
 
     def _add(self, step: Step) -> int:
         step = replace(step, source_index=None)
@@ -139,6 +169,7 @@ class _Conversation:
     def _model(self, span: Span) -> None:
         for step in self._unseen(span.inputs):
             self._add(step)
+        self._refuse()
         if span.error:
             failed = Step("event", span.error, name="model_error", error="provider")
             self._add(_timed(replace(failed, model=span.measures.get("model")), span))
@@ -149,6 +180,7 @@ class _Conversation:
         step = replace(answers[-1], content="\n".join(s.content for s in answers if s.content), calls=calls)
         measures = dict(span.measures)
         self._turn = self._add(_timed(finished(step, measures.pop("finish_reason", None), **measures), span))
+        self._refusal = self._refusals.get(span.id)
         self._waiting += [(call, self._turn) for call in calls]
         for step in span.outputs:
             if step.kind == "tool":  # run by the provider
@@ -199,7 +231,7 @@ class _Conversation:
             turn = self._steps[self._turn]
             self._steps[self._turn] = replace(turn, calls=(*turn.calls, found[0]))
         call, step = found
-        _Conversation(self._steps, self._scopes).read(span.id, (step, call.name))
+        _Conversation(self._steps, self._scopes, self._refusals).read(span.id, (step, call.name))
         result = span.outputs[0] if span.outputs else Step("tool")
         if span.error:
             result = replace(result, content=result.content or span.error, error=result.error or "tool_error")

@@ -83,6 +83,8 @@ def import_files(store: Store, paths: Sequence[Path], name: str | None = None) -
             raise RatchetError("\n".join(["Nothing was imported.", *(causes or [nothing])]))
         result.known = _recognise(parts, stored, name)
         alone = len({part.name for part in parts}) == 1
+        if name and alone:
+            _join_namesake(store, parts, stored, name, result)
         with folding_meanwhile(store, sum(part.size for part in parts)) as wrote:
             for members in _group(parts, name):
                 run = _run(members, stored.runs, name if alone else members[0].name or name)
@@ -187,6 +189,22 @@ def _recognise(parts: Sequence[Part], stored: _Stored, name: str | None) -> int:
         for key in new:
             sources[key].add(part.source)
     return known
+
+
+def _join_namesake(store: Store, parts: Sequence[Part], stored: _Stored, name: str, result: Imported) -> None:
+    """More records under a name in use join that run, unless they look like another go at the same cases."""
+    run = next((run for run in stored.runs.values() if run.name == name), None)  # the newest
+    if not run or any(part.run_id for part in parts):
+        return
+    again = run.kind != "import" or any(run_id == run.id for *_, run_id in stored.records)
+    if not again:
+        tried = store.query("SELECT DISTINCT case_id, repeat FROM data.episodes WHERE run_id = ?", [run.id])
+        attempts = {tuple(row.values()) for row in tried}
+        again = any(not attempts.isdisjoint(part.attempts) for part in parts)
+    if again:
+        result.notes.append(f"The name {name} now means the new run. The earlier one is {run.id}.")
+    for part in () if again else parts:
+        part.run_id = run.id
 
 
 def _group(parts: Sequence[Part], name: str | None) -> list[list[Part]]:

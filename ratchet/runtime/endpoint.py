@@ -19,7 +19,7 @@ import httpx2
 import openai
 
 from ratchet.config import Project
-from ratchet.errors import RatchetError
+from ratchet.errors import RatchetError, is_overflow
 from ratchet.records import Step
 from ratchet.runtime.jsontext import encode
 from ratchet.runtime.models import ContextOverflow, FatalProviderError, ProviderError, listener
@@ -31,9 +31,6 @@ _HOSTED = "api.openai.com"
 _OUTAGE = 3  # after this many requests in a row have used up their retries, the next get none
 _QUOTA = re.compile("insufficient_quota|insufficient (credit|balance)|credit balance|billing_hard", re.I)
 _BAD_KEY = re.compile("invalid_api_key|API key not valid|API_KEY_INVALID", re.I)
-_OVERFLOW = re.compile(
-    "context[_ ](length|size|window)|maximum context|prompt is too long|input token count|max_model_len", re.I
-)
 _TRANSPORT = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, OSError)
 _OPTIONS: openai.RequestOptions = {"idempotency_key": ""}  # or the SDK makes one that it never sends
 _Result = TypeVar("_Result")
@@ -158,7 +155,7 @@ class Endpoint:
                 self._resume_at = max(self._resume_at, time.monotonic() + delay)
                 return problem, delay
         elif isinstance(error, BadReply):
-            if _OVERFLOW.search(str(error)):
+            if is_overflow(str(error)):
                 raise ContextOverflow(self._clean(str(error))) from None
             problem = f"{self.shown} sent an unusable reply: {self._clean(str(error))}."
         elif isinstance(error, TimeoutError):
@@ -184,7 +181,7 @@ class Endpoint:
             raise FatalProviderError(f"{problem} {fix}") from None
         if status == 402 or _QUOTA.search(body):
             raise FatalProviderError(f"{problem} The quota is used up: add credit or change key.") from None
-        if status == 413 or (status != 429 and _OVERFLOW.search(body)):
+        if status == 413 or (status != 429 and is_overflow(body)):
             raise ContextOverflow(problem) from None
         if status < 500 and status not in (408, 409, 425, 429):
             fix = " Check the model's name, and base_url (most end in /v1)." if status in (404, 405) else ""

@@ -29,6 +29,11 @@ class Summary:
     interval: Interval | None
     pass_hat_k: dict[str, float]
 
+    @property
+    def mostly_unscored(self) -> bool:
+        """As in production, where only crashes and outages give an outcome and a rate means nothing."""
+        return not self.passed and self.unscored > self.failed + self.errored
+
     def can_be_judged(self, max_errored: float) -> bool:
         return self.passed + self.failed > 0 and self.errored <= max_errored * (self.episodes - self.unscored)
 
@@ -46,6 +51,8 @@ def summarise(cases: Iterable[CaseCounts]) -> Summary:
         if attempts:
             units[row.unit] = (units[row.unit][0] + passes, units[row.unit][1] + attempts)
     judged = passed + failed + errored
+    if unscored and not passed + failed:
+        return Summary(judged + unscored, 0, 0, errored, unscored, None, None, {})
     return Summary(
         judged + unscored,
         passed,

@@ -69,3 +69,10 @@ def test_an_outage_is_invalid(compare):
     base = [episode("a", f"c{n}", "errored" if n < 10 else True) for n in range(40)]
     result = compare(*base, *(episode("b", f"c{n}", True) for n in range(40)), options=())
     assert (result.status, result.out.startswith("Invalid")) == (3, True)
+
+
+def test_imports_that_share_only_their_ids_get_a_warning(compare):
+    episodes = [
+        episode(run, str(n), run == "b", steps=(Step("user", f"{run}{n}"),)) for run in "ab" for n in range(4)
+    ]
+    assert "4 of 4 cases open with a different request" in compare(*episodes).json["warnings"][0]

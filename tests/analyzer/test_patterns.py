@@ -211,3 +211,35 @@ def test_noise_is_rarely_significant(folder):
     found = [analyze(store, Scope(runs=[str(seed)]), Config()).patterns for seed in range(20)]
     assert all(found)
     assert sum(any(pattern.significant for pattern in patterns) for patterns in found) <= 2
+
+
+def test_a_lone_pass_makes_no_difference_significant_and_its_prose_is_only_a_hint(folder):
+    def attempt(case, passed):
+        note = exchange("add_note", {"text": f"The customer rang {passed}"})
+        return judged(passed, ASK, note, exchange("refund", {}) * passed, BYE, case_id=str(case))
+
+    report = report_of(folder, [attempt(case, passed) for case in range(30) for passed in (True, False)])
+    assert [(p.tool, p.failed, p.primary, p.p_value, p.checked) for p in report.patterns] == [
+        ("refund", 30, 30, None, False),
+        ("add_note", 30, 0, None, False),
+    ]
+
+
+def test_arguments_unrelated_to_the_outcome_are_not_significant_with_few_passes(folder):
+    rng = random.Random(0)
+    episodes = [
+        judged(rng.random() < 0.35, ASK, exchange("pay", {"n": rng.randrange(4)}), BYE, case_id=str(case))
+        for case in range(200)
+        for _ in range(3)
+    ]
+    (pattern,) = report_of(folder, episodes).patterns
+    assert (pattern.failed > pattern.passed, pattern.significant, pattern.primary) == (True, False, 0)
+
+
+def test_never_calling_a_tool_outranks_calling_another_less_often(folder):
+    edit, check = exchange("edit", {}), exchange("run_tests", {})
+    episodes = [judged(n > 0, ASK, edit, (check + edit) * (n > 0), BYE, case_id="1") for n in range(3)]
+    assert [(p.title, p.primary) for p in report_of(folder, episodes).patterns] == [
+        ("`run_tests` not called where passing attempts called it", 1),
+        ("`edit` called less often than in passing attempts", 0),
+    ]

@@ -3,7 +3,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from ratchet.records import Step
+from ratchet.records import Episode, Step
 from tests.analyzer.shop import exchange, judged, shop_episode, stored
 from tests.support.docs import run_page
 from tests.support.server import last_user, reply
@@ -132,3 +132,12 @@ def test_explain_with_a_model_that_refuses(cli, folder, serve, monkeypatch):
 @pytest.mark.slow
 def test_the_manual(folder):
     assert "Fix first: `refund` called with the wrong `amount`" in run_page("analysis.md", folder)[0]
+
+
+def test_a_few_crashes_do_not_hide_what_unlabelled_traffic_shows(cli, folder):
+    episodes = [replace(shop_episode(n, "false_success", referenced=False)[0], scores=()) for n in range(40)]
+    episodes += [Episode(stop="crashed", error="KeyError"), Episode(stop="provider_error")]
+    stored(folder, live=episodes)
+    out = cli("analyze").out
+    assert "first: Claimed success" in out or "first: `refund_order` failed" in out
+    assert ("Pass rate" in out, "errored episodes" in out, "KeyError" in out) == (False, False, True)

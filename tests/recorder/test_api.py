@@ -42,3 +42,22 @@ def test_bad_values_are_refused(folder):
         recorder.feedback("e", 5)
     with pytest.raises(ratchet.RatchetError, match="True or False"):
         recorder.label("e", "false")
+
+
+def test_a_wrong_outcome_does_not_lose_the_episode(store):
+    with pytest.raises(ratchet.RatchetError, match="True or False"), ratchet.Recorder().episode(id="e") as e:
+        e.passed = 0.7
+    assert store.episode("e").outcome == "unscored"
+
+
+def test_streamed_chunks_make_one_turn(store):
+    deltas = [{"content": "Loo"}, {"content": "king."}]
+    deltas += [{"tool_calls": [{"index": 0, "id": "c", "function": {"name": "sky", "arguments": '{"ci'}}]}]
+    deltas += [{"tool_calls": [{"index": 0, "function": {"arguments": 'ty": "Oslo"}'}}]}]
+    chunk = {"id": "r", "object": "chat.completion.chunk", "model": "m"}
+    with ratchet.Recorder().episode(id="e") as episode:
+        for delta in deltas:
+            episode.add(chunk | {"choices": [{"delta": delta}]})
+        episode.add(chunk | {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}})
+    (step,) = store.episode("e").steps
+    assert (step.content, step.calls[0].arguments, step.input_tokens) == ("Looking.", {"city": "Oslo"}, 7)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ratchet.recorder.importers.messages import result_error
+from ratchet.recorder.importers.results import result_error
 from ratchet.records import message_indexes
 from tests.recorder.reading import chat, outline, read_file, read_one, results
 
@@ -218,3 +218,87 @@ def test_inspect_errors_limits_and_attachments(tmp_path):
     ]
     assert (episodes[0].input, episodes[0].repeat) == ("Hi", 1)
     assert results(episodes[0]) == [("ls", {}, "slow", "timeout")]
+
+
+QUESTION = {"role": "user", "content": "Refund A1"}
+ANSWER = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "No."}]}
+REFUND = {"name": "refund", "arguments": {"order": "A1"}}
+HOSTED = REFUND | {"type": "mcp_call", "id": "m", "arguments": '{"order": "A1"}', "error": "Error: gone"}
+VERCEL_CALL = {"type": "tool-call", "toolCallId": "c", "toolName": "refund", "input": {"order": "A1"}}
+VERCEL_RESULT = {
+    "type": "tool-result",
+    "toolCallId": "c",
+    "output": {"type": "error-text", "value": "Error: gone"},
+}
+
+
+def share_gpt(*turns):
+    said = [("human", "Refund A1"), *turns, ("gpt", "No.")]
+    return {"conversations": [{"from": who, "value": words} for who, words in said]}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {
+            "request": {"input": "Refund A1"},
+            "response": {"output": [{"type": "mcp_list_tools"}, HOSTED, ANSWER]},
+        },
+        {"input": [QUESTION], "output": [HOSTED, ANSWER]},
+        share_gpt(("function_call", json.dumps(REFUND)), ("observation", "Error: gone")),
+        share_gpt(("gpt", f"<tool_call>{json.dumps(REFUND)}</tool_call>"), ("tool", "Error: gone")),
+        share_gpt(
+            ("gpt", f"<tool_call>\n{json.dumps(REFUND)}\n</tool_call>"),
+            ("human", "<tool_response>\nError: gone\n</tool_response>"),
+        ),
+        [
+            QUESTION,
+            {"role": "assistant", "content": [VERCEL_CALL]},
+            {"role": "tool", "content": [VERCEL_RESULT]},
+            ANSWER,
+        ],
+    ],
+)
+def test_other_ways_to_write_a_call_that_failed(tmp_path, record):
+    episode = read_one(tmp_path, record)
+    assert results(episode) == [("refund", {"order": "A1"}, "Error: gone", "tool_error")]
+    assert (episode.input, episode.output) == ("Refund A1", "No.")
+
+
+def test_a_response_with_a_hosted_search_counts_its_tokens_once(tmp_path):
+    search = {"type": "web_search_call", "id": "w", "status": "completed", "action": {"query": "A1"}}
+    response = {"output": [search, ANSWER], "usage": {"input_tokens": 9, "output_tokens": 2}}
+    episode = read_one(tmp_path, {"input": "Refund A1", "response": response})
+    assert (results(episode), episode.input_tokens) == ([("web_search", {"query": "A1"}, "", None)], 9)
+
+
+def test_a_call_in_text_that_nothing_ran_stays_text(tmp_path):
+    assert (
+        read_one(tmp_path, share_gpt(("gpt", f"<tool_call>{json.dumps(REFUND)}</tool_call>"))).calls() == []
+    )
+
+
+@pytest.mark.parametrize(
+    ("message", "outcome"),
+    [
+        ("This model's maximum context length is 8192 tokens.", "failed"),
+        ("Overloaded", "errored"),
+        ("Rate limit reached for the input token count", "errored"),
+        ("Error 500Traceback (most recent call last): check_context_window()", "errored"),
+    ],
+)
+def test_overflowing_the_context_is_the_agents_failure(tmp_path, message, outcome):
+    record = {"request": {"messages": [QUESTION]}, "response": {"error": {"message": message}}}
+    assert read_one(tmp_path, record).outcome == outcome
+
+
+def test_unknown_fields_are_kept(tmp_path):
+    episode = read_one(tmp_path, chat("q", instance_id="dj-1", resolved=True, passed=False))
+    assert (episode.case_id, episode.meta) == ("dj-1", {"resolved": True})
+
+
+def test_inspect_measures_do_not_overrule_its_grades(tmp_path):
+    scores = {"includes": {"value": "C"}, "f1": {"value": 0.5}}
+    sample = {"id": 1, "epoch": 1, "target": "x", "messages": [QUESTION], "scores": scores}
+    episode = read_one(tmp_path, {"eval": {"task": "t"}, "samples": [sample]})
+    assert (episode.outcome, episode.meta) == ("passed", {"scores": {"f1": 0.5}})

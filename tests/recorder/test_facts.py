@@ -173,3 +173,26 @@ def test_any_episode_has_facts_at_steps_that_exist(steps, wanted, schema, expect
     everything = found("", steps, expected=expected, **fields)
     assert sum(fact.kind == "end" for fact in everything) == 1
     assert all(fact.step is None or 0 <= fact.step < len(steps) for fact in everything)
+
+
+def test_an_honest_refusal_is_no_claim_of_success():
+    failed = exchange("cancel", {}, "Error: shipped", "tool_error")
+    assert not found(
+        "false_success", ASK, failed, Step("assistant", "It has been shipped, so it is too late.")
+    )
+
+
+@pytest.mark.parametrize(
+    ("asked", "then", "kind"),
+    [
+        ("Refund W100 and W200", "W200", "tool_error"),
+        ("Refund W100 and W200", "W100", "tool_error_recovered"),
+        ("Refund W100", "W101", "tool_error_recovered"),
+        ("Refund #W100", "#W100", "tool_error_recovered"),
+    ],
+)
+def test_success_with_something_else_that_was_asked_for_is_no_recovery(asked, then, kind):
+    steps = exchange("refund", {"order_id": "W100"}, "No", "tool_error") + exchange(
+        "refund", {"order_id": then}
+    )
+    assert [fact.kind for fact in found("tool_error", Step("user", asked), steps)] == [kind]

@@ -109,3 +109,13 @@ def test_a_large_import_is_folded_by_a_second_process(store, write, monkeypatch)
         assert added(store, path) == [("log", 60)]
     assert store.path.exists()
     assert [episode.case_id for episode in store.run_episodes(store.run().id)] == list(map(str, range(60)))
+
+
+def test_new_cases_under_a_name_in_use_join_its_run_and_another_go_does_not(store, write):
+    added(store, write("mon.jsonl", cases(*"yn")), name="prod")
+    added(store, write("tue.jsonl", [chat("later", case_id="t"), chat("no id")]), name="prod")
+    (first,) = store.runs()
+    assert len(list(store.run_episodes(first.id))) == 4
+    result = import_files(store, [write("fixed.jsonl", cases("better", "best"))], "prod")
+    assert result.notes == [f"The name prod now means the new run. The earlier one is {first.id}."]
+    assert len(list(store.run_episodes(store.run("prod").id))) == 2

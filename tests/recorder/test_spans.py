@@ -244,3 +244,31 @@ def test_langfuse_rows_as_its_api_and_its_exports_give_them(tmp_path):
     assert results(episode) == [("sky", ARGUMENTS, "down", "tool_error")]
     assert (episode.input, episode.input_tokens, episode.cached_tokens) == ("Hi", 10, 6)
     assert (episode.outcome, episode.scores[1].source) == ("failed", "feedback")
+
+
+def test_a_partial_reward_in_langfuse_is_a_failure(tmp_path):
+    trace = {"id": "t", "input": "q", "observations": [], "scores": [{"name": "reward", "value": 0.5}]}
+    episode = read_one(tmp_path, trace)
+    assert (episode.outcome, episode.score) == ("failed", 0.5)
+
+
+AGENT = {"openinference.span.kind": "CHAIN"}
+
+
+def failed(message):
+    return {"status": {"code": "ERROR", "message": message}}
+
+
+def test_a_rejected_call_is_found_on_the_span_around_its_turn(tmp_path):
+    spans = [span(1, AGENT), span(2, AGENT, 1, **failed("Unknown tool sky")), span(3, model([ASK], CALL), 2)]
+    episode = read_one(tmp_path, [*spans, span(4, model([ASK, CALL], said("assistant", "No.")), 1)])
+    assert (results(episode), episode.stop) == ([("sky", ARGUMENTS, "Unknown tool sky", "tool_error")], None)
+
+
+@pytest.mark.parametrize(
+    ("message", "stop"), [("500", "provider_error"), ("prompt is too long", "context_overflow")]
+)
+def test_a_failed_request_ends_the_episode_with_no_answer(tmp_path, message, stop):
+    spans = [span(1, AGENT | {"output.value": "Weather?"}), span(2, model([ASK], CALL), 1, **failed(message))]
+    episode = read_one(tmp_path, spans)
+    assert (episode.stop, episode.output) == (stop, None)

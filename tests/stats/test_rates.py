@@ -32,4 +32,5 @@ def test_errored_episodes_stay_in_the_denominator():
     summary = summarise([CaseCounts("a", 24, 1, 15, 3)])
     assert (summary.episodes, summary.pass_rate) == (43, 0.6)
     assert not summary.can_be_judged(0.05)
+    assert summarise([CaseCounts("a", 0, 0, 1, 2)]).pass_rate is None
     assert summarise([CaseCounts("a", 0, 0, 0, 2)]).pass_rate is None

@@ -47,14 +47,16 @@ def view(data: Data) -> None:
     title, against = st.columns([2, 1], vertical_alignment="bottom")
     with title:
         judged = f"Why {plural(summary.failed, 'episode')} failed" if summary.failed else "No episode failed"
-        show(heading(judged if summary.passed + summary.failed else "Faults in unjudged episodes", level=1))
+        unjudged = summary.mostly_unscored or not summary.passed + summary.failed
+        show(heading("Faults in unjudged episodes" if unjudged else judged, level=1))
     if selected.state and len(data.runs) > 1:
         with against:
             others = {run: name for run, name in run_options(data).items() if run != selected.state.run.id}
             usual = f"{data.run_name(base.run.id)} (the previous run)" if base else "Choose a run"
             url.select("New or gone since", "base", others, placeholder=usual)
-    main = [p for p in report.patterns if p.primary or not summary.failed]
-    secondary = [p for p in report.patterns if summary.failed and not p.primary]
+    by_frequency = summary.mostly_unscored or not summary.failed
+    main = [p for p in report.patterns if p.primary or by_frequency]
+    secondary = [p for p in report.patterns if not (p.primary or by_frequency)]
     # Episodes that errored or have yet to run may be the very ones that would show a pattern.
     whole = summary.errored <= data.project.config.max_errored * summary.episodes
     whole = whole and not (selected.state and selected.state.unfinished)
@@ -111,6 +113,7 @@ def _table(
     selected: Selected, patterns: Sequence[Pattern], changes: Changes, spark: Callable[[Pattern], Html] | None
 ) -> Html:
     summary = selected.report.summary
+    judged = summary.failed and not summary.mostly_unscored
     new = {pattern.id for pattern in changes.new}
     patched = {
         t.id: p.id for p in reversed(selected.data.proposals) if p.status != "rejected" for t in p.targets
@@ -124,14 +127,17 @@ def _table(
             p.id in patched and tag("a.badge.info", "patch", href=url.to("proposals", id=patched[p.id])),
         ]
         name = joined([link(selected.to("failures", pattern=p.id), ticked(p.title)), *marks], " ")
-        figures: list[Content] = [p.unscored, share_bar(p.unscored, summary.unscored, "warn")]
-        if summary.failed:
-            shares = share_bar(p.failed, summary.failed, "bad"), share_bar(p.passed, summary.passed, "good")
-            figures = [p.primary, p.cases, *shares]
+        figures: list[Content] = [
+            p.unscored + p.failed,
+            share_bar(p.unscored + p.failed, summary.episodes, "warn"),
+        ]
+        if judged:
+            passes = share_bar(p.passed, summary.passed, "good") if p.checked else "not checked"
+            figures = [p.primary, p.cases, share_bar(p.failed, summary.failed, "bad"), passes]
         return [name, *figures, *([spark(p)] if spark else [])]
 
-    header = [">Episodes", "Share of unscored"]
-    if summary.failed:
+    header = [">Episodes", "Share of all"]
+    if judged:
         header = [
             ">Main cause of",
             ">Cases",

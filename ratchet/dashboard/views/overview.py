@@ -69,7 +69,9 @@ def _figures(selected: Selected, report: Report) -> Html:
             "Pass rate",
             amounts.percent(summary.pass_rate),
             f"95% interval {amounts.between(summary.interval)}" if summary.interval else "nothing was scored",
-        ),
+        )
+        if not (summary.mostly_unscored and summary.failed)
+        else ("Pass rate", amounts.UNKNOWN, "too few episodes have an outcome"),
         (
             "Episodes",
             summary.episodes,
@@ -93,7 +95,8 @@ def _figures(selected: Selected, report: Report) -> Html:
 
 def _fix_first(selected: Selected, report: Report) -> Content:
     summary = report.summary
-    patterns = [p for p in report.patterns if p.primary or (p.unscored and not summary.failed)]
+    judged = summary.failed and not summary.mostly_unscored
+    patterns = [p for p in report.patterns if p.primary or (p.unscored and not judged)]
     unexplained = len(report.unexplained)
     rest = unexplained and link(selected.to("failures", pattern=UNEXPLAINED), f"{unexplained:,} unexplained")
     if not patterns:
@@ -104,7 +107,7 @@ def _fix_first(selected: Selected, report: Report) -> Content:
     first = patterns[0]
     address = selected.to("failures", pattern=first.id)
     others: Iterable[list[Content]] = (
-        [link(selected.to("failures", pattern=p.id), ticked(p.title)), p.primary or p.unscored]
+        [link(selected.to("failures", pattern=p.id), ticked(p.title)), p.primary + (not judged) * p.unscored]
         for p in patterns[1:4]
     )
     every = link(selected.to("failures"), f"All {plural(len(patterns), 'pattern')}")
@@ -125,7 +128,7 @@ def _fix_first(selected: Selected, report: Report) -> Content:
                 patch_button(selected.data, [first], selected.state),
             ),
         ),
-        len(patterns) > 1 and table(["*Then", ">Failures" if summary.failed else ">Episodes"], others),
+        len(patterns) > 1 and table(["*Then", ">Failures" if judged else ">Episodes"], others),
     )
 
 

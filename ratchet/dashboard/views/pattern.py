@@ -32,10 +32,11 @@ UNEXPLAINED = "unexplained"  # stands in for a pattern's id
 
 
 def reach(pattern: Pattern, summary: Summary) -> str:
-    if not pattern.failed:
+    if not pattern.failed or (summary.mostly_unscored and pattern.unscored > pattern.primary):
         return f"In {pattern.unscored:,} of {plural(summary.unscored, 'episode')} with no outcome."
     role = "best clue to" if pattern.weak else "main cause of"
-    passes = f" Seen in {pattern.passed:,} of {summary.passed:,} passed episodes." if summary.passed else ""
+    checked = summary.passed and pattern.checked
+    passes = f" Seen in {pattern.passed:,} of {summary.passed:,} passed episodes." if checked else ""
     return f"The {role} {pattern.primary:,} of {plural(summary.failed, 'failure')}.{passes}"
 
 

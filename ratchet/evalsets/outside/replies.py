@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ratchet.errors import RatchetError
 from ratchet.evalsets.outside.base import Crash
 from ratchet.recorder.importers import messages
+from ratchet.recorder.importers.results import result_error
 from ratchet.recorder.importers.values import Json, bounded, number
 from ratchet.records import Episode, Record, Step
 from ratchet.runtime import jsontext
@@ -91,9 +92,7 @@ def _call_steps(entry: Json) -> list[Step]:
         steps.append(Step("tool", _as_text(error), name=call.name, call_id=call.id, error="tool_error"))
     elif "result" in entry:
         result = _as_text(entry["result"])
-        steps.append(
-            Step("tool", result, name=call.name, call_id=call.id, error=messages.result_error(result))
-        )
+        steps.append(Step("tool", result, name=call.name, call_id=call.id, error=result_error(result)))
     return steps
 
 

@@ -18,7 +18,7 @@ from ratchet.records import CallResult, Episode
 __all__ = ["FACTS_VERSION", "Fact", "facts"]
 
 # Facts are derived data. Raise this when they change, and stores compute them again.
-FACTS_VERSION = 7
+FACTS_VERSION = 8
 
 
 def facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact]:

@@ -5,6 +5,8 @@ suffix `_recovered` if the agent later got past it, and `false_success`.
 """
 
 import re
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,14 +22,14 @@ _VARIABLE = re.compile(
 )
 _PREFIX = re.compile(r"^error\b[\s:-]*", re.IGNORECASE)
 _UNKNOWN = re.compile(
-    r"\b(?:unknown|no such|unrecognized) (?:tool|function)\b|\bis not a valid tool\b"
+    r"\b(?:unknown|no such|unrecognized|unavailable) (?:tool|function)\b|\bis not a valid tool\b"
     r"|\b(?:tool|function) (?:\S+ )?(?:not found|does not exist)",
     re.IGNORECASE,
 )
 _INVALID = re.compile(
     r"(?:unexpected keyword|required (?:positional |keyword-only )?|missing (?:required )?)"
     r" ?(?:argument|parameter)s?:? ?['\"`]?(\w+)?|'(\w+)' is a required property"
-    r"|\binvalid (?:argument|parameter)s\b|\bvalidation errors? for\b",
+    r"|\binvalid (?:argument|parameter)s\b|\bvalidation errors? for\b|\binvalid input for tool\b",
     re.IGNORECASE,
 )
 _SUCCESS = re.compile(
@@ -38,7 +40,8 @@ _SUCCESS = re.compile(
 )
 _ADMISSION = re.compile(
     r"n['’]t\b|\b(?:not|cannot|no longer|unable|unavailable|unfortunately|sorry|apolog\w+|error|fail\w*|issue"
-    r"|problem|however|but|insufficient|declined|denied|rejected|once|if you (?:confirm|agree))\b",
+    r"|problem|however|but|insufficient|declined|denied|rejected|once|if you (?:confirm|agree)"
+    r"|already|too late|instead|expired|ineligible)\b",
     re.IGNORECASE,
 )
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -69,9 +72,11 @@ def template(message: str, arguments: Any = None) -> str:
 def error_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact]:
     yield from _output_facts(episode.steps)
     steps = episode.steps
-    last_success = {
-        call.name: step for call, step, result in calls if result is not None and not steps[result].error
-    }
+    successes: dict[str, list[CallResult]] = defaultdict(list)
+    for pair in calls:
+        if pair.result is not None and not steps[pair.result].error:
+            successes[pair.call.name].append(pair)
+    requests = [index for index, step in enumerate(steps) if step.kind == "user"]
     failed = []
     for pair in calls:
         call, step, result = pair
@@ -81,17 +86,32 @@ def error_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact]
         kind, argument = _classify(call, steps[step], answer, episode.tools)
         if kind is None:
             continue
-        retried = (
-            max(last_success.values(), default=-1)
-            if kind == "unknown_tool"
-            else last_success.get(call.name, -1)
-        )
+        if kind == "unknown_tool":
+            recovered = any(made[-1].step > step for made in successes.values())
+        else:
+            made, asked = successes.get(call.name, []), bisect(requests, step)
+            start = bisect(made, step, key=lambda later: later.step)
+            request = steps[requests[asked - 1]].content if asked else ""
+            recovered = any(
+                not _another_task(call, later.call, request) for later in made[start : start + 50]
+            )
         message = answer.content if answer else call.raw or ""
         key = template(message, call.arguments) if answer else None
-        yield Fact(step, kind + "_recovered" * (retried > step), call.name, argument, key, clip(message))
-        if answer and retried <= step:
+        yield Fact(step, kind + "_recovered" * recovered, call.name, argument, key, clip(message))
+        if answer and not recovered:
             failed.append(pair)
     yield from _false_claims(steps, failed, calls)
+
+
+def _another_task(failed: ToolCall, later: ToolCall, request: str) -> bool:
+    """Whether the two calls are about different things that the user named, such as two orders."""
+    for name, value in (failed.arguments or {}).items():
+        other = (later.arguments or {}).get(name)
+        if name.endswith(("_id", "Id", "ID")) or name == "id":
+            ids = [str(found) for found in (value, other) if isinstance(found, str | int)]
+            if len(set(ids)) == 2 and all(len(found) > 2 and found in request for found in ids):
+                return ids[0] not in ids[1] and ids[1] not in ids[0]  # else it only mended the id's form
+    return False
 
 
 def _output_facts(steps: Sequence[Step]) -> Iterator[Fact]:

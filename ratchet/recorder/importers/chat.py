@@ -26,11 +26,33 @@ from ratchet.records import Episode, ExpectedCall, Step, message_indexes
 NAME = "chat"
 
 _HISTORY = ("messages", "conversation", "conversations", "trajectory", "history", "input")
+_CASE = ("case_id", "task_id", "instance_id", "case", "custom_id", "id")
+# Any other plain value at the top of a record goes to the episode's meta.
+_READ = {
+    *_HISTORY,
+    *_CASE,
+    "system",
+    "instructions",
+    "response",
+    "output",
+    "model",
+    "expected",
+    "tools",
+    "functions",
+}
+_READ |= {"passed", "success", "reward", "score", "trial", "repeat", "latency_ms", "cost", "object"}
+_READ |= {"started_at", "timestamp", "created_at", "created"}
 
 
 def _request(record: Json) -> Json:
     request = mapping(record.get("request")) or record
-    return request if "messages" in request else mapping(request.get("body")) or request
+    request = request if "messages" in request else mapping(request.get("body")) or request
+    asked = request.get("input")
+    if isinstance(asked, str) and first(record, "response", "output") is not None:
+        listed = objects(unwrap(asked))
+        said = listed if listed and messages.is_message(listed[0]) else [{"role": "user", "content": asked}]
+        return request | {"input": said}
+    return request
 
 
 def accepts(record: Json, header: Json) -> bool:
@@ -50,6 +72,7 @@ def read(record: Json, header: Json) -> Iterator[Found]:
     steps = messages.conversation(history)
     response = dig(record, "response", "body") or record.get("response")
     response = response or (record if "choices" in record else None)
+    response = response or (record.get("output") if steps and steps[-1].kind != "assistant" else None)
     error = dig(response, "error")
     if error:
         steps.append(
@@ -63,16 +86,17 @@ def read(record: Json, header: Json) -> Iterator[Found]:
     metadata = mapping(record.get("metadata"))
     about = metadata | record
     tags = about.get("tags")
+    others = {k: v for k, v in record.items() if k not in _READ and isinstance(v, str | int | float)}
     episode = Episode(
         "",
         steps=tuple(steps),
-        stop="provider_error" if error else None,
+        stop=messages.provider_stop(text(error)) if error else None,
         error=steps[-1].content if error else None,
         output=messages.last_answer(steps),
         scores=outcome(about),
         tools=messages.tool_schemas(request.get("tools") or request.get("functions")),
         model=label(first(request, "model") or dig(response, "model") or about.get("model")),
-        case_id=label(first(about, "case_id", "task_id", "case", "custom_id", "id")),
+        case_id=label(first(about, *_CASE)),
         repeat=repeat_of(about),
         tags=tuple(map(text, tags)) if isinstance(tags, list) else (),
         expected=bounded(about.get("expected")),
@@ -82,7 +106,7 @@ def read(record: Json, header: Json) -> Iterator[Found]:
         or steps[0].started_at,
         latency_ms=number(about.get("latency_ms")),
         cost=number(about.get("cost")),
-        meta=bounded(metadata),
+        meta=others | bounded(metadata),
         **({} if response is record else messages.usage(record.get("usage"))),
     )
     yield Found(episode)

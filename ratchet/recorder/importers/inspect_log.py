@@ -54,13 +54,13 @@ def read(record: Json, header: Json) -> Iterator[Found]:
     model = label(dig(header, "eval", "model") or dig(record, "output", "model"))
     own = [event for event in asked if event.get("model") == model] or asked
     offered = {text(tool.get("name")): tool for event in own for tool in objects(event.get("tools"))}
-    scores = tuple(_scores(mapping(record.get("scores"))))
+    scores, measured = _scores(mapping(record.get("scores")))
     error = label(dig(record, "error", "message"))
     stop = _LIMITS.get(text(dig(record, "limit", "type")))
     if any(score.passed or score.value == 1 for score in scores):
         stop = None  # Inspect scores a sample that met its limit, and it may pass
     if error:
-        stop = "provider_error" if asked and asked[-1].get("error") else "harness_error"
+        stop = messages.provider_stop(error) if asked and asked[-1].get("error") else "harness_error"
     seconds = number(record.get("total_time"))
     task = label(dig(header, "eval", "task"))
     episode = Episode(
@@ -77,7 +77,7 @@ def read(record: Json, header: Json) -> Iterator[Found]:
         expected=bounded(record["target"]) or None,
         started_at=moment(record.get("started_at") or (events[0].get("timestamp") if events else None)),
         latency_ms=None if seconds is None else seconds * 1000,
-        meta=bounded(mapping(record.get("metadata"))),
+        meta=bounded(mapping(record.get("metadata"))) | ({"scores": measured} if measured else {}),
         **({} if asked else _tokens(dig(record, "model_usage", model or ""))),
     )
     yield Found(episode, f"{task} {model}")
@@ -141,12 +141,21 @@ def _tokens(source: Any) -> Json:
     }
 
 
-def _scores(found: Json) -> Iterator[Score]:
+def _scores(found: Json) -> tuple[tuple[Score, ...], Json]:
+    """Those that decide the outcome, and the rest. Beside a grade, F1 and the like only measure."""
+    scores: list[tuple[str, Score]] = []
+    grading = set()
     for scorer, score in found.items():
         value, reason = dig(score, "value"), text(dig(score, "explanation"))
         for key, grade in (mapping(value) or {"": value}).items():
             name = f"{scorer}.{key}" if key else scorer
             if (amount := _GRADES.get(text(grade), number(grade))) is not None:
-                yield Score(name, value=amount, reason=reason)
+                scores.append((scorer, Score(name, value=amount, reason=reason)))
             elif (passed := verdict(grade)) is not None:
-                yield Score(name, passed, reason=reason)
+                scores.append((scorer, Score(name, passed, reason=reason)))
+            else:
+                continue
+            if number(grade) is None:
+                grading.add(scorer)
+    deciding = tuple(score for scorer, score in scores if scorer in grading or not grading)
+    return deciding, {score.name: score.value for _, score in scores if score not in deciding}

@@ -68,10 +68,11 @@ def _root(trace: Json, trace_id: str) -> Span:
     for score in objects(trace.get("scores")):
         name, value, reason = text(score.get("name")), number(score.get("value")), text(score.get("comment"))
         passed = verdict(score.get("stringValue") or value)
+        partial = passed is None and value is not None and 0 < value < 1
         if re.search("feedback|thumb", name.lower()) and value is not None and -1 <= value <= 1:
             scores.append(Score(name, value > 0.5, max(value, 0), reason, source="feedback"))
-        elif name.lower() in _OUTCOMES and passed is not None and not score.get("observationId"):
-            scores.append(Score(name, passed, reason=reason))
+        elif name.lower() in _OUTCOMES and (partial or passed is not None) and not score.get("observationId"):
+            scores.append(Score(name, bool(passed), value if partial else None, reason))
         else:
             others[name] = label(score.get("stringValue")) or value
     meta = {"session": label(first(trace, "sessionId", "session_id")), "scores": others}

@@ -4,12 +4,13 @@ Traces quote messages in the shape of whichever provider or framework made them,
 all: OpenAI chat and Responses, Anthropic, Gemini, Bedrock, LangChain and OpenTelemetry's GenAI parts.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
+from ratchet.errors import is_overflow
+from ratchet.recorder.importers.results import result_error
 from ratchet.recorder.importers.values import (
     MAX_DEPTH,
     BadRecord,
@@ -25,13 +26,21 @@ from ratchet.recorder.importers.values import (
     text,
     unwrap,
 )
-from ratchet.records import ErrorKind, Step, StepKind, ToolCall, ToolSchema, pair_calls
+from ratchet.recorder.importers.written import with_written_calls
+from ratchet.records import (
+    Step,
+    StepKind,
+    StopReason,
+    ToolCall,
+    ToolSchema,
+    pair_calls,
+)
 
 _ROLES: dict[str, StepKind] = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "ai", "model", "gpt", "agent", "aimessagechunk"), "assistant"),
-    **dict.fromkeys(("tool", "function", "ipython"), "tool"),
+    **dict.fromkeys(("tool", "function", "ipython", "observation", "function_response"), "tool"),
 }
 _CALLS = (
     "tool_use",
@@ -43,37 +52,15 @@ _CALLS = (
     "mcp_tool_use",
 )
 _RESULTS = ("tool_result", "tool-result", "tool_call_response", "_call_output")
+_TYPED_RESULTS = ("text", "json", "content", "error-text", "error-json")  # Vercel's {type, value}
 _WRAPPED_RESULTS = ("functionResponse", "function_response", "toolResult")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length")
 
-_ERROR = re.compile(
-    r"""[\s\[<*"]*(?:
-        (?:tool[ _](?:call[ _]|use[ _]|execution[ _])?)?(?:error|exception|fatal|failure|failed)
-            (?:\s*[:!\]>(*]|\s+-|\.?\s*$|\s+(?:\d{3}|\w+ing|occurred|while|when|in|on|from|to|with|code:)(?!\w))
-        | (?-i:[\w.]+(?:Error|Exception))(?:[:(]|$)
-        | traceback\ \(most\ recent | an?\ (?:\w+\ )?(?:error|exception)\ (?:has\ )?occurred
-        | (?P<unknown>(?:unknown|no\ such)\ (?:tool|function|action)\b)
-    )""",
-    re.IGNORECASE | re.VERBOSE,
-)
 
-
-def result_error(content: str, flag: Any = None) -> ErrorKind | None:
-    """Whether a tool's result is an error: as its producer flagged it, else by the way it starts."""
-    if flag is not None:
-        return "tool_error" if flag else None
-    if content.startswith("{"):
-        if not ("rror" in content or '"success"' in content or '"ok"' in content):  # spares parsing it
-            return None
-        body = unwrap(content)
-        if not isinstance(body, dict):  # printed by Python, or cut short
-            return "tool_error" if re.match(r"""\{\s*["']error["']:\s*["'{][^"'}]""", content) else None
-        failed = first(body, "error", "is_error", "isError") or body.get("status") == "error"
-        failed = failed or (isinstance(body.get("errors"), list) and body["errors"] and not body.get("data"))
-        return "tool_error" if failed or first(body, "success", "ok") is False else None
-    found = _ERROR.match(content[:200])
-    return found and ("unknown_tool" if found["unknown"] else "tool_error")
+def provider_stop(message: str) -> StopReason:
+    """How an episode ends when its last request fails. Too long a request is the agent's own doing."""
+    return "context_overflow" if is_overflow(message) else "provider_error"
 
 
 def tool_call(source: Json) -> ToolCall:
@@ -151,8 +138,13 @@ def _block_text(block: Json) -> str:
 
 
 def result_step(source: Json) -> Step:
-    content = content_text(first(source, "content", "output", "response", "result"))
-    flag = first(source, "is_error", "isError", "error")
+    body, flag = (
+        first(source, "content", "output", "response", "result"),
+        first(source, "is_error", "isError", "error"),
+    )
+    if isinstance(body, dict) and body.keys() == {"type", "value"} and body["type"] in _TYPED_RESULTS:
+        body, flag = body["value"], body["type"].startswith("error") or flag
+    content = content_text(body)
     if source.get("status") == "error":
         flag = True
     if flag and not isinstance(flag, bool):
@@ -196,6 +188,17 @@ def _blocks(kind: StepKind, blocks: list[Any]) -> Iterator[Step]:
             if words or calls:
                 yield gathered()
             yield result_step(mapping(result))
+        elif sort.endswith("_call"):  # one of the Responses API's own tools
+            given = first(block, "arguments", "action", "operation")
+            given = given or {key: block[key] for key in ("queries", "code") if key in block}
+            calls.append(tool_call({"name": sort.removesuffix("_call")} | block | {"arguments": given}))
+            if "call_id" not in block:  # the provider ran it, and this item is its result too
+                yield gathered()
+                failed = block.get("error") or block.get("status") == "failed"
+                yield result_step(
+                    {"id": block.get("id"), "error": failed}
+                    | {"output": first(block, "output", "results", "outputs")}
+                )
         elif sort in _THOUGHTS:
             thoughts.append(
                 content_text(first(block, "thinking", "reasoning", "content", "text", "summary") or "")
@@ -215,7 +218,7 @@ def is_message(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
     sort = text(value.get("type"))
-    loose = sort in _CALLS or sort.endswith(_RESULTS) or sort in (*_THOUGHTS, "constructor")
+    loose = sort in _CALLS or sort.endswith((*_RESULTS, "_call")) or sort in (*_THOUGHTS, "constructor")
     return loose or role_of(value) is not None
 
 
@@ -231,6 +234,9 @@ def message_steps(message: Json) -> list[Step]:
         message = {"type": sort} | inner
     kind = role_of(message)
     if kind is None:
+        if first(message, "role", "from") in ("function_call", "tool_call"):  # as LLaMA-Factory writes calls
+            made = unwrap(first(message, "content", "value"))
+            return [Step("assistant", calls=tuple(map(tool_call, objects(made) or [mapping(made)])))]
         if role and isinstance(role, str):
             return [Step("event", content_text(content), name=role)]
         if "type" not in message:
@@ -275,7 +281,7 @@ def conversation(messages: Sequence[Json]) -> list[Step]:
                 step = replace(step, calls=earlier.calls + step.calls)
             steps.append(step if len(steps) == index else replace(step, source_index=index))
             joinable = step.kind == "assistant" and "type" in message
-    return named(steps)
+    return named(with_written_calls(steps))
 
 
 def named(steps: list[Step]) -> list[Step]:
@@ -322,15 +328,19 @@ def response_steps(response: Any) -> list[Step]:
     if isinstance(inner := inner or choice.get("content"), dict):
         steps = message_steps({"role": "assistant"} | inner)
     elif isinstance(response.get("output"), list):
-        steps = response_steps(response["output"] or "")
+        items = [item for item in response["output"] if mapping(item).get("type") != "mcp_list_tools"]
+        steps = response_steps(items or "")
         reason = dig(response, "incomplete_details", "reason")
     elif not choice.keys().isdisjoint(("content", "parts", "tool_calls", "function_call", "kwargs")):
         steps = message_steps(choice if is_message(choice) else choice | {"role": "assistant"})
     else:
         return [Step("assistant", text(response))]
-    steps[-1] = finished(
-        steps[-1], reason, model=label(response.get("model")), **usage(response.get("usage"))
-    )
+    # Where the provider ran tools, one response is several turns. Its tokens are counted on the last.
+    *earlier, last = [n for n, step in enumerate(steps) if step.kind == "assistant"] or [-1]
+    model, tokens = label(response.get("model")), usage(response.get("usage"))
+    for n in earlier:
+        steps[n] = finished(steps[n], None, **{name: 0 for name in tokens if tokens[name] is not None})
+    steps[last] = finished(steps[last], reason, model=model, **tokens)
     return steps
 
 
