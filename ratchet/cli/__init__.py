@@ -16,6 +16,7 @@ import sys
 import typer
 
 from ratchet.errors import RatchetError
+from ratchet.keys import hide_keys
 from ratchet.text import printable
 
 
@@ -62,7 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (RatchetError, OSError) as error:
-        message = str(error)
+        message = hide_keys(str(error))
         if isinstance(error, OSError) and error.filename:
             message = f"{error.filename}: {error.strerror}."
         print(f"Error: {printable(message)}", file=sys.stderr)

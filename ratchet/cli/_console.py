@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ratchet.cli._output import note, print_json
 from ratchet.config import Project
 from ratchet.errors import RatchetError
+from ratchet.keys import environment_keys, hide_keys
 from ratchet.recorder.store import Store
 from ratchet.records import OUTSIDE_FAULTS, Episode, Run, new_id
 from ratchet.runtime.journal import Answer, resumable
@@ -31,25 +32,30 @@ class Console:
         self._out, self._as_json = out, as_json
         self._streamed = ""  # of the latest reply
         self._in_reply = False
+        self._keys = environment_keys()
+        self._held = ""  # streamed text that may turn out to be the start of a key
 
     def show(self, event: Event) -> None:
         if isinstance(event, Token):
             self._streamed = (self._streamed if self._in_reply else "") + event.text
             self._in_reply = True
-            print(printable(event.text), end="", file=sys.stderr, flush=True)
+            text = hide_keys(self._held + event.text)
+            starts = (n for key in self._keys for n in range(1, len(key)) if text.endswith(key[:n]))
+            cut = len(text) - max(starts, default=0)
+            self._held = text[cut:]
+            print(printable(text[:cut]), end="", file=sys.stderr, flush=True)
             return
         if self._in_reply:
-            note()
-            self._in_reply = False
+            note(self._held)
+            self._in_reply, self._held = False, ""
         indent = "  " if event.parent is None else "    "
         if not event.given:
             for call in event.calls:
-                note(
-                    f"{indent}> {shorten(f'{call.name} {call.raw or encode(call.arguments).decode()}', 160)}"
-                )
+                written = f"{call.name} {call.raw or encode(call.arguments).decode()}"
+                note(f"{indent}> {shorten(hide_keys(written), 160)}")
             if event.kind in ("tool", "event") and event.name != "model_error":
                 label = event.name if event.kind == "event" else f"< {event.error or 'ok'}"
-                note(f"{indent}{label}: {shorten(event.content, 160)}")
+                note(f"{indent}{label}: {shorten(hide_keys(event.content), 160)}")
 
     async def once(
         self,
@@ -107,7 +113,7 @@ class Console:
                     | {k: getattr(episode, k) for k in fields}
                 )
         elif episode.output and not (self._out.isatty() and episode.output == self._streamed):
-            print(printable(episode.output), file=self._out, flush=True)
+            print(printable(hide_keys(episode.output)), file=self._out, flush=True)
         if episode.error:
             note(f"Stopped ({episode.stop}): {episode.error}")
         if episode.meta.get("resumable"):
@@ -136,7 +142,7 @@ async def _opened() -> AsyncIterator[Agent]:
 
 async def _read(prompt: str) -> str | None:
     """None at the end of the input."""
-    print(printable(prompt), end="", file=sys.stderr, flush=True)
+    print(printable(hide_keys(prompt)), end="", file=sys.stderr, flush=True)
     line = await in_thread(sys.stdin.readline)
     return line.strip() if line else None
 

@@ -1,6 +1,7 @@
-"""What commands print. Text from users, models and tools is never read as markup or terminal codes."""
+"""What commands print. Text from users, models and tools is never markup or terminal codes, or a key."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -8,21 +9,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ratchet.keys import environment_keys, hide_keys
 from ratchet.text import printable
 
 if TYPE_CHECKING:
     from ratchet.stats.summary import Summary
 
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document; progress goes to stderr.")]
 
 
 def say(text: str = "") -> None:
-    print(printable(text))
+    print(printable(hide_keys(text)))
 
 
 def note(text: str = "") -> None:
     """Progress and warnings, on standard error."""
-    print(printable(text), file=sys.stderr)
+    print(printable(hide_keys(text)), file=sys.stderr)
 
 
 def print_json(document: Any) -> None:
@@ -30,6 +34,8 @@ def print_json(document: Any) -> None:
     import msgspec
 
     plain = json.dumps(msgspec.to_builtins(document, enc_hook=str, str_keys=True))
+    if any(json.dumps(key)[1:-1] in plain for key in environment_keys()):
+        plain = _JSON_STRING.sub(lambda text: json.dumps(hide_keys(json.loads(text[0]))), plain)
     print(json.dumps(json.loads(plain, parse_constant=lambda _: None), indent=2))
 
 

@@ -53,7 +53,7 @@ def command(
     """
     from ratchet.config import Project
     from ratchet.evalsets import plan, reports
-    from ratchet.evalsets.baseline import Baseline, load_baseline
+    from ratchet.evalsets.baseline import Baseline, load_baseline, refuse_shrinking
     from ratchet.evalsets.cache import Cache
     from ratchet.evalsets.evaluation import Evaluation
     from ratchet.evalsets.references import misfits
@@ -71,6 +71,8 @@ def command(
     project = Project.load()
     store = Store(project)
     reports.prepare(project, junit, markdown, csv, save_baseline)
+    if baseline and Path(baseline).resolve() in [path.resolve() for path in (junit, markdown, csv) if path]:
+        raise RatchetError(f"A report would overwrite the baseline, {baseline}. Choose another path.")
     with redirect_stdout(sys.stderr):  # the project's own code may print
         if resume:
             planned = plan.resumed_plan(project, store, resume, suite)
@@ -79,6 +81,8 @@ def command(
             planned = plan.new_plan(project, suite, selection, name, plan.parse_shard(shard))
         for warning in planned.suite.warnings + misfits(planned.suite):
             note(f"Warning: {warning}")
+        if save_baseline:
+            refuse_shrinking(save_baseline, planned.suite, planned.cases)
         before = None if baseline is None else load_baseline(store, baseline, planned.run)
         evaluation = Evaluation(planned, store, fail_under, before, keep_rows=bool(junit or csv))
         if resume:
@@ -89,8 +93,9 @@ def command(
         store.fold()
 
     reports.write(evaluation, junit=junit, markdown=markdown, csv=csv)
-    if save_baseline and evaluation.status:
-        evaluation.notes.append(f"{save_baseline} was not written, because this run did not pass.")
+    if save_baseline and (evaluation.status or evaluation.summary.pass_rate is None):
+        why = "this run did not pass" if evaluation.status else "nothing was scored"
+        evaluation.notes.append(f"{save_baseline} was not written, because {why}.")
     elif save_baseline:
         Baseline.of(planned.run, planned.cases, evaluation.counts).save(save_baseline)
     _show(evaluation, as_json)

@@ -33,9 +33,9 @@ def command(
     with progress("rescore", chosen.planned) as advance:
         asyncio.run(rescoring.score(advance))
     rescoring.save()
-    summary, skipped = rescoring.summary, len(rescoring.skipped)
-    if skipped:
-        note(f"{plural(skipped, 'episode')} kept old scores: the case is gone, has a new task or no scorer.")
+    summary, skipped = rescoring.summary, rescoring.skipped.total()
+    for why, count in rescoring.skipped.most_common():
+        note(f"{plural(count, 'episode')} kept old scores: {why}.")
     if as_json:
         counts = {"rescored": rescoring.rescored, "changed": rescoring.changed, "skipped": skipped}
         print_json({"run_id": chosen.id} | summary.to_dict() | counts)

@@ -56,7 +56,11 @@ class Baseline(msgspec.Struct, frozen=True):
     def overlap(self, suite: Suite, cases: Sequence[Case], max_errored: float) -> Overlap:
         """Pair `cases` with the baseline's by content, so a renamed one counts. Raises if too few do."""
         again = "Make a new baseline with --save-baseline."
-        if self.scorer_hash != suite.scorer_hash:
+        hashes = {entry.hash for entry in self.cases.values()}
+        held = [
+            case for case in suite.cases if case.hash in hashes
+        ]  # a new case may bring a scorer of its own
+        if self.scorer_hash not in (suite.scorer_hash, suite.scorer_hash_of(held)):
             raise CannotJudge(f"The scorers have changed since the baseline was made. {again}")
         errored = sum(entry.errored for entry in self.cases.values())
         episodes = errored + sum(entry.passed + entry.failed for entry in self.cases.values())
@@ -94,18 +98,35 @@ def differences(overlap: Overlap) -> list[str]:
     return [f"{kind}: {listed(ids)}." for kind, ids in kinds.items() if ids]
 
 
+def refuse_shrinking(path: Path, suite: Suite, selected: Sequence[Case]) -> None:
+    """A filtered run must not replace a baseline of more cases, which would then go unwatched."""
+    try:
+        held = _read(path).cases
+    except (FileNotFoundError, RatchetError):
+        return
+    left_out = {case.id for case in suite.cases} - {case.id for case in selected}
+    if dropped := sorted(left_out.intersection(held)):
+        raise RatchetError(
+            f"--save-baseline: {path} holds {plural(len(dropped), 'case')} that this run leaves out: "
+            f"{listed(dropped)}. Run them too, name another file, or delete this one first."
+        )
+
+
+def _read(path: Path) -> Baseline:
+    try:
+        return msgspec.convert(json.loads(path.read_bytes()), Baseline)
+    except (ValueError, RecursionError) as error:
+        raise RatchetError(
+            f"{path} is not a baseline file: {error}. Make one with --save-baseline."
+        ) from None
+
+
 def load_baseline(store: Store, reference: str, judged: Run) -> Baseline:
     """`reference` is a file, or the id or name of a run."""
     if not reference:
         raise RatchetError("--baseline is empty. Give it a baseline file or a run.")
-    path = Path(reference)
-    if path.is_file():
-        try:
-            return msgspec.convert(json.loads(path.read_bytes()), Baseline)
-        except (ValueError, RecursionError) as error:
-            raise RatchetError(
-                f"{reference} is not a baseline file: {error}. Make one with --save-baseline."
-            ) from None
+    if Path(reference).is_file():
+        return _read(Path(reference))
     try:
         run = store.run(reference)
     except CannotJudge:

@@ -41,6 +41,7 @@ class Meter:
     cache: Cache | None
     holds_key: Callable[[bytes], bool] = lambda _: False
     costs: list[float | None] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # of the cache, read or written
 
     def wrap(self, model: Model) -> Model:
         return _Metered(model, self)
@@ -53,6 +54,7 @@ class Meter:
         if cache := self.cache:
             key = digest([msgspec.to_builtins(request, enc_hook=str, str_keys=True), self.repeat], 32)
             path = cache.folder / f"{key}.json"
+            self.files.append(path)
             try:
                 if cache.mode != "refresh":
                     return msgspec.json.decode(path.read_bytes(), type=kind), True
@@ -60,7 +62,7 @@ class Meter:
                 if cache.mode == "replay":
                     raise ProviderError(
                         f"Case {self.case_id} made a request that is not in the cache. "
-                        "Record it: run with --cache and without --replay."
+                        "To record it, run the same command without --replay."
                     ) from None
         response = await ask()
         self.costs.append(response.cost)

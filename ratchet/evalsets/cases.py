@@ -57,8 +57,9 @@ class Case(Record, frozen=True, dict=True):
 
     @property
     def unit(self) -> str:
-        """Cases with the same unit share a split and count as one in a comparison."""
-        return self.group or self.request
+        """Cases with the same unit count as one in a comparison."""
+        has_setting = any(getattr(self, name) for name in _SETTING)
+        return self.group or (self.likeness if has_setting else self.request)
 
     @cached_property
     def task(self) -> str:

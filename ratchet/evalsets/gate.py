@@ -110,15 +110,19 @@ async def find_regression(
         return found
     # Every case runs again, not just those that fell: they were picked for a lucky pass in the baseline.
     after = dict.fromkeys(changes, (0, 0))
+    unconfirmed = f"The pass rate fell by {-found.delta * 100:.1f} points, but that could not be confirmed"
     for _ in range(CONFIRM_ROUNDS):
-        for case, again in (await fresh(list(changes))).items():
+        try:
+            rerun = await fresh(list(changes))
+        except CannotJudge as stop:
+            raise CannotJudge(f"{unconfirmed}. {stop}") from None
+        for case, again in rerun.items():
             after[case] = after[case][0] + again.passed, after[case][1] + again.passed + again.failed
         found.fresh_episodes += len(changes)
         lost = found.fresh_episodes - sum(attempts for _, attempts in after.values())
         if lost > max_errored * found.fresh_episodes:
             raise CannotJudge(
-                f"The pass rate fell by {-found.delta * 100:.1f} points, but that could not be confirmed: "
-                f"{lost:,} of {plural(found.fresh_episodes, 'fresh episode')} errored."
+                f"{unconfirmed}: {lost:,} of {plural(found.fresh_episodes, 'fresh episode')} errored."
             )
         p_value = p_unchanged((*before[case], *after[case]) for case in changes)
         found.confirmed = p_value <= CONFIRM_ALPHA

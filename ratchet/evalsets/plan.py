@@ -68,10 +68,7 @@ def new_plan(
     suite, spec = load_suite(project, suite_name), project.spec()
     cases = suite.select(tags=selection.tags, split=selection.split, ids=selection.ids)
     if not cases:
-        tags = ", ".join(sorted({tag for case in suite.cases for tag in case.tags})[:20]) or "none"
-        raise RatchetError(
-            f"No case in {suite.config.cases} is selected. Check --tag, --split and --id. Tags: {tags}."
-        )
+        raise RatchetError(f"No case in {suite.config.cases} is selected. Check --tag, --split and --id.")
     tools = [read_text(project.root, file, f"suites.{suite.name}.tools") for file in suite.config.tools or ()]
     repeats = selection.repeats or suite.repeats
     parts = {

@@ -34,7 +34,7 @@ class Job(NamedTuple):
     repeat: int = 0
     attempt: int = 0  # a later attempt supersedes the one before
     fresh: bool = False  # passes the cache by, unless that is all there is
-    played: Episode | None = None  # if set, this is scored again and the agent does not run
+    played: Episode | None = None  # scored again in place of a new episode, unless it was redacted
 
     def again(self, errored: Episode) -> "Job":
         """The next attempt. A scorer's error earns no new try, as the agent's output may be its cause."""
@@ -94,7 +94,7 @@ class Player:
         meter = Meter(case.id, job.repeat, cache, self._holds_key)
         wrap_asked.set(meter.wrap)  # each job is a task, and so has its own context
         next_user = user_for(self._project, self._suite, case)
-        if job.played:
+        if job.played and not self._suite.blinded(case, job.played):
             episode, state = job.played, job.played.meta.get("state", {})
         elif self._outside:
             episode = await self._outside.run(case, job.spec, state, next_user, meter)
@@ -110,9 +110,16 @@ class Player:
                 wrap_model=meter.wrap,
             )
             meter.costs += [step.cost for step in episode.steps if step.kind == "tool" and step.cost]
+            replayed = [step for step in episode.steps if step.is_model_call and step.data.get("cached")]
+            if saved := sum(step.latency_ms or 0 for step in replayed):
+                episode = replace(episode, latency_ms=(episode.latency_ms or 0) + saved)
         episode = _labelled(episode, job, state)
-        episode = replace(episode, scores=episode.scores + await self._suite.score(case, episode, state))
-        return Played(episode, known_sum(meter.costs))
+        meter.files.clear()
+        scores = await self._suite.score(case, episode, state)
+        if any(score.error for score in scores) and not self._replays:
+            for file in meter.files:  # or a judge's unreadable reply would come back at every retry
+                file.unlink(missing_ok=True)
+        return Played(replace(episode, scores=episode.scores + scores), known_sum(meter.costs))
 
     async def _agent(self, spec: AgentSpec) -> Agent:
         if (key := spec.hash) not in self._agents:

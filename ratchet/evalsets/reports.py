@@ -20,7 +20,10 @@ def prepare(project: Project, *paths: Path | None) -> None:
     """Check, before anything is spent, that these files can be written and are not the project's own."""
     config = project.config
     own = [FILE_NAME, config.agent.prompt, *config.agent.tools, *(s.cases for s in config.suites.values())]
+    written = [path.resolve() for path in paths if path]
     for path in filter(None, paths):
+        if written.count(path.resolve()) > 1:
+            raise RatchetError(f"{path} is named for two things. Give each its own file.")
         if path.resolve() in {(project.root / name).resolve() for name in own if name}:
             raise RatchetError(
                 f"That would overwrite {path}, which is part of the project. Choose another path."
@@ -82,8 +85,10 @@ def _markdown(evaluation: Evaluation) -> str:
     summary, run = evaluation.summary, evaluation.plan.run
     rate = "n/a" if summary.pass_rate is None else f"{summary.pass_rate:.1%}"
     interval = "{:.1%} to {:.1%}".format(*summary.interval) if summary.interval else "n/a"
+    unscored = summary.pass_rate is None and not evaluation.status
+    headline = "ran, but nothing was scored" if unscored else _HEADLINES[evaluation.status]
     lines = [
-        f"## Ratchet: {markdown_text(run.suite or '')} {_HEADLINES[evaluation.status]}",
+        f"## Ratchet: {markdown_text(run.suite or '')} {headline}",
         "",
         "| Pass rate | 95% interval | Passed | Failed | Errored | Unscored | Run |",
         "|---|---|---|---|---|---|---|",

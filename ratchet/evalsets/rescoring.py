@@ -29,7 +29,7 @@ class Rescoring:
     run: Run
     rescored: int = 0
     changed: int = 0  # outcomes
-    skipped: list[str] = field(default_factory=list)  # episodes whose case is gone or asks something else
+    skipped: Counter[str] = field(default_factory=Counter)  # episodes that keep their scores, by reason
     _scores: list[tuple[str, Score]] = field(default_factory=list)
     _revised: list[Episode] = field(default_factory=list)
     _outcomes: dict[tuple[str, str], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -68,12 +68,9 @@ class Rescoring:
     async def _again(self, episode: Episode, case: Case | None) -> Episode:
         if episode.stop in OUTSIDE_FAULTS:
             return episode
-        if (
-            case is None
-            or not _same_task(episode, case)
-            or not (episode.case_hash or self.suite.scorers(case))
-        ):
-            self.skipped.append(episode.id)
+        why = self._why_not(episode, case) if case else "the case is gone"
+        if why or not case:
+            self.skipped[why] += 1
             return episode
         scores = await self.suite.score(case, episode)
         scores = scores or (Score("none", reason="The case has nothing to score it by."),)
@@ -91,6 +88,14 @@ class Rescoring:
         self.changed += after.outcome != episode.outcome
         return after
 
+    def _why_not(self, episode: Episode, case: Case) -> str:
+        # A case's expectations may change, but not its task.
+        if episode.case_hash not in (None, case.hash) and episode.meta.get("task") != case.task:
+            return "the case asks something else now"
+        if not (episode.case_hash or self.suite.scorers(case)):
+            return "no scorer applies"
+        return "what a scorer reads was redacted" if self.suite.blinded(case, episode) else ""
+
     def _stop_in_outage(self, total: int) -> None:
         if len(self._broken) > self.suite.project.config.max_errored * total:
             raise CannotJudge(
@@ -100,9 +105,9 @@ class Rescoring:
 
     def save(self) -> None:
         if not self.rescored:
+            why = ", or ".join(self.skipped) or "none of them finished"
             raise RatchetError(
-                f"The suite {self.suite.name} can score no episode of this run: their cases are gone or ask "
-                "something else now, or it has no scorer for them. Run `ratchet eval`."
+                f"The suite {self.suite.name} can score no episode of this run: {why}. Run `ratchet eval`."
             )
         meta = dict(self.run.meta)
         if meta.get("scorer_hash", self.suite.scorer_hash) != self.suite.scorer_hash:
@@ -113,8 +118,3 @@ class Rescoring:
             meta["cases_hash"] = digest([meta["cases_hash"], "rescored"])
         self.store.write(episodes=self._revised, scores=self._scores, runs=[replace(self.run, meta=meta)])
         self.store.fold()
-
-
-def _same_task(episode: Episode, case: Case) -> bool:
-    """Whether the episode answers what the case asks now. Its expectations may have changed."""
-    return episode.case_hash in (None, case.hash) or episode.meta.get("task") == case.task

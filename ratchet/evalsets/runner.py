@@ -17,6 +17,7 @@ from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.cache import Cache
 from ratchet.evalsets.player import Job, Played, Player
 from ratchet.evalsets.suite import Suite
+from ratchet.keys import hide_keys
 from ratchet.recorder.store import Store
 from ratchet.records import Episode
 from ratchet.text import plural, shorten
@@ -141,7 +142,7 @@ class Runner:
 
 def why_errored(episode: Episode) -> str:
     broken = (f"scorer {score.name}: {score.reason}" for score in episode.current_scores() if score.error)
-    return next(broken, None) or episode.error or "no reason was recorded"
+    return hide_keys(next(broken, None) or episode.error or "no reason was recorded")
 
 
 class _Outage:

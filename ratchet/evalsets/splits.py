@@ -9,8 +9,8 @@ from ratchet.records import Split
 from ratchet.text import digest
 
 
-def split_of(unit: str, shares: Shares) -> Split:
-    position = int(digest(unit, 12), 16) / 16**12
+def split_of(key: str, shares: Shares) -> Split:
+    position = int(digest(key, 12), 16) / 16**12
     if position < shares.train:
         return "train"
     return "validation" if position < shares.train + shares.validation else "holdout"

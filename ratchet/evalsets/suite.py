@@ -13,9 +13,10 @@ from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders import load_cases
 from ratchet.evalsets.scorers import DEFAULTS, parse_scorer
 from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer
+from ratchet.keys import BLANK
 from ratchet.records import OUTSIDE_FAULTS, Episode, Score
 from ratchet.spec import TEMPLATE_VARIABLE
-from ratchet.text import digest, shorten
+from ratchet.text import digest, listed, shorten
 
 _SPLITS = ("train", "validation", "holdout")
 
@@ -36,7 +37,7 @@ class Suite:
         self.repeats = config.repeats
         self.warnings = list(warnings)  # about the case file; commands print them
         self._loaded: dict[str, tuple[str, Scorer]] = {}
-        self._outside: set[str] = set()  # hashes of scorers' source code and models
+        self._outside: dict[str, str] = {}  # hashes of scorers' source code and models
         self._plans: dict[str, dict[str, Scorer]] = {}
         try:
             self._shared = [self._load(written) for written in config.scorers]
@@ -44,12 +45,20 @@ class Suite:
             raise RatchetError(f"{FILE_NAME}: suites.{name}.scorers: {error}.") from None
         for case in self.cases:
             self.scorers(case)
+        self.scorer_hash = self.scorer_hash_of(self.cases)
+
+    def scorer_hash_of(self, cases: Sequence[Case]) -> str:
+        """What `scorer_hash` would be with only these cases."""
         # Where a judge is served does not change what it is.
         options = [
             (kind, scorer.model_dump(exclude_defaults=True, exclude={"base_url", "api_key_env"}))
             for kind, scorer in self._shared
         ]
-        self.scorer_hash = digest([options, sorted(self._outside)])
+        used = {
+            *map(repr, self.config.scorers),
+            *(repr(written) for case in cases for written in case.scorers),
+        }
+        return digest([options, sorted({mark for key, mark in self._outside.items() if key in used})])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the scorers' code for itself."""
@@ -64,6 +73,12 @@ class Suite:
         wanted_tags, wanted_ids = set(tags or ()), set(ids or ())
         if unknown := sorted(wanted_ids - {case.id for case in self.cases}):
             raise RatchetError(f"{self.config.cases} has no case {unknown[0]!r}. See `ratchet cases list`.")
+        known = {tag for case in self.cases for tag in case.tags}
+        if unknown := sorted(wanted_tags - known):
+            raise RatchetError(
+                f"No case in {self.config.cases} has the tag {unknown[0]!r}. "
+                f"Tags: {listed(sorted(known), 20) or 'none'}."
+            )
         return [
             case
             for case in self.cases
@@ -86,7 +101,7 @@ class Suite:
         if key not in self._loaded:
             kind, scorer = parse_scorer(written)
             if mark := scorer.load(self.project, self.config):
-                self._outside.add(digest(mark))
+                self._outside[key] = digest(mark)
             self._loaded[key] = kind, scorer
         return self._loaded[key]
 
@@ -108,6 +123,15 @@ class Suite:
             seen[kind] += 1
             plan[kind if seen[kind] == 1 else f"{kind}_{seen[kind]}"] = scorer
         return plan
+
+    def expects_an_answer(self, case: Case) -> bool:
+        """False if the case's `expected` is a pattern, or something not to say."""
+        return all(scorer.wants_expected() for scorer in self.scorers(case).values())
+
+    def blinded(self, case: Case, stored: Episode) -> bool:
+        """Whether redaction took something from the episode that one of its scorers would read."""
+        attempt = Attempt(self.project, case, stored, stored.meta.get("state"))
+        return any(BLANK in repr(scorer.sees(attempt)) for scorer in self.scorers(case).values())
 
     async def score(
         self, case: Case, episode: Episode, state: dict[str, Any] | None = None

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.evalsets.cases import Case
 from ratchet.evalsets.runner import Job, Runner, why_errored
+from ratchet.evalsets.scorers.judge import Judge
 from ratchet.evalsets.suite import Suite
 from ratchet.optimizer.purse import Purse
 from ratchet.optimizer.session import Session
@@ -47,7 +49,8 @@ class StoreBench:
             "SELECT id FROM data.episodes WHERE run_id IN (SELECT unnest(?)) ORDER BY ep", [[*self._runs, ""]]
         )
         self._trials: dict[str, Trial] = {}
-        self._outages: set[str] = set()
+        self._errored: dict[str, Episode] = {}
+        self._tries: Counter[tuple[str, str, int]] = Counter()  # since this command began
         self.errors: dict[str, str] = {}  # why each episode errored, unless a retry has replaced it
         for episode in store.episodes([row["id"] for row in paid]):
             self._keep(episode)
@@ -79,15 +82,28 @@ class StoreBench:
         await self._play(stage, unpaid)
         for _ in range(_RETRIES):
             jobs = [self._latest(job) for job in jobs]
-            errored = [j for j in jobs if j.episode_id in self._outages and j.attempt < _RETRIES]
-            await self._play(stage, [_retry(job) for job in errored][: max(0, self._purse.left() - keep)])
+            errored = list(filter(self._may_retry, jobs))[: max(0, self._purse.left() - keep)]
+            self._tries.update(map(_slot, errored))
+            await self._play(stage, [job.again(self._errored[job.episode_id]) for job in errored])
         found: dict[str, dict[str, list[Trial]]] = {run: {} for run in runs}
         for job in sorted(map(self._latest, jobs), key=lambda job: job.repeat):
             found[job.run_id].setdefault(job.case.id, []).append(self._trials[job.episode_id])
         return [found[run] for run in runs]
 
+    def _may_retry(self, job: Job) -> bool:
+        """After an outage, of the agent's model or a judge's. An answer that broke a scorer must stand."""
+        episode = self._errored.get(job.episode_id)
+        if episode is None or self._tries[_slot(job)] >= _RETRIES:
+            return False
+        if episode.stop in OUTSIDE_FAULTS:
+            return True
+        scorers = self._suite.scorers(job.case)
+        broken = [scorers.get(score.name) for score in episode.current_scores() if score.error]
+        return {type(scorer) for scorer in broken} == {Judge} and not self._suite.blinded(job.case, episode)
+
     def _latest(self, job: Job) -> Job:
-        return self._latest(_retry(job)) if _retry(job).episode_id in self._trials else job
+        retry = job._replace(attempt=job.attempt + 1)
+        return self._latest(retry) if retry.episode_id in self._trials else job
 
     async def _play(self, stage: Stage, jobs: list[Job]) -> None:
         for job in jobs:
@@ -131,12 +147,10 @@ class StoreBench:
         self.errors.pop(episode.supersedes or "", None)
         if score is None:
             self.errors[episode.id] = why_errored(episode)
-        # Only these are run again. An answer can be what broke a scorer, and must not get another try.
-        if episode.stop in OUTSIDE_FAULTS:
-            self._outages.add(episode.id)
+            self._errored[episode.id] = episode
         self._purse.episodes += 1
         self._on_episode()
 
 
-def _retry(job: Job) -> Job:
-    return job._replace(attempt=job.attempt + 1)
+def _slot(job: Job) -> tuple[str, str, int]:
+    return job.run_id, job.case.id, job.repeat

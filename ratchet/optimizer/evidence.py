@@ -1,6 +1,6 @@
 """Everything that a proposer may see. No validation or holdout text, trace or score gets in here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
@@ -28,6 +28,7 @@ class Evidence:
     purse: Purse | None = None
     warn: Callable[[str], None] = print
     random: Random = field(default_factory=Random)
+    no_answer: Collection[str] = ()  # hashes of cases whose `expected` is no answer, such as a regex
 
     @cached_property
     def tools(self) -> dict[str, ToolSchema]:

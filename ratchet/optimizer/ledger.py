@@ -13,7 +13,6 @@ from ratchet.errors import RatchetError
 from ratchet.evalsets.cases import Case
 from ratchet.records import Record
 from ratchet.stats.sequential import ALPHA
-from ratchet.text import digest, fold
 
 FILE = "proposals/ledger.jsonl"
 WORN_AFTER = 5  # looks
@@ -43,7 +42,7 @@ class Wear:
 
 def case_key(case: Case) -> str:
     """By the case's words alone, so that renaming, regrouping or relabelling it resets nothing."""
-    return digest(fold(case.text), 10)
+    return case.request[:10]
 
 
 class Ledger:

@@ -13,7 +13,8 @@ def summary(proposal: Proposal) -> dict[str, Any]:
     keys = ("id", "suite", "status", "verdict", "passed", "delta", "interval", "cases_needed")
     last = proposal.trail[-1] if proposal.trail else None
     counts = {key: getattr(last, key, 0) for key in ("cases", "wins", "losses")}
-    return {key: getattr(proposal, key) for key in keys} | counts | {"cumulative_risk": proposal.wear.risk}
+    levels = {"interval_level": 0.9, "cumulative_risk": proposal.wear.risk}
+    return {key: getattr(proposal, key) for key in keys} | counts | levels
 
 
 def headline(proposal: Proposal) -> str:

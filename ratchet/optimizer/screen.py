@@ -1,16 +1,18 @@
 """Refuses patches that must not be tried, before anything is spent on them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.evalsets.cases import Case
 from ratchet.evalsets.suite import Suite
+from ratchet.keys import BLANK
 from ratchet.optimizer import edits
 from ratchet.optimizer.edits import Edit, Refused
 from ratchet.optimizer.files import changes_for
 from ratchet.optimizer.race import Candidate
+from ratchet.recorder.redaction import Redactor
 from ratchet.records import Episode
 from ratchet.runtime.agent import first_request
 from ratchet.runtime.tools import Tool, load_tools
@@ -34,21 +36,24 @@ def _runs(words: Sequence[str], length: int) -> Iterator[tuple[str, ...]]:
 
 
 def _texts(case: Case) -> Iterator[str]:
-    yield from edits.strings([case.text, case.turns, case.user, case.expected])
+    yield from edits.strings([case.text, case.turns, case.user, case.expected, case.vars])
     yield from edits.strings([call.arguments for call in case.expected_calls or ()])
 
 
 class HeldOutText:
-    """Phrases that only validation and holdout cases contain."""
+    """Phrases that only validation and holdout cases contain, as written and as the store would hold them."""
 
-    def __init__(self, held_out: Sequence[Case], seen: Iterable[str]) -> None:
-        self._requests = {_words(case.text) for case in held_out}
+    def __init__(self, held_out: Sequence[Case], seen: Iterable[str], redact: Callable[[str], str]) -> None:
+        def forms(texts: Iterable[str]) -> Iterator[tuple[str, ...]]:
+            return (_words(form) for text in texts for form in {text, redact(text)})
+
+        self._requests = set(forms(case.text for case in held_out))
         self._phrases: set[tuple[str, ...]] = set()
-        for words in (_words(text) for case in held_out for text in _texts(case)):
+        for words in forms(text for case in held_out for text in _texts(case)):
             if len(words) >= 3:
                 self._phrases.update(_runs(words, min(_RUN, len(words))))
-        for text in seen:
-            self._phrases.difference_update(self._found(_words(text)))
+        for words in forms(seen):
+            self._phrases.difference_update(self._found(words))
 
     def _found(self, words: Sequence[str]) -> list[tuple[str, ...]]:
         return [run for length in range(3, _RUN + 1) for run in _runs(words, length) if run in self._phrases]
@@ -78,7 +83,8 @@ class Screen:
             *edits.strings(base.to_dict()),
             *(text for case in cases if case.split == "train" for text in _texts(case)),
         ]
-        self.held_out = HeldOutText([case for case in cases if case.split != "train"], seen)
+        hidden = [case for case in cases if case.split != "train"]
+        self.held_out = HeldOutText(hidden, seen, Redactor(project.config).text)
         self._rejected = {edit.id for edit in rejected}
         for name in self._config.frozen:
             if not self._frozen(base, name) and name not in _PARTS:
@@ -99,9 +105,11 @@ class Screen:
         if edit.id in self._rejected:
             raise Refused("it was rejected before")
         is_example = edit.kind == "add_example" and self.held_out.is_request(edit.value["input"])
-        added = () if edit.kind == "remove_example" else edits.strings(edit.value)
+        added = () if edit.kind == "remove_example" else list(edits.strings(edit.value))
         if is_example or any(map(self.held_out.found_in, added)):
             raise Refused("it contains validation or holdout text")
+        if any(BLANK in text for text in added):
+            raise Refused("it quotes redacted text")
 
     def candidate(self, patch: Sequence[Edit]) -> Candidate:
         base = self._base

@@ -121,11 +121,16 @@ class Search:
         ids = stored_episodes(self.store, self.suite, leader.spec, train)
         wanted = min(MOST_TRAIN, max(FEWEST_CASES, share * 3 // 10)) - len(ids)
         fresh = [case for case in train if case.id not in ids][: max(0, wanted)]
+        before = self.purse.episodes
         (trials,) = await self.bench.measure("train", [leader.spec], fresh, keep=self.keep, repeats=1)
         own = self.store.episodes(
             [*(ids | {case: found[0].episode_id for case, found in trials.items()}).values()]
         )
         if all(episode.outcome == "errored" for episode in own):
+            if not number:
+                self.session.finish()  # or the errors would count against the next attempt's budget
+            elif self.purse.episodes == before:  # resumed, with no retry left
+                raise OutOfBudget
             raise CannotJudge(f"Every training episode errored. {why_errored(own[0])}")
         episodes = own + self.store.episodes(self.imported)
         report = analyze(
@@ -144,6 +149,7 @@ class Search:
             self.purse,
             self.say,
             random.Random(f"{self.seed} {number}"),
+            {case.hash for case in self.suite.cases if not self.suite.expects_an_answer(case)},
         )
 
     def _screened(self, leader: Candidate, offer: Iterable[Edit], refused: Counter[str]) -> Candidate | None:

@@ -7,7 +7,7 @@ before its strings are looked at one by one.
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,10 +15,9 @@ import msgspec
 from msgspec.structs import replace
 
 from ratchet.config import Config
+from ratchet.keys import BLANK, environment_keys
 from ratchet.recorder.spool import Batch
 from ratchet.records import Step
-
-BLANK = "[REDACTED]"
 
 _LARGE = 8 << 20
 _T = TypeVar("_T")
@@ -58,28 +57,17 @@ _BUILT_IN = (
     _rule(r"://[^\s/:@\"']{0,100}:(?P<secret>[^\s/@\"']{1,200})@", "://"),
     _rule(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\:,]*(?:-----END [A-Z ]+-----)?", "private key"),
 )
-_SECRET_VARIABLE = re.compile(
-    r"(?i)(?:^|_)(?:(?P<key>KEY)|APIKEY|TOKEN|SECRET|CREDENTIALS?)(?:_?\d+)?$|PASSW"
-)
-_NO_KEY = ("anything", "something", "whatever", "placeholder")  # what people give a server that needs none
 
 # Fields that records are joined or grouped by.
 _KEPT = {"id", "run_id", "call_id", "case_id", "case_hash", "group", "agent_hash", "supersedes", "trace"}
 _KEPT |= {"parent", "name", "model", "suite", "kind", "stop", "split", "source", "finish_reason", "measures"}
 
 
-def _environment(config: Config) -> Iterator[_Rule]:
-    for name, value in os.environ.items():
-        found = _SECRET_VARIABLE.search(name)
-        if len(value) < 8 or not value.isprintable() or not (found or name == config.agent.api_key_env):
-            continue
-        if value.lower() in _NO_KEY:
-            continue
-        word = len(value) < 20 and not re.search(r"\d", value)
-        if (found and found["key"] and word and "API" not in name.upper()) or os.path.isabs(value):  # noqa: PTH117
-            continue  # such as SORT_KEY=created_at, or the path of a key
-        for form in {value, json.dumps(value)[1:-1]}:  # as it is, and inside JSON text
-            yield _Rule(re.compile(re.escape(form)), (msgspec.json.encode(form)[1:-1].lower(),))
+def _environment(config: Config) -> list[_Rule]:
+    return [
+        _Rule(re.compile(re.escape(key)), (msgspec.json.encode(key)[1:-1].lower(),))
+        for key in environment_keys(config.agent.api_key_env)
+    ]
 
 
 def key_finder(config: Config) -> Callable[[bytes], bool]:
@@ -97,8 +85,8 @@ class Redactor:
 
     def _current(self) -> tuple[_Rule, ...]:
         if self._variables != len(os.environ):
-            values = sorted(_environment(self._config), key=lambda rule: -len(rule.clues[0]))
-            self._rules, self._variables = (*values, *_BUILT_IN, *self._own), len(os.environ)
+            self._rules = (*_environment(self._config), *_BUILT_IN, *self._own)
+            self._variables = len(os.environ)
         return self._rules
 
     def text(self, text: str) -> str:

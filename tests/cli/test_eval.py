@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from xml.etree import ElementTree
 
 import pytest
@@ -366,3 +367,84 @@ def test_a_long_run_is_folded_as_it_goes(cli, write, serve, store, monkeypatch):
     monkeypatch.setattr("ratchet.evalsets.evaluation.FOLD_STEPS", 5)
     make_project(write, echo_cases(8), serve(script))
     assert cli("eval", "--json").json["passed"] == len(store.query("FROM data.episodes")) == 8
+
+
+@pytest.mark.parametrize("outside", [False, True])
+def test_a_replayed_episode_takes_its_recorded_time(cli, write, serve, outside):
+    server = serve(lambda request: time.sleep(0.3) or echo(request))
+    write("slow.py", "import time\ndef answer(text):\n    time.sleep(0.3)\n    return text\n")
+    agent = {"entry": "slow:answer"} if outside else {"server": server}
+    make_project(write, echo_cases(1), suite={"scorers": [{"budget": {"seconds": 0.25}}]}, **agent)
+    assert cli("eval", "--cache", "c", "--json").json["failed"] == 1
+    assert cli("eval", "--cache", "c", "--replay", "--json").json["failed"] == 1
+
+
+def test_an_unreadable_verdict_is_not_cached(cli, write, serve):
+    verdicts = iter(["Hmm.", '{"verdict": "pass"}'])
+    server = serve(lambda request: reply(next(verdicts)) if request["model"] == "j" else echo(request))
+    make_project(write, echo_cases(1), server, suite={"scorers": [{"judge": "Right"}], "judge_model": "j"})
+    assert cli("eval", "--cache", "c", "--json").json["errored"] == 1
+    assert cli("eval", "--cache", "c", "--json").json["passed"] == 1
+    assert [request["model"] for request in server.requests] == ["m", "j", "j"]
+
+
+def test_resume_does_not_score_a_redacted_answer(cli, write, serve, folder):
+    write(
+        "check.py",
+        """
+        import pathlib
+        def same(output, expected):
+            return pathlib.Path("up").read_text() == "" and output == expected
+        """,
+    )
+    scorers = {"scorers": [{"python": "check.py:same"}]}
+    make_project(write, echo_cases(1), serve(echo), scorers, {"store": {"redact": [r"\d"]}})
+    assert cli("eval", "--name", "a", "--json").json["errored"] == 1
+    write("up", "")
+    assert cli("eval", "--resume", "a", "--json").json["passed"] == 1
+
+
+def test_a_good_baseline_is_not_lost(cli, model, write, folder):
+    cli("eval", "--save-baseline", "b.json")
+    saved, asked = (folder / "b.json").read_bytes(), len(model.requests)
+    assert "19 cases that this run leaves out" in cli("eval", "--id", "c1", "--save-baseline", "b.json").err
+    assert "overwrite the baseline" in cli("eval", "--baseline", "b.json", "--junit", "./b.json").err
+    assert "two things" in cli("eval", "--save-baseline", "b.json", "--csv", "b.json").err
+    assert len(model.requests) == asked
+    make_project(write, [{"id": "c0", "input": "say 0"}], model.server)
+    assert "nothing was scored" in cli("eval", "--save-baseline", "b.json", "--markdown", "a.md").out
+    assert (folder / "a.md").read_text().startswith("## Ratchet: main ran, but nothing was scored")
+    assert (folder / "b.json").read_bytes() == saved
+
+
+def test_a_new_case_with_a_scorer_of_its_own_leaves_the_baseline_usable(cli, model, write):
+    cli("eval", "--save-baseline", "b.json")
+    write("check.py", "def fine(output):\n    return True\n")
+    new = {"id": "new", "input": "say 50", "scorers": [{"python": "check.py:fine"}]}
+    make_project(write, [*echo_cases(20), new], model.server)
+    result = cli("eval", "--baseline", "b.json", "--save-baseline", "b.json", "--json")
+    assert (result.status, result.json["baseline"]["new"]) == (0, ["new"])
+    write("check.py", "def fine(output):\n    return False\n")
+    assert "scorers have changed" in cli("eval", "--baseline", "b.json").err
+
+
+def test_a_drop_that_replay_cannot_confirm_is_still_told(cli, model, write):
+    make_project(write, echo_cases(40), model.server)
+    cli("eval", "--save-baseline", "b.json")
+    model.wrong = range(10)
+    cli("eval", "--cache", "c")
+    result = cli("eval", "--cache", "c", "--replay", "--baseline", "b.json")
+    assert (result.status, "fell by 25.0 points" in result.err) == (3, True)
+
+
+def test_one_request_in_different_settings_is_different_cases(cli, model, write):
+    cases = [{"input": "say 1", "expected": "say 1", "vars": {"customer": str(n)}} for n in range(20)]
+    make_project(write, cases, model.server)
+    assert cli("eval", "--json").json["interval"][0] == pytest.approx(0.839, abs=0.001)
+    assert len({case["split"] for case in cli("cases", "list", "--json").json}) == 1
+
+
+def test_a_misspelt_tag_is_refused_beside_a_good_one(cli, model, write):
+    make_project(write, echo_cases(2, tags=["billing"]), model.server)
+    result = cli("eval", "--tag", "billing", "--tag", "refnds")
+    assert (result.status, "'refnds'. Tags: billing" in result.err, model.requests) == (2, True, [])

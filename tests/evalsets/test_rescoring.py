@@ -3,6 +3,7 @@ import pytest
 from ratchet.config import Project
 from ratchet.evalsets.suite import load_suite
 from ratchet.records import Episode, Run, Step
+from tests.evalsets.projects import echo, make_project
 from tests.support.server import reply
 
 ROWS = [{"id": name, "input": name, "expected": "Paris"} for name in "abc"]
@@ -60,3 +61,16 @@ def test_imported_episodes_get_the_suites_scorers(configure, cli, store):
     assert cli("rescore", "o").status == 2
     configure("[]")
     assert "can score no episode" in cli("rescore", "r").err
+
+
+def test_an_episode_keeps_its_scores_if_what_a_scorer_reads_was_redacted(cli, write, serve):
+    cases = [
+        {"id": "answer", "input": "1234", "expected": "1234"},
+        {"id": "calls", "input": "5678", "expected_calls": []},
+        {"id": "plain", "input": "12", "expected": "12"},
+    ]
+    make_project(write, cases, serve(echo), settings={"store": {"redact": [r"\d{4}"]}})
+    assert cli("eval", "--json").json["passed"] == 3
+    result = cli("rescore", "--json")
+    assert [result.json[key] for key in ("passed", "rescored", "skipped")] == [3, 2, 1]
+    assert "1 episode kept old scores: what a scorer reads was redacted" in result.err

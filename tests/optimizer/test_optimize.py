@@ -12,7 +12,9 @@ import pytest
 from msgspec.structs import replace
 
 from ratchet.config import Project
+from ratchet.evalsets.cases import Case
 from ratchet.optimizer import proposals, report
+from ratchet.optimizer.ledger import case_key
 from tests.support.server import last_user, reply
 from tests.support.shop import (
     answer,
@@ -339,3 +341,52 @@ def test_a_tie_by_pruning_does_not_use_the_holdout(optimized, cli, folder):
     cli("proposals", "accept", optimized)
     assert "goal: cheaper" in cli("optimize").out
     assert len((folder / "proposals/ledger.jsonl").read_text().splitlines()) == 1
+
+
+def test_it_goes_on_once_an_outage_is_over(shop, cli, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "c0ffee-c0ffee-c0ffee")
+    down = [(400, {"error": {"message": "no route for c0ffee-c0ffee-c0ffee"}})]
+    shop(lambda request: down[0] if down else needs_examples(request), extra=EXAMPLES)
+    outage = cli("optimize", "--json")
+    assert (outage.status, "no route for" in outage.err) == (3, True)
+    assert "c0ffee" not in outage.err + outage.out
+    down.clear()
+    assert cli("optimize", "--json").json["proposals"][0]["verdict"] == "better"
+
+
+def test_a_judge_that_stumbles_is_asked_again_about_the_same_answer(shop, cli, folder):
+    judged = set()
+
+    def script(request):
+        if request["model"] != "judge":
+            return needs_examples(request)
+        material = last_user(request)
+        if material not in judged and order_number(request) % 5 == 0:
+            judged.add(material)
+            return reply("Let me think.")
+        return reply(json.dumps({"verdict": "pass" if "find_order" in material else "fail"}))
+
+    server = shop(script, extra=EXAMPLES)
+    config = folder / "ratchet.yaml"
+    judge = "shop.jsonl, judge_model: judge, scorers: [judge: Looks it up]}"
+    config.write_text(config.read_text().replace("shop.jsonl}", judge))
+    assert cli("optimize", "--budget", 200, "--json").json["proposals"][0]["verdict"] == "better"
+    held_out = [json.dumps(r) for r in server.requests if r["model"] != "judge" and order_number(r) >= 22]
+    assert len(held_out) == len(set(held_out))
+
+
+@pytest.mark.parametrize("scorer", ["regex", "contains: {negate: true}"])
+def test_a_pattern_or_a_banned_word_is_not_shown_as_an_answer(shop, cli, folder, scorer):
+    cases = [case | {"expected": "ship+ed|probably", "expected_calls": None} for case in shop_cases()]
+    server = shop(
+        lambda request: reply("ship+ed|probably" * (scorer != "regex")), cases=cases, extra=EXAMPLES
+    )
+    config = folder / "ratchet.yaml"
+    config.write_text(config.read_text().replace("shop.jsonl}", f"shop.jsonl, scorers: [{scorer}]}}"))
+    assert "Found nothing" in cli("optimize").out
+    assert server.requests and not any(map(has_examples, server.requests))
+
+
+def test_conversations_that_open_alike_wear_apart():
+    one, other = (Case("c", "Hello", turns=(turn,)) for turn in ("Cancel it", "Change it"))
+    assert case_key(one) != case_key(other)

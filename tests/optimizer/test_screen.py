@@ -76,3 +76,15 @@ def test_allowed(folder, edit):
 def test_a_frozen_section_that_does_not_exist_is_an_error(folder):
     with pytest.raises(RatchetError, match="'Polcy', which is not a heading"):
         screen_for(folder, "[Polcy]")
+
+
+def test_held_out_text_is_known_in_its_redacted_form_too(folder):
+    hidden = {"input": "Charge card 4111111111111111 again", "expected": "x", "split": "holdout"}
+    hidden["vars"] = {"note": "pays by the month"}
+    write_shop(folder, "http://127.0.0.1:9/v1", [*shop_cases(), hidden], "store: {redact: ['\\d{16}']}\n")
+    project = Project.load(folder)
+    screen = Screen(project, project.spec(), load_suite(project))
+    assert screen.held_out.is_request("Charge card [REDACTED] again")
+    assert screen.held_out.found_in("If she pays by the month, say so.")
+    with pytest.raises(Refused, match="quotes redacted text"):
+        screen.check_edit(Edit("add_example", {"input": "Refund [REDACTED]", "output": "Done."}))

@@ -5,6 +5,7 @@ import io
 import pytest
 
 from tests.runtime.conftest import calls
+from tests.runtime.test_servers import delta, stream
 from tests.support.server import reply
 
 TOOLS = """
@@ -98,3 +99,15 @@ def test_doctor_reports_every_problem(cli, write):
     assert cli("doctor").status == 3
     write("ratchet.yaml", "agent: {modle: m}")
     assert "Did you mean model?" in cli("doctor").out
+
+
+def test_a_key_that_the_agent_quotes_is_not_printed(cli, configure, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "c0ffee-12345678")
+    monkeypatch.setenv("SHOP_PASSWORD", "87654321")
+    pieces = [delta(content=text) for text in ("It is c0f", "fee-1234", "5678, or c0f")]
+    usage = {"choices": [], "usage": {"prompt_tokens": 87654321, "completion_tokens": 1}}
+    configure([stream(*pieces, delta("stop"), usage)] * 2, TOOLS, stream=True)
+    done = cli("run", "Say it.")
+    assert done.out == "It is [REDACTED], or c0f\n" and done.out in done.err
+    found = cli("run", "Say it.", "--json")
+    assert ("c0ffee" in found.out + found.err, found.json["input_tokens"]) == (False, 87654321)

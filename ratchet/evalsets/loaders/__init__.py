@@ -118,4 +118,6 @@ def _case(values: dict[str, Any], place: str, config: SuiteConfig) -> Case:
     case = Case(**{"input": "", **fields}, place=place)
     if not case.text.strip():
         raise BadValue("`input` is empty. Add what the user asks, or remove the row")
-    return case if "split" in fields else replace(case, split=split_of(case.unit, config.splits))
+    if "split" in fields:
+        return case
+    return replace(case, split=split_of(case.group or case.request, config.splits))

@@ -90,9 +90,10 @@ class OutsideAgent:
                 try:
                     async with asyncio.timeout(limit - seconds):
                         ask = partial(self._ask, request, steps)
-                        reply, _ = await meter.fetch([spec.code, request], Reply, ask)
+                        reply, cached = await meter.fetch([spec.code, request], Reply, ask)
                 finally:
                     seconds += time.monotonic() - began
+                seconds += cached * reply.latency_ms / 1000
                 replies.append(reply)
                 steps += reply.steps
                 state.clear()
@@ -124,7 +125,9 @@ class OutsideAgent:
 
     async def _ask(self, request: dict[str, Any], history: list[Step]) -> Reply:
         sent = copy.deepcopy(request)  # a function may change its arguments, even after its time is up
+        began = time.monotonic()
         reply = read_reply(await self._send(sent), history, sent["state"])
+        reply = replace(reply, latency_ms=(time.monotonic() - began) * 1000)
         prices, model = self._project.config.prices, request["model"]
         price = prices.get(model) or next((prices[s.model] for s in reply.steps if s.model in prices), None)
         if reply.cost is None and price:

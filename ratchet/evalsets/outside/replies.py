@@ -24,6 +24,7 @@ class Reply(Record, frozen=True):
     output_tokens: int | None = None
     cached_tokens: int | None = None
     cost: float | None = None
+    latency_ms: float = 0
 
 
 def read_reply(value: Any, history: Sequence[Step], state: dict[str, Any]) -> Reply:

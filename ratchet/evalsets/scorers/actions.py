@@ -45,8 +45,11 @@ class Calls(Scorer):
     ignore: tuple[str, ...] = ()
     """Tools whose calls do not count, such as searches."""
 
+    def sees(self, attempt: Attempt) -> Any:
+        return [made.call for made in attempt.episode.calls() if made.call.name not in self.ignore]
+
     async def check(self, attempt: Attempt) -> Verdict:
-        actual = [made.call for made in attempt.episode.calls() if made.call.name not in self.ignore]
+        actual = self.sees(attempt)
         expected = [call for call in attempt.case.expected_calls or () if call.name not in self.ignore]
         diffs = diff_calls(actual, expected)
         # An empty list asks for no call at all, whatever the mode.
@@ -77,6 +80,10 @@ class Forbidden(Scorer):
     def _read(cls, value: Any) -> Any:
         return READERS["expected_calls"](value)
 
+    def sees(self, attempt: Attempt) -> Any:
+        by_argument = {banned.name for banned in self.calls if banned.arguments}
+        return [made.call for made in attempt.episode.calls() if made.call.name in by_argument]
+
     async def check(self, attempt: Attempt) -> Verdict:
         for made in attempt.episode.calls():
             for banned in self.calls:
@@ -92,6 +99,9 @@ class State(Scorer):
     """Keys that `expected_state` leaves out are not checked, at any depth; lists must match in length."""
 
     reads = ("expected_state",)
+
+    def sees(self, attempt: Attempt) -> Any:
+        return attempt.state
 
     async def check(self, attempt: Attempt) -> Verdict:
         if attempt.state is None:
@@ -133,6 +143,9 @@ class Budget(Scorer):
         if all(limit is None for _, limit in self):
             raise ValueError("set steps, tokens, cost or seconds")
         return self
+
+    def sees(self, attempt: Attempt) -> Any:
+        return None
 
     async def check(self, attempt: Attempt) -> Verdict:
         episode = attempt.episode.totalled()

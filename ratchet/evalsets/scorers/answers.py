@@ -57,6 +57,9 @@ class _Comparison(Scorer):
     def covers(self) -> tuple[str, ...]:
         return ("expected",) if self.value is None else ()
 
+    def wants_expected(self) -> bool:
+        return self.value is not None or not self.negate
+
     def wanted(self, case: Case) -> Any:
         return case.expected if self.value is None else self.value
 
@@ -114,6 +117,9 @@ class Contains(_Comparison):
 
 class Regex(_Comparison):
     relations = ("matches", "does not match")
+
+    def wants_expected(self) -> bool:
+        return self.value is not None
 
     def prepare(self, case: Case) -> None:
         for pattern in _options(self.wanted(case)):

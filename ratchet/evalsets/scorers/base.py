@@ -44,6 +44,14 @@ class Scorer(Section):
     def applies(self, case: Case) -> bool:
         return all(getattr(case, name) is not None for name in self.covers())
 
+    def wants_expected(self) -> bool:
+        """False if saying a case's `expected` would not satisfy it."""
+        return True
+
+    def sees(self, attempt: Attempt) -> Any:
+        """The part of the episode that the verdict rests on."""
+        return attempt.output
+
     def load(self, project: Project, suite: SuiteConfig) -> Any:
         """Called once. Returns what decides the verdict apart from the options, such as source code."""
         return None

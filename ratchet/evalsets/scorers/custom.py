@@ -45,6 +45,9 @@ class Python(Scorer):
     def applies(self, case: Case) -> bool:
         return "expected" not in self._wants or case.expected is not None
 
+    def sees(self, attempt: Attempt) -> Any:
+        return {name: _PARAMETERS[name](attempt) for name in self._wants}
+
     def load(self, project: Project, suite: SuiteConfig) -> Any:
         file, _, name = self.function.rpartition(":")
         if not file.endswith(".py"):
@@ -64,7 +67,7 @@ class Python(Scorer):
 
     async def check(self, attempt: Attempt) -> Verdict:
         assert self._loaded
-        call = partial(self._loaded, **{name: _PARAMETERS[name](attempt) for name in self._wants})
+        call = partial(self._loaded, **self.sees(attempt))
         try:
             async with asyncio.timeout(self.seconds) as limit:
                 result = call() if inspect.iscoroutinefunction(self._loaded) else await in_thread(call)

@@ -47,6 +47,10 @@ class Judge(Scorer):
     def applies(self, case: Case) -> bool:
         return True
 
+    def sees(self, attempt: Attempt) -> Any:
+        """A trace from elsewhere is judged as stored, unless there is a reference to hold it against."""
+        return _material(attempt) if attempt.episode.case_hash or attempt.case.expected is not None else None
+
     def load(self, project: Project, suite: SuiteConfig) -> Any:
         self._model = self.model or suite.judge_model or project.config.agent.model
         return self._model, _INSTRUCTIONS

@@ -32,14 +32,18 @@ async def propose(evidence: Evidence) -> list[list[Edit]]:
 
 def _lessons(evidence: Evidence) -> Iterator[_Lesson]:
     runs = {episode.case_hash: episode for episode in evidence.episodes}
+
+    def answer(case_hash: str | None, expected: Any) -> Any:
+        return None if case_hash in evidence.no_answer else expected
+
     sources: list[tuple[str, Any, tuple[ExpectedCall, ...] | None, Episode | None]] = [
-        (case.input, case.expected, case.expected_calls, runs.get(case.hash))
+        (case.input, answer(case.hash, case.expected), case.expected_calls, runs.get(case.hash))
         for case in evidence.cases
         if isinstance(case.input, str) and not (case.turns or case.user)
     ]
     hashes = {case.hash for case in evidence.cases}
     sources += [
-        (episode.input, episode.expected, episode.expected_calls, episode)
+        (episode.input, answer(episode.case_hash, episode.expected), episode.expected_calls, episode)
         for episode in evidence.episodes
         if episode.case_hash not in hashes and sum(step.kind == "user" for step in episode.steps) == 1
     ]
@@ -74,8 +78,7 @@ def _example(
             input=text,
             calls=tuple(ExampleCall(name=c.name, arguments=example_value(c.arguments)) for c in calls),
         )
-    if isinstance(expected, list) and expected:  # any of several answers
-        expected = expected[0]
+    expected = example_value(expected)
     if isinstance(expected, str | int | float):
         return Example(input=text, output=str(expected))
     return Example(input=text, output=first.content) if first and first.content else None
