@@ -120,6 +120,7 @@ def _figures(pattern: Pattern, summary: Summary) -> Html:
         verdict = "Yes" if pattern.significant else "Unproven"
         chance = ("Beyond chance?", verdict, f"q = {pattern.q_value:.2g}, counting cases, not repeats")
     lift = "" if pattern.lift is None else f"; {pattern.lift:.1f}× as common in failures"
+    passes = "In passed episodes", pattern.passed, f"of {summary.passed:,}{lift}"
     return stats(
         (
             "Best clue to" if pattern.weak else "Main cause of",
@@ -127,7 +128,7 @@ def _figures(pattern: Pattern, summary: Summary) -> Html:
             f"of {plural(summary.failed, 'failure')}",
         ),
         ("In failed episodes", pattern.failed, f"of {summary.failed:,}, in {plural(pattern.cases, 'case')}"),
-        ("In passed episodes", pattern.passed, f"of {summary.passed:,}{lift}"),
+        passes if pattern.checked else ("In passed episodes", "Not checked", ""),
         chance,
     )
 
