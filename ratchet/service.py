@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import inspect
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -21,6 +22,7 @@ from ratchet.runtime.journal import Answer, Journal
 from ratchet.runtime.jsontext import decode, encode
 from ratchet.runtime.models import FatalProviderError
 from ratchet.runtime.session import Event, Session
+from ratchet.runtime.transcript import is_event
 
 OnEvent = Callable[[Event], object]
 
@@ -35,6 +37,7 @@ class _Task(Record, frozen=True):
     state: dict[str, Any]
     user: str | None
     conversation: str | None
+    turns: list[str]  # the episodes that `history` is made of
 
 
 class Agent:
@@ -80,15 +83,17 @@ class Agent:
         if not task.strip():
             raise RatchetError("The task is empty. Say what the agent should do.")
         runtime.filled_prompt(self._spec, vars)
-        history = (
-            await asyncio.to_thread(self._conversations.load, user, conversation) if conversation else []
-        )
+        _check_callback(on_event)
+        user, conversation = (None if name is None else str(name) for name in (user, conversation))
+        values = {name: str(value) for name, value in (vars or {}).items()}
+        turns = await asyncio.to_thread(self._conversations.load, user, conversation) if conversation else {}
+        history = [step for steps in turns.values() for step in steps]
         run = Run(kind="run", agent_hash=self._spec.hash, planned=1)
         await asyncio.to_thread(self._store.write, runs=[run], specs=[self._spec])
         journal = Journal(self._project.root, new_id(), new=True)
         try:
             journal.write(
-                "task", _Task(run, task, history, dict(vars or {}), state or {}, user, conversation)
+                "task", _Task(run, task, history, values, state or {}, user, conversation, [*turns])
             )
             return await self._play(journal, on_event)
         finally:
@@ -103,6 +108,7 @@ class Agent:
             answer: To the question in the episode's `output`: True, False, or the result that an
                 interrupted call turned out to have.
         """
+        _check_callback(on_event)
         journal = Journal(self._project.root, episode, new=False)
         try:
             if "task" not in journal:
@@ -160,19 +166,20 @@ class Agent:
         run = replace(task.run, finished_at=None if resumable else time.time())
         await asyncio.to_thread(self._store.write, episodes=[episode], runs=[run])
         if task.conversation and not (resumable or broke):
-            compacted = any(step.name == "summary" and not step.given for step in session.added)
-            steps = [
-                s
-                for s in session.history[0 if compacted else earlier :]
-                if (s.kind, s.name) != ("event", "memory")
-            ]
+            compacted = any(is_event(step, "summary") and not step.given for step in session.added)
+            steps = [s for s in session.history[0 if compacted else earlier :] if not is_event(s, "memory")]
             await asyncio.to_thread(
                 self._conversations.append,
                 task.user,
                 task.conversation,
                 episode.id,
                 steps,
-                replaces=compacted,
+                replaces=task.turns if compacted else (),
             )
         journal.close(delete=not resumable)
         return episode
+
+
+def _check_callback(on_event: OnEvent | None) -> None:
+    if inspect.iscoroutinefunction(on_event):
+        raise RatchetError("on_event is not awaited. Pass a plain function, such as a queue's put_nowait.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import re
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -20,7 +21,11 @@ if TYPE_CHECKING:
     from ratchet.runtime.session import Session
 
 _LOST = {"temporary": True, "outcome_unknown": True}
-_TEMPORARY = {TemporaryError: {"temporary": True}, TimeoutError: _LOST, ConnectionError: _LOST}
+# By name, as each HTTP client and SDK has classes of its own.
+_NO_REPLY = re.compile(
+    "Timeout|TimedOut|DeadlineExceeded|Connect(ion)?(Closed)?Error|NetworkError|ProtocolError|IncompleteRead"
+    "|ChunkedEncodingError|ClientPayloadError"
+)
 
 
 class ToolFailure(Exception):
@@ -77,7 +82,8 @@ async def run_calls(session: "Session", calls: Sequence[ToolCall], cut: bool) ->
         paused = isinstance(error, Halt) and error.stop.reason == "awaiting_approval"
         kind: ErrorKind = "denied" if isinstance(error, Halt) else "timeout"
         for index, call in enumerate(() if paused else calls):
-            results.setdefault(index, result(call, "The episode ended before this call finished.", kind))
+            ended = "The episode ended before this call finished."
+            results.setdefault(index, result(call, ended, kind, cost=session.paid.get(call.id)))
         raise
     finally:
         for index in sorted(results):
@@ -93,10 +99,13 @@ async def invoke(session: "Session", tool: Tool, call: ToolCall) -> Step:
     except ValidationError as error:
         problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
         return result(call, f"Invalid arguments: {problems}", "invalid_arguments")
+    except Exception as error:  # from a validator of the user's
+        return result(call, f"Invalid arguments: {type(error).__name__}: {error}", "invalid_arguments")
     if tool.context_parameter:
         arguments[tool.context_parameter] = ToolContext(session, call)
     if tool.cost:
         session.trace.budget.pay(tool.name, tool.cost)
+        session.paid[call.id] = session.paid.get(call.id, 0) + tool.cost
     seconds = None if tool.nests else tool.timeout or session.spec.limits.tool_seconds
     started_at, began = time.time(), time.perf_counter()
     try:
@@ -114,11 +123,22 @@ async def invoke(session: "Session", tool: Tool, call: ToolCall) -> Step:
         if timer.expired():
             step = result(call, f"No result after {seconds:g} s.", "timeout", data=_LOST)
         else:
-            data = next((data for kind, data in _TEMPORARY.items() if isinstance(error, kind)), {})
+            data = {"temporary": True} if isinstance(error, TemporaryError) else _LOST if _lost(error) else {}
             step = result(call, f"{type(error).__name__}: {error}", "tool_error", data=data)
     return replace(
         step, started_at=started_at, latency_ms=(time.perf_counter() - began) * 1000, cost=tool.cost
     )
+
+
+def _lost(error: BaseException | None) -> bool:
+    """Whether it is, or was raised for, a timeout or a lost connection."""
+    for _ in range(10):
+        if error is None:
+            break
+        if any(_NO_REPLY.search(kind.__name__) for kind in type(error).__mro__):
+            return True
+        error = error.__cause__ if error.__suppress_context__ else error.__context__
+    return False
 
 
 def _as_text(value: Any) -> str:

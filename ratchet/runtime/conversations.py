@@ -19,7 +19,7 @@ from ratchet.text import digest
 class _Turn(Record, frozen=True):
     episode: str
     steps: Sequence[Step]
-    replaces: bool  # the earlier turns, which these steps summarise
+    replaces: Sequence[str]  # the episodes of the earlier turns that these steps summarise
 
 
 class Conversations:
@@ -30,7 +30,8 @@ class Conversations:
         self._url = project.config.agent.conversations.redis_url
         self._seconds = project.config.agent.conversations.ttl_hours * 3600
 
-    def load(self, user: str | None, conversation: str) -> list[Step]:
+    def load(self, user: str | None, conversation: str) -> dict[str, Sequence[Step]]:
+        """The turns in order, by episode."""
         key = _key(user, conversation)
         if self._url:
             with self._redis() as redis:
@@ -40,12 +41,10 @@ class Conversations:
                 database.execute("DELETE FROM turns WHERE expires <= ?", [time.time()])
                 rows = database.execute("SELECT turn FROM turns WHERE conversation = ? ORDER BY rowid", [key])
                 stored = [turn for (turn,) in rows]
+        turns = [msgspec.json.decode(data, type=_Turn) for data in stored]
+        replaced = {episode for turn in turns for episode in turn.replaces}
         # A resumed episode may have saved its turn twice.
-        turns = {turn.episode: turn for turn in (msgspec.json.decode(data, type=_Turn) for data in stored)}
-        history: list[Step] = []
-        for turn in turns.values():
-            history[0 if turn.replaces else len(history) :] = turn.steps
-        return history
+        return {turn.episode: turn.steps for turn in turns if turn.episode not in replaced}
 
     def append(
         self,
@@ -54,7 +53,7 @@ class Conversations:
         episode: str,
         steps: Sequence[Step],
         *,
-        replaces: bool = False,
+        replaces: Sequence[str] = (),
     ) -> None:
         key, turn = _key(user, conversation), encode(_Turn(episode, steps, replaces))
         if self._url:

@@ -101,8 +101,9 @@ class Journal:
 
     def answer(self, key: str, question: str) -> Answer | None:
         """What a person said to this question, if they have been asked."""
-        self._asked[question] = key
         answer: Answer | None = self.get(key)
+        if answer is None:  # subagents may ask in the same words
+            self._asked[question] = key
         return answer
 
     def wait_for(self, question: str) -> None:

@@ -11,6 +11,8 @@ import msgspec
 _TOKEN = re.compile(r"""  "(?:[^"\\]|\\.)*"  |  '(?:[^'\\]|\\.)*'  |  [\w.+-]+  |  \S  """, re.X | re.S)
 _FENCE = re.compile(r"```\w*\s*(.*?)```", re.S)
 _OPENER = re.compile(r"[{\[]")
+_STARTS_A_VALUE = re.compile(r"""[{\[]\s*(["'{\[\d]|\w+:|$)""")
+_THOUGHT = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.S)
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _MAX_DEPTH = 100
 
@@ -75,19 +77,29 @@ def parse_whole(text: str) -> Any:
     return value
 
 
-def parse(text: str) -> Any:
-    """The JSON value in a reply, which may have a code fence or prose around it. Raises ValueError."""
-    for candidate in (text, *_FENCE.findall(text)):
+def values(text: str) -> list[Any]:
+    """The JSON values in a reply, which may have thoughts, fences or prose too. Raises ValueError if none."""
+    text = _THOUGHT.sub("", text)
+    with suppress(ValueError):
+        return [parse_whole(text)]
+    found, problem, position = [], ValueError("there is no JSON in it"), 0
+    for fenced in _FENCE.findall(text):
         with suppress(ValueError):
-            return parse_whole(candidate)
-    problem, position = ValueError("there is no JSON in it"), 0
+            found += [] if _OPENER.match(fenced) else [parse_whole(fenced)]
     while opener := _OPENER.search(text, position):
         try:
-            return read_value(text, opener.start())[0]
+            value, position = read_value(text, opener.start())
+            found.append(value)
         except json.JSONDecodeError as error:
             # Prose such as "[see below]" may come first. Skip it whole: a part of a value is not the value.
             problem, position = ValueError(error.msg), _end_of_brackets(text, opener.start())
-    raise problem
+        except CutOff:
+            if not found or _STARTS_A_VALUE.match(text, opener.start()):
+                raise
+            break  # such as an apostrophe in "[the shop's note]"
+    if not found:
+        raise problem
+    return found
 
 
 def _end_of_brackets(text: str, start: int) -> int:

@@ -4,14 +4,17 @@ Each layer is an event in the trace. If the episode fails, `meta["failed_layer"]
 """
 
 import json
+from collections.abc import Awaitable, Callable
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from ratchet.records import AGENT_FAULTS, Step
 from ratchet.runtime.decisions import Halt, Stop
 from ratchet.runtime.loop import consult, react
+from ratchet.runtime.models import ContextOverflow
 from ratchet.runtime.session import Session
-from ratchet.runtime.transcript import as_prose
+from ratchet.runtime.transcript import as_prose, is_event
 
 MAX_PLANS = 3
 MAX_ATTEMPTS = 2  # at one task
@@ -58,53 +61,74 @@ _LAYERS = {
 
 
 async def plan_and_act(session: Session) -> Stop:
+    planner, meta = _Planner(session), session.trace.meta
     try:
-        stop = await _Planner(session).run()
+        stop = await planner.run()
+        if stop.reason not in AGENT_FAULTS:
+            del meta["failed_layer"]
+        return stop
     except Halt as halt:
         if halt.stop.reason not in AGENT_FAULTS:
-            del session.trace.meta["failed_layer"]
+            del meta["failed_layer"]
         raise
-    if stop.reason not in AGENT_FAULTS:
-        del session.trace.meta["failed_layer"]
-    return stop
+    finally:
+        if meta.get("failed_layer", "answer") != "answer":
+            planner.hand_over()
 
 
 class _Planner:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._brief = f"Conversation:\n{as_prose(session.history)}"
+        self._goal: list[str] = []
         self._done: list[str] = []
+        self._workers: list[Session] = []
+
+    def hand_over(self) -> None:
+        """Leave the calls of an unfinished turn in the history, or the next turn would make them again."""
+        if calls := [s for worker in self._workers for s in worker.added if s.calls or s.kind == "tool"]:
+            self._session.tell("results", f"The work stopped short, after these calls:\n{as_prose(calls)}")
+
+    async def _fitted(self, work: Callable[[], Awaitable[Stop]]) -> Stop:
+        """Every layer is shown the conversation, so that is what gives way when a request is too long."""
+        while True:
+            try:
+                return await work()
+            except ContextOverflow:
+                if not any([await hook.make_room() for hook in self._session.hooks]):
+                    raise
 
     def _enter(self, layer: str) -> None:
         self._session.trace.meta["failed_layer"] = layer
 
-    async def _ask(self, layer: str, question: str, parent: int | None = None) -> Any:
+    async def _ask(self, layer: str, question: str = "", parent: int | None = None) -> Any:
         self._enter(layer)
         instruction, shape, schema = _LAYERS[layer]
         # The shape comes last, as small models otherwise answer the user or repeat the schema.
-        question = f"{question}\n\n{instruction} Reply with JSON in this shape: {shape}"
-        stop = await consult(self._session, layer, self._session.prompt, question, schema, parent)
+        ending, session = f"{instruction} Reply with JSON in this shape: {shape}", self._session
+        stop = await self._fitted(
+            lambda: consult(session, layer, session.prompt, self._brief(question, ending), schema, parent)
+        )
         if stop.reason != "answered":
             raise Halt("plan_failed", f"The {layer} layer gave no usable reply. {stop.error}")
         return json.loads(stop.output or "")
 
-    def _progress(self) -> str:
-        return "\n\n".join([self._brief, *(["Done so far:", *self._done] if self._done else [])])
+    def _brief(self, *more: str) -> str:
+        conversation = f"Conversation:\n{as_prose(self._session.history)}"
+        done = ["Done so far:", *self._done] if self._done else []
+        return "\n\n".join([conversation, *self._goal, *done, *filter(None, more)])
 
     async def run(self) -> Stop:
         session = self._session
-        goal = await self._ask("goal", self._brief)
-        self._brief += f"\n\nGoal: {goal['goal']}\nSuccess criteria: {'; '.join(goal['success_criteria'])}"
+        goal = await self._ask("goal")
+        self._goal = [f"Goal: {goal['goal']}\nSuccess criteria: {'; '.join(goal['success_criteria'])}"]
         tools = "\n".join(f"- {tool.name}: {tool.description}" for tool in session.schemas())
         failure = None
         for _ in range(MAX_PLANS):
             setback = f"\n\nThe last plan failed: {failure}" if failure else ""
-            plan = await self._ask("plan", f"{self._progress()}\n\nTools:\n{tools}{setback}")
+            plan = await self._ask("plan", f"Tools:\n{tools}{setback}")
             failure = _flaw(plan["tasks"]) or await self._execute(plan["tasks"], len(session.trace.steps) - 1)
             if not failure and self._done:
-                verdict = await self._ask(
-                    "validation", f"{self._progress()}\n\nAre the success criteria met?"
-                )
+                verdict = await self._ask("validation", "Are the success criteria met?")
                 failure = None if verdict["ok"] else f"The goal is not met: {verdict['reason']}"
                 self._enter("plan")  # every task passed, so the plan left something out
             if not failure:
@@ -133,13 +157,13 @@ class _Planner:
             may_ask = tuple(kind for kind in session.spec.may_ask if kind == "approval")
             offered = [tool for name, tool in tools.items() if name in session.trace.tools]
             worker = session.child(f"task{session.consults}", session.prompt, offered, place, may_ask=may_ask)
-            order = f"{self._progress()}\n\nDo only this task, then report its result: {task['task']}{advice}"
-            worker.history.append(Step("event", order, name="task", data={"to_model": True}))
-            stop = await react(worker)
-            work = f"Task: {task['task']}\n{as_prose(worker.history[1:])}"
+            self._workers.append(worker)
+            order = f"Do only this task, then report its result: {task['task']}{advice}"
+            stop = await self._fitted(partial(self._work, worker, order))
+            work = f"Task: {task['task']}\n{as_prose(_without_order(worker))}"
             verdict = {"ok": False, "reason": stop.error}
             if stop.reason == "answered":
-                verdict = await self._ask("validation", f"{self._progress()}\n\nJudge this:\n{work}", index)
+                verdict = await self._ask("validation", f"Judge this:\n{work}", index)
             if verdict["ok"]:
                 self._done.append(work)
                 return None
@@ -152,6 +176,15 @@ class _Planner:
                     tools.pop(step.name or "", None)
             advice = f"\nAn earlier attempt failed ({verdict['reason']}). It went:\n{work}"
         return f"{verdict['reason']}\n{work}"
+
+    async def _work(self, worker: Session, order: str) -> Stop:
+        told = Step("event", self._brief(order), name="task", data={"to_model": True})
+        worker.rewrite([told, *_without_order(worker)])
+        return await react(worker)
+
+
+def _without_order(worker: Session) -> list[Step]:
+    return [step for step in worker.history if not is_event(step, "task")]
 
 
 def _ordered(tasks: list[Task]) -> list[Task]:

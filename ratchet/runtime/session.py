@@ -14,7 +14,7 @@ from ratchet.config import Project
 from ratchet.records import Step, ToolCall, ToolSchema
 from ratchet.runtime import calls, schemas, text_protocol
 from ratchet.runtime.budget import Budget
-from ratchet.runtime.decisions import Decision, Stop
+from ratchet.runtime.decisions import Decision, Halt, Stop
 from ratchet.runtime.models import Model, Request, Token, listener
 from ratchet.runtime.tools import Tool, by_name
 from ratchet.runtime.transcript import Transcript, is_visible
@@ -46,6 +46,10 @@ class Hook:
 
     async def on_model(self, model: str, proceed: Ask) -> Step:
         return await proceed(model)
+
+    async def make_room(self) -> bool:
+        """Shorten the history, and say whether that could be done."""
+        return False
 
     async def on_tool(self, tool: Tool, call: ToolCall, proceed: Call) -> Step:
         return await proceed(tool, call)
@@ -81,6 +85,19 @@ class Trace:
     turn: int = 0  # how many times the user has spoken since the first
     call_ids: set[str] = field(default_factory=set)
     meta: dict[str, Any] = field(default_factory=dict)
+    broken: str | None = None  # what `on_event` raised
+
+    def emit(self, event: Event) -> None:
+        """A callback's error waits for `check`, so that a reply under way is still recorded."""
+        try:
+            if self.on_event and not self.broken:
+                self.on_event(event)
+        except Exception as error:
+            self.broken = f"on_event raised {type(error).__name__}: {error}"
+
+    def check(self) -> None:
+        if self.broken:
+            raise Halt("harness_error", self.broken)
 
 
 class Nesting(NamedTuple):
@@ -107,6 +124,7 @@ class Session:
         self.nesting = nesting or Nesting()
         self.consults = 0
         self.added: list[Step] = []
+        self.paid: dict[str, float] = {}  # for each call's attempts, by its id
         self.reply_index: int | None = None  # in the trace, of the latest reply
         self.tools = by_name(tools)
         self.withheld: dict[str, str] = {}  # tools that exist but may not be used, and why
@@ -135,8 +153,7 @@ class Session:
         trace.call_ids.update(call.id for call in step.calls)
         trace.steps.append(step)
         trace.budget.charge(step)
-        if trace.on_event:
-            trace.on_event(step)
+        trace.emit(step)
         return len(trace.steps) - 1
 
     def _nested(self, step: Step) -> Step:
@@ -180,8 +197,10 @@ class Session:
 
     async def ask(self) -> Step:
         """The model's next reply, recorded."""
+        self.trace.check()
         reply = await self._ask(self.spec.model)
         self.reply_index = self.add(reply)
+        self.trace.check()
         return reply
 
     async def _complete(self, model: str) -> Step:
@@ -200,8 +219,8 @@ class Session:
     def _hear(self, event: Event) -> None:
         if isinstance(event, Step):
             self.add(event)
-        elif self.trace.on_event:
-            self.trace.on_event(event)
+        else:
+            self.trace.emit(event)
 
     def identified(self, call: ToolCall) -> ToolCall:
         """Servers send empty and repeated ids. Each call needs its own, or results cannot be told apart."""

@@ -16,7 +16,7 @@ from pydantic import PydanticUserError
 
 from ratchet.errors import RatchetError
 from ratchet.records import ToolCall, ToolSchema
-from ratchet.runtime import schemas
+from ratchet.runtime import jsontext, schemas
 from ratchet.text import digest
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class TemporaryError(Exception):
-    """Raise this from a tool when trying again may work. TimeoutError and ConnectionError count too."""
+    """Raise this from a tool when trying again may work. Timeouts and lost connections count too."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,19 @@ class ToolContext:
     @property
     def idempotency_key(self) -> str:
         """The same for the same call within one user turn: across retries, repeats and a resume."""
-        trace = self._session.trace
-        return digest([trace.id, trace.turn, self._call.name, self._call.arguments], 32)
+        trace, call = self._session.trace, self._call
+        known = self._session.tools[call.name].schema.parameters.get("properties", {})
+        defaults = {name: p["default"] for name, p in known.items() if isinstance(p, dict) and "default" in p}
+        return digest([trace.id, trace.turn, call.name, _canonical(defaults | (call.arguments or {}))], 32)
+
+
+def _canonical(value: Any) -> Any:
+    """10.0 is 10."""
+    if isinstance(value, dict):
+        return {key: _canonical(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_canonical, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +137,8 @@ def tool(
             raise RatchetError(f"{called!r} cannot be a tool's name. Use up to 64 letters, digits, _ or -.")
         if (timeout is not None and not timeout > 0) or (cost is not None and not cost >= 0):
             raise RatchetError(f"Tool {called}: timeout must be above 0, and cost at least 0.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise RatchetError(f"Tool {called}: it yields, and a tool has one result. Return a list.")
         try:
             shown = [p for p in _parameters(function) if p.annotation is not ToolContext]
             if any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in shown):
@@ -147,7 +160,7 @@ def tool(
             timeout=timeout,
             cost=cost,
             needs=(needs,) if isinstance(needs, str) else tuple(needs),
-            convert=adapter.validate_python,
+            convert=lambda arguments: adapter.validate_json(jsontext.encode(arguments)),
         )
 
     return build if function is None else build(function)

@@ -18,6 +18,11 @@ def is_visible(step: Step) -> bool:
     return step.kind != "event" or bool(step.data.get("to_model"))
 
 
+def is_event(step: Step, name: str) -> bool:
+    """A tool may have the same name."""
+    return step.kind == "event" and step.name == name
+
+
 def shown(step: Step) -> str:
     """What the model reads of a step. The trace may hold more."""
     text: str = step.data.get("shown", step.content)

@@ -27,7 +27,7 @@ ARGUMENTS = st.dictionaries(st.text(), VALUES, max_size=3)
     ],
 )
 def test_sloppy_json_is_read(text, value):
-    assert jsontext.parse(text) == value
+    assert jsontext.values(text) == [value]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_sloppy_json_is_read(text, value):
 )
 def test_broken_json_is_not_repaired(text):
     with pytest.raises(ValueError, match="."):  # noqa: RUF043
-        jsontext.parse(text)
+        jsontext.values(text)
 
 
 def read(text, finish="stop"):
@@ -90,4 +90,4 @@ def test_a_written_call_reads_back_and_no_part_of_it_does(arguments, data):
     end = data.draw(st.integers(len(text_protocol.OPEN), len(text) - len(text_protocol.CLOSE) - 1))
     cut = read(text[:end], "length")
     assert (cut.calls, cut.error) == ((), "truncated")
-    assert jsontext.parse(f"Here: {json.dumps(arguments)}") == arguments
+    assert jsontext.values(f"Here: {json.dumps(arguments)}") == [arguments]

@@ -1,14 +1,19 @@
 import datetime
 import enum
+from functools import partial
 from typing import Annotated, Literal
 
+import aiohttp
+import httpx2
+import pydantic
 import pytest
 from pydantic import BaseModel, Field
 
-from ratchet import RatchetError, ToolContext, tool
+from ratchet import RatchetError, TemporaryError, ToolContext, tool
 from ratchet.config import Project
 from ratchet.runtime.schemas import violations
 from ratchet.runtime.tools import load_tools
+from tests.runtime.conftest import calls, results
 from tests.support.server import reply
 
 
@@ -113,3 +118,83 @@ def test_a_file_is_run_again_only_when_it_changes_and_displaces_no_library(write
     write("email.py", "from ratchet import tool\n@tool\ndef f(): return 2")
     assert load_tools(project, ["email.py"])[0]() == 2
     assert __import__("email") is email
+
+
+def _raise(error):
+    raise error
+
+
+def _wrapped(suppress):
+    try:
+        raise httpx2.ReadTimeout("")
+    except httpx2.ReadTimeout as error:
+        raise ValueError("could not pay") from (None if suppress else error)
+
+
+@pytest.mark.parametrize(
+    ("fail", "runs"),
+    [
+        (partial(_raise, httpx2.ReadTimeout("")), 1),
+        (partial(_raise, httpx2.RemoteProtocolError("")), 1),
+        (partial(_raise, httpx2.ReadError("")), 1),
+        (partial(_raise, aiohttp.ServerDisconnectedError()), 1),
+        (partial(_raise, BrokenPipeError()), 1),
+        (partial(_wrapped, False), 1),
+        (partial(_wrapped, True), 2),
+        (partial(_raise, ValueError("declined")), 2),
+    ],
+)
+async def test_a_charge_is_not_repeated_after_any_clients_timeout(play, fail, runs):
+    made = []
+
+    @tool(mutates=True)
+    def charge():
+        made.append(1)
+        fail()
+
+    await play(calls(("charge", {}), ("charge", {})), [charge])
+    assert len(made) == runs
+
+
+async def test_the_same_arguments_in_other_words_are_the_same_call(play):
+    made = []
+
+    @tool(mutates=True)
+    def refund(amount: float, note: str | None = None):
+        made.append(amount)
+
+    ways = [{"amount": 10}, {"amount": 10.0}, {"amount": 10, "note": None}, {"amount": 10.5}]
+    await play(calls(*(("refund", arguments) for arguments in ways)), [refund])
+    assert made == [10, 10.5]
+
+
+async def test_attempts_are_paid_for_although_the_call_never_finished(play):
+    @tool(mutates=False, cost=1)
+    def busy():
+        raise TemporaryError
+
+    prices = {"m": {"input": 0, "output": 0}}
+    episode, _ = await play(calls(("busy", {})), [busy], limits={"max_cost": 2.5}, prices=prices)
+    assert (episode.stop, episode.cost) == ("max_cost", 2)
+
+
+async def test_strict_models_are_converted_and_a_validators_error_goes_to_the_model(play):
+    class Trip(pydantic.BaseModel, strict=True):
+        day: datetime.date
+        city: Annotated[str, pydantic.AfterValidator(lambda code: {"OSL": "Oslo"}[code])]
+
+    @tool
+    def book(trip: Trip):
+        return f"{trip.city} {trip.day:%d}"
+
+    made = [("book", {"trip": {"day": "2027-05-03", "city": city}}) for city in ("OSL", "?")]
+    episode, _ = await play(calls(*made), [book])
+    assert results(episode) == [(None, "Oslo 03"), ("invalid_arguments", "Invalid arguments: KeyError: '?'")]
+
+
+def test_a_generator_is_refused():
+    def rows():
+        yield 1
+
+    with pytest.raises(RatchetError, match="Return a list"):
+        tool(rows)

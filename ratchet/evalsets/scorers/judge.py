@@ -99,7 +99,7 @@ def _read(text: str) -> Verdict | None:
     if len(found) != 1 or None in found or _ECHO.search(text):
         return None
     try:
-        reason = jsontext.parse(text)["reason"]
+        reason = jsontext.values(text)[0]["reason"]
     except (ValueError, KeyError, TypeError):
         reason = text
     return Verdict(True in found, shorten(as_text(reason or text), 500))

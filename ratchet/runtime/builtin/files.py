@@ -84,8 +84,10 @@ def _read(folder: int, name: str) -> tuple[bytes, int]:
     return data, mode & 0o777
 
 
-def _note_key(path: str) -> str:
-    return f"read:{PurePosixPath(path)}"
+def _note_key(context: ToolContext, path: str) -> str:
+    """A subagent knows only what it has read itself."""
+    nesting = context._session.nesting
+    return f"read:{nesting.path if nesting.subagent else ''}:{PurePosixPath(path)}"
 
 
 @tool(mutates=False)
@@ -108,7 +110,7 @@ def read_file(context: ToolContext, path: str) -> str:
         text = data.decode()
     except UnicodeDecodeError:
         raise ToolFailure(f"{path} is not UTF-8 text.") from None
-    context._session.trace.notes[_note_key(path)] = hashlib.sha256(data).hexdigest()
+    context._session.trace.notes[_note_key(context, path)] = hashlib.sha256(data).hexdigest()
     return text
 
 
@@ -123,8 +125,8 @@ def write_file(context: ToolContext, path: str, content: str) -> str:
             old, mode = _read(folder, name)
         except FileNotFoundError:
             old, mode = None, 0o666
-        seen = notes.get(_note_key(path))
-        if old is None and notes.pop(_note_key(path), None):
+        seen = notes.get(_note_key(context, path))
+        if old is None and notes.pop(_note_key(context, path), None):
             raise ToolFailure(f"{path} was deleted after you read it. Write it again to bring it back.")
         if old is not None and old != data and seen != hashlib.sha256(old).hexdigest():
             raise ToolFailure(
@@ -136,5 +138,5 @@ def write_file(context: ToolContext, path: str, content: str) -> str:
         ) as file:
             file.write(data)
         os.rename(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
-    notes[_note_key(path)] = hashlib.sha256(data).hexdigest()
+    notes[_note_key(context, path)] = hashlib.sha256(data).hexdigest()
     return f"Wrote {path}."

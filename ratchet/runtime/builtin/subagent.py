@@ -32,6 +32,7 @@ def subagent_tool(name: str, settings: Subagent) -> Tool:
             [tool for tool in caller.trace.tools.values() if listed(tool.name, settings.tools)],
             Nesting(parent=caller.reply_index, subagent=name, depth=caller.nesting.depth + 1),
             model=settings.model or caller.spec.model,
+            cheap_model=None if settings.model else caller.spec.cheap_model,
             examples=(),
             stop_at_first_call=False,
         )

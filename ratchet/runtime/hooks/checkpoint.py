@@ -36,6 +36,9 @@ class Checkpoint(Hook):
 
     async def on_model(self, model: str, proceed: Ask) -> Step:
         session, key = self.session, f"{self._path}:reply{next(self._replies)}"
+        in_vain = convert(self._journal.get(f"{key}:paid", []), list[Step])  # such as a cheap model's reply
+        for event in in_vain:
+            session.add(event)
         if key in self._journal:
             if isinstance(self._journal[key], str):
                 raise ContextOverflow(self._journal[key])
@@ -49,8 +52,11 @@ class Checkpoint(Hook):
         before = len(session.added)
         try:
             reply = await proceed(model)
-        except ContextOverflow as error:  # the history is compacted because of it, so it must happen again
-            self._write(key, str(error))
+        except Exception as error:
+            if paid := [event for event in session.added[before:] if event.is_model_call]:
+                self._write(f"{key}:paid", in_vain + paid)
+            if isinstance(error, ContextOverflow):  # it leads to a compaction, so it must happen again
+                self._write(key, str(error))
             raise
         self._write(key, [*session.added[before:], reply])
         return reply
@@ -67,12 +73,17 @@ class Checkpoint(Hook):
         if self._over:
             raise _AsFarAsItGot
         # Calls that may change the state take turns, or one's checkpoint would hold half of another's work.
-        stateful = tool.context_parameter and not tool.nests and tool.schema.mutates is not False
+        # Look-ups may note something there too, but they can be redone, so they wait only to be written.
+        stateful = tool.context_parameter and not tool.nests
+        looked_up = await self._run(key, tool, call, proceed) if tool.schema.mutates is False else None
         async with self._journal.state_lock if stateful else nullcontext():
-            settled = None if tool.idempotent or tool.nests else self._begin(key, call)
-            step = settled or await proceed(tool, call)
+            step = looked_up or await self._run(key, tool, call, proceed)
             self._write(key, step, **({"state": self.session.trace.state} if stateful else {}))
         return step
+
+    async def _run(self, key: str, tool: Tool, call: ToolCall, proceed: Call) -> Step:
+        settled = None if tool.idempotent or tool.nests else self._begin(key, call)
+        return settled or await proceed(tool, call)
 
     def _begin(self, key: str, call: ToolCall) -> Step | None:
         """Note that the call starts. If it started before and never finished, a person decides."""

@@ -8,7 +8,7 @@ from ratchet.runtime.jsontext import encode
 from ratchet.runtime.loop import consult
 from ratchet.runtime.models import ContextOverflow
 from ratchet.runtime.session import Ask, Hook, Session
-from ratchet.runtime.transcript import as_prose, shown
+from ratchet.runtime.transcript import as_prose, is_event, shown
 from ratchet.spec import Context
 
 FULL = 0.8
@@ -30,12 +30,12 @@ class Compaction(Hook):
     async def on_model(self, model: str, proceed: Ask) -> Step:
         window, history = self._settings.window, self.session.history
         if len(history) >= self._settings.max_messages or (window and self._size(model) >= FULL * window):
-            await self._compact()
+            await self.make_room()
         while True:
             try:
                 return await proceed(model)
             except ContextOverflow:
-                if not await self._compact():
+                if not await self.make_room():
                     raise
 
     def _size(self, model: str) -> int:
@@ -50,23 +50,34 @@ class Compaction(Hook):
         request = self.session.request(model)
         return len(encode([request.messages, request.tools])) // CHARS_PER_TOKEN
 
-    async def _compact(self) -> bool:
+    async def make_room(self) -> bool:
         """Keep the current request and the newest half at most. False if there is nothing else to remove."""
         session, history = self.session, self.session.history
         cut = self._cut(history)
-        asked = [i for i, step in enumerate(history) if step.kind == "user" or step.name == "task"]
+        asked = [i for i, step in enumerate(history) if step.kind == "user" or is_event(step, "task")]
         request = [history[i] for i in asked[-1:] if i < cut]
         removed = cut - len(request)
-        if removed <= (history[0].name == "summary"):
+        if removed <= is_event(history[0], "summary"):
             return False
         note = f"({removed} earlier messages were removed to save space.)"
         if self._settings.summarize:
-            with suppress(ContextOverflow):
-                summary = await consult(session, "summarize", _SUMMARIZE, as_prose(history[:cut]))
-                note = f"Summary of the conversation so far: {summary.output}" if summary.output else note
+            earlier = [step.content for step in history[:cut] if is_event(step, "summary")]
+            note = await self._summary(history[:cut]) or " ".join([*earlier, note])
         session.add(Step("event", note, name="summary", data={"to_model": True, "removed": removed}))
         session.rewrite([session.history.pop(), *request, *history[cut:]])
         return True
+
+    async def _summary(self, steps: list[Step]) -> str | None:
+        """If the steps do not fit either, the long ones are read only in part."""
+        texts = dict.fromkeys(
+            "\n".join(as_prose([step])[: None if is_event(step, "summary") else most] for step in steps)
+            for most in (None, 2000, 200)
+        )
+        for text in texts:
+            with suppress(ContextOverflow):
+                summary = await consult(self.session, "summarize", _SUMMARIZE, text)
+                return summary.output and f"Summary of the conversation so far: {summary.output}"
+        return None
 
     def _cut(self, history: list[Step]) -> int:
         """Where the kept part begins. Never at a tool result, which must stay with its call."""

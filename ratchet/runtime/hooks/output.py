@@ -28,19 +28,28 @@ class StructuredOutput(Hook):
         if reply.calls or "problem" in reply.data or "clarify" in reply.data:
             return reply
         try:
-            problem = schemas.violations(self._schema, jsontext.parse(reply.content))
-        except ValueError as error:
-            problem = str(error)
-        if not problem:
+            self._answer(reply.content)
             return reply
-        problem = f"Your answer does not fit the schema: {problem}. Reply with the corrected JSON only."
+        except ValueError as error:
+            problem = f"Your answer does not fit the schema: {error}. Reply with the corrected JSON only."
         data = {**reply.data, "problem": problem, "off_schema": True}
         return replace(reply, error=reply.error or "unparseable", data=data)
+
+    def _answer(self, text: str) -> str:
+        """The one value in the text that fits, as clean JSON. A ValueError says what is wrong."""
+        found = {json.dumps(value, ensure_ascii=False): value for value in jsontext.values(text)}
+        problems = {clean: schemas.violations(self._schema, value) for clean, value in found.items()}
+        fitting = [clean for clean, problem in problems.items() if not problem]
+        if len(fitting) != 1:
+            raise ValueError(
+                "it has several values, and needs one" if fitting else problems[max(found, key=len)]
+            )
+        return fitting[0]
 
     def on_decision(self, decision: Decision) -> Decision:
         reply = self.session.history[-1]
         if isinstance(decision, Respond):
-            return Respond(json.dumps(jsontext.parse(decision.text), ensure_ascii=False))
+            return Respond(self._answer(decision.text))
         if isinstance(decision, Correct) and reply.data.get("off_schema"):
             self._corrections += 1
             if self._corrections > MAX_CORRECTIONS:
