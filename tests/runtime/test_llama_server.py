@@ -1,7 +1,6 @@
 """Against an OpenAI-compatible server that we did not write, with a real model behind it."""
 
 import shutil
-from typing import Literal
 
 import pytest
 
@@ -14,25 +13,26 @@ pytestmark = [
     pytest.mark.model,
     pytest.mark.skipif(not shutil.which("llama-server"), reason="llama-server is not on PATH"),
 ]
+# With this many, each token of the call leads by about 5 logits, so a CPU's rounding cannot change it.
 EXAMPLES = [
     {
         "input": f"What is the weather in {city}?",
         "calls": [{"name": "get_weather", "arguments": {"city": city}}],
         "output": f"It is sunny in {city}.",
     }
-    for city in ("Oslo", "Lima")
+    for city in ("Oslo", "Lima", "Rome", "Cairo", "Tokyo", "Madrid")
 ]
 
 
 @tool
-def get_weather(city: Literal["Oslo", "Lima", "Paris"]) -> str:
+def get_weather(city: str) -> str:
     """Get the weather in a city."""
     return f"It is raining in {city}."
 
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
-    with llama_server("HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path_factory.mktemp("llama"), 1024) as url:
+    with llama_server("HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path_factory.mktemp("llama"), 2048) as url:
         yield url
 
 
@@ -54,6 +54,7 @@ async def test_a_tool_is_called_and_its_result_goes_back(url, folder, settings):
     (call, _, result), *_ = episode.calls()
     assert (call.name, call.arguments) == ("get_weather", {"city": "Paris"})
     assert episode.steps[result].content == "It is raining in Paris."
+    assert "'text'" not in episode.output, "the server's template was given parts, and printed them"
     assert episode.input_tokens > episode.output_tokens > 0
     assert (episode.steps[-1].first_token_ms is not None) == ("stream" in settings)
 
@@ -70,4 +71,4 @@ async def test_a_call_cut_off_by_the_token_limit_is_not_run(url, folder):
 
 
 async def test_a_request_longer_than_the_window_is_the_agents_fault(url, folder):
-    assert (await run(url, folder, "weather " * 2000)).stop == "context_overflow"
+    assert (await run(url, folder, "weather " * 3000)).stop == "context_overflow"

@@ -15,7 +15,12 @@ from ratchet.runtime.local_files import ModelFiles, _tensors
 
 # SmolLM2's own template has no tools. This is ChatML with calls in the Hermes style, which the server parses.
 TEMPLATE = """
-{%- set system = messages[0].content if messages[0].role == 'system' else 'You are a helpful assistant.' %}
+{%- macro text(content) %}
+{%- if content is string %}{{- content }}{%- else %}
+{%- for part in content or [] %}{{- part.text }}{%- endfor %}
+{%- endif %}
+{%- endmacro %}
+{%- set system = text(messages[0].content) if messages[0].role == 'system' else 'You are helpful.' %}
 {{- '<|im_start|>system\\n' + system }}
 {%- if tools %}
 {{- '\\n\\nYou have access to the following tools:\\n<tools>' }}
@@ -26,9 +31,9 @@ TEMPLATE = """
 {{- '<|im_end|>\\n' }}
 {%- for message in messages if message.role != 'system' %}
 {%- if message.role == 'tool' %}
-{{- '<|im_start|>user\\n<tool_response>' + message.content + '</tool_response>' }}
+{{- '<|im_start|>user\\n<tool_response>' + text(message.content) + '</tool_response>' }}
 {%- else %}
-{{- '<|im_start|>' + message.role + '\\n' + (message.content or '') }}
+{{- '<|im_start|>' + message.role + '\\n' + text(message.content) }}
 {%- for call in message.tool_calls or [] %}
 {{- '<tool_call>\\n{"name": "' + call.function.name + '", "arguments": ' }}
 {{- call.function.arguments if call.function.arguments is string else call.function.arguments | tojson }}
