@@ -10,6 +10,12 @@ _SECRET_VARIABLE = re.compile(
     r"(?i)(?:^|_)(?:(?P<key>KEY)|APIKEY|TOKEN|SECRET|CREDENTIALS?)(?:_?\d+)?$|PASSW"
 )
 _NO_KEY = ("anything", "something", "whatever", "placeholder")  # what people give a server that needs none
+named: set[str] = set()  # variables that settings have named as holding a key
+
+
+def protect(variable: str) -> str:
+    named.add(variable)
+    return variable
 
 
 def environment_keys(also: str | None = None) -> list[str]:
@@ -17,7 +23,7 @@ def environment_keys(also: str | None = None) -> list[str]:
     keys: set[str] = set()
     for name, value in os.environ.items():
         found = _SECRET_VARIABLE.search(name)
-        if len(value) < 8 or not value.isprintable() or not (found or name == also):
+        if len(value) < 8 or not value.isprintable() or not (found or name in named or name == also):
             continue
         word = len(value) < 20 and not re.search(r"\d", value)
         if (found and found["key"] and word and "API" not in name.upper()) or os.path.isabs(value):  # noqa: PTH117

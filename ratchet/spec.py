@@ -1,15 +1,17 @@
 """`AgentSpec`: everything tunable about an agent. Its hash is the agent's version."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from ratchet.keys import protect
 from ratchet.text import digest
 
 TEMPLATE_VARIABLE = re.compile(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}")
 TOKEN_CEILING = 20_000_000
 COST_CEILING = 100
+KeyVariable = Annotated[str, AfterValidator(protect)]
 
 
 class Section(BaseModel):
@@ -110,7 +112,7 @@ class McpServer(Section):
     env: tuple[str, ...] = ()
     """Names of environment variables to pass to it."""
     url: str | None = Field(None, pattern=r"^https?://[^@]+$")
-    token_env: str | None = None
+    token_env: KeyVariable | None = None
     """The environment variable that holds a bearer token for `url`."""
 
     @model_validator(mode="after")

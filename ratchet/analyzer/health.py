@@ -116,7 +116,7 @@ def health(connection: "DuckDBPyConnection", summary: Summary, config: Config) -
             "errored",
             "errored episodes",
             "share",
-            *_share(summary.errored, summary.episodes),
+            *_share(summary.errored, summary.episodes if summary.pass_rate is None else judged),
             most=config.max_errored,
         ),
         _measure("satisfaction", "user satisfaction", "share", *satisfaction, least=limits.min_satisfaction),

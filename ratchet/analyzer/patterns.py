@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ratchet.analyzer.detectors import DETECTORS, HINT, Basis, Detector, Kind
 from ratchet.analyzer.scope import rows
 from ratchet.stats.association import FALSE_DISCOVERY_RATE, Case, Population, q_values
-from ratchet.text import digest, shorten
+from ratchet.stats.summary import Summary
+from ratchet.text import digest, plural, shorten
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -57,11 +58,20 @@ class Pattern:
     p_value: float | None = None
     q_value: float | None = None
     significant: bool = False
+    comparable_passes: int = 0  # the passing episodes that could have shown it
 
-    @property
-    def checked(self) -> bool:
-        """Whether passing episodes could have shown it."""
-        return self.basis != "model" and (self.basis != "peers" or self.p_value is not None)
+    def reach(self, summary: Summary) -> str:
+        """How much it explains, and how far passing episodes bear that out."""
+        if summary.mostly_unscored or not self.failed:
+            seen = f"In {self.failed + self.unscored:,} of {plural(summary.episodes, 'episode')}"
+            return f"{seen}: {self.failed:,} failed and {self.unscored:,} with no outcome."
+        role = "best clue to" if self.weak else "main cause of"
+        text = f"The {role} {self.primary:,} of {plural(summary.failed, 'failure')}."
+        text += f" Seen in {self.failed:,} failed ({plural(self.cases, 'case')})"
+        if not self.comparable_passes:
+            return f"{text}."
+        some = " that could show it" * (self.comparable_passes < summary.passed)
+        return f"{text} and {self.passed:,} of {self.comparable_passes:,} passed{some}."
 
 
 class Diagnosis(NamedTuple):
@@ -205,6 +215,7 @@ def _patterns(connection: "DuckDBPyConnection") -> dict[int, Pattern]:
         examples[key].append(example)
     evidence = _evidence(connection)
     last_calls = {key: (tool, times) for key, tool, times in rows(connection, _LAST_CALLS)}
+    totals = {by_peers: counts for by_peers, *counts in rows(connection, "FROM totals")}
     patterns = {}
     for key, number, tool, argument, variant, failed, passed, unscored, cases, primary, weak in rows(
         connection,
@@ -216,7 +227,9 @@ def _patterns(connection: "DuckDBPyConnection") -> dict[int, Pattern]:
     ):
         detector = DETECTORS[number]
         name = pattern_id(detector.kind, detector.basis, tool, argument, variant)
-        lift = evidence.get(key, {}).get("lift")
+        failures, passes = totals[number in _BY_PEERS]
+        rough = failed * passes / (passed * failures) if primary and passed and passes else None
+        lift = evidence.get(key, {"lift": rough})["lift"]
         patterns[key] = Pattern(
             id=name,
             title=title(detector, tool, argument, variant),
@@ -235,6 +248,7 @@ def _patterns(connection: "DuckDBPyConnection") -> dict[int, Pattern]:
             examples=tuple(Failure(episode, case, name, *place) for episode, case, *place in examples[key]),
             weak=weak,
             last_call=last_calls.get(key),
+            comparable_passes=int(passes or 0),
             **evidence.get(key, {}),
         )
     return patterns

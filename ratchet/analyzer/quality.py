@@ -76,7 +76,7 @@ def notes(connection: "DuckDBPyConnection", summary: Summary, max_errored: float
         found.append("These episodes have outcomes but no steps, so nothing can say why they failed.")
     elif summary.mostly_unscored:
         found.append(
-            f"{'Few episodes have' if summary.failed else 'No episode has'} an outcome, "
+            f"{'Few episodes have' if summary.passed + summary.failed else 'No episode has'} an outcome, "
             "so patterns are ranked by how often they occur, and whether they do "
             "harm is unknown. Add `passed` to the traces, or label episodes in the dashboard."
         )

@@ -1,6 +1,6 @@
 """How outcomes and patterns move across days, agent versions and runs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -9,6 +9,7 @@ from ratchet.analyzer.health import create_spending
 from ratchet.analyzer.patterns import Pattern
 from ratchet.analyzer.scope import rows
 from ratchet.config.agent import Price
+from ratchet.records import AGENT_FAULTS
 from ratchet.stats.summary import CaseCounts, Summary, summarise
 
 if TYPE_CHECKING:
@@ -51,16 +52,19 @@ def _create_keyed(connection: "DuckDBPyConnection", by: By) -> None:
 
 def summaries(connection: "DuckDBPyConnection", table: str, key: str) -> dict[str, Summary]:
     """The summary of each group of a table like `scope`."""
-    cases = defaultdict(list)
-    for row in rows(
+    cases, verdicts = defaultdict(list), Counter[str]()
+    for group, *counts, scored in rows(
         connection,
         f"""SELECT {key}, any_value(unit), count(*) FILTER (outcome = 'passed'),
             count(*) FILTER (outcome = 'failed'), count(*) FILTER (outcome = 'errored'),
-            count(*) FILTER (outcome = 'unscored')
+            count(*) FILTER (outcome = 'unscored'),
+            count(*) FILTER (outcome = 'passed'
+                OR outcome = 'failed' AND coalesce(stop, '') NOT IN {AGENT_FAULTS})
         FROM {table} GROUP BY 1, task ORDER BY min(ep)""",
     ):
-        cases[row[0]].append(CaseCounts._make(row[1:]))
-    return {group: summarise(counts) for group, counts in cases.items()}
+        cases[group].append(CaseCounts._make(counts))
+        verdicts[group] += scored
+    return {group: summarise(counts).given(verdicts[group]) for group, counts in cases.items()}
 
 
 def trend(connection: "DuckDBPyConnection", by: By, prices: Mapping[str, Price]) -> list[Point]:

@@ -89,15 +89,8 @@ def _fix_first(store: Store, report: Report, again: str) -> None:
 
 
 def _evidence(report: Report, pattern: Pattern) -> str:
-    summary = report.summary
-    if not pattern.failed or (summary.mostly_unscored and pattern.unscored > pattern.primary):
-        return f"In {pattern.unscored:,} of {plural(summary.unscored, 'episode')} with no outcome."
-    role = "best clue to" if pattern.weak else "main cause of"
-    text = f"The {role} {pattern.primary:,} of {plural(summary.failed, 'failure')}."
-    text += f" Seen in {pattern.failed:,} failed ({plural(pattern.cases, 'case')})"
-    checked = summary.passed and pattern.checked
-    text += f" and {pattern.passed:,} of {summary.passed:,} passed." if checked else "."
-    if pattern.last_call:
+    text = pattern.reach(report.summary)
+    if pattern.last_call and not report.summary.mostly_unscored:
         text += f" In {pattern.last_call[1]:,} of them the last call was `{pattern.last_call[0]}`."
     return text
 
@@ -150,7 +143,7 @@ def _causes(report: Report) -> None:
                     rank,
                     f"{p.primary:,}{' *' * p.significant}",
                     f"{p.failed:,}",
-                    f"{p.passed:,}" if p.checked else "?",
+                    f"{p.passed:,}" if p.comparable_passes or not summary.passed else "?",
                     p.title + " (weak clue)" * p.weak,
                 )
                 for rank, p in causes[:_PATTERNS]

@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from ratchet.spec import AgentSettings, Section
+from ratchet.spec import AgentSettings, KeyVariable, Section
 
 
 class EndpointConfig(Section):
     base_url: str
-    api_key_env: str | None = None
+    api_key_env: KeyVariable | None = None
     """The environment variable that holds this endpoint's key. Without it, none is sent."""
 
 
@@ -26,7 +26,7 @@ class AgentConfig(AgentSettings):
 
     base_url: str | None = None
     """An OpenAI-compatible endpoint. Defaults to OPENAI_BASE_URL, then to OpenAI's."""
-    api_key_env: str = "OPENAI_API_KEY"
+    api_key_env: KeyVariable = "OPENAI_API_KEY"
     """The environment variable that holds the key."""
     endpoints: dict[str, EndpointConfig] = {}
     """By model name, for models that are served somewhere other than `base_url`."""

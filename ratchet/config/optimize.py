@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ratchet.spec import Section
+from ratchet.spec import KeyVariable, Section
 
 ProposerName = Literal["examples", "rules", "descriptions", "parameters", "pruning", "reflection"]
 
@@ -14,7 +14,7 @@ class Reflection(Section):
 
     model: str
     base_url: str | None = None
-    api_key_env: str | None = None
+    api_key_env: KeyVariable | None = None
     params: dict[str, Any] = {}
 
 

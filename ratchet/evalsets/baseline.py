@@ -40,11 +40,18 @@ class Baseline(msgspec.Struct, frozen=True):
     agent_hash: str | None
     scorer_hash: str
     cases: dict[str, Entry]
+    scorers: dict[str, str] = {}  # `Suite.scorer_parts`
 
     @classmethod
     def of(cls, run: Run, cases: Sequence[Case], counts: Mapping[str, CaseCounts]) -> "Baseline":
         entries = {case.id: Entry(case.hash, *counts[case.id][1:4]) for case in cases}
-        return cls(1, run.suite, run.agent_hash, run.meta["scorer_hash"], entries)
+        return cls.of_entries(run, entries)
+
+    @classmethod
+    def of_entries(cls, run: Run, entries: dict[str, Entry]) -> "Baseline":
+        return cls(
+            1, run.suite, run.agent_hash, run.meta["scorer_hash"], entries, run.meta.get("scorers", {})
+        )
 
     def save(self, path: Path) -> None:
         """One line a case, so that a diff shows what moved."""
@@ -56,11 +63,8 @@ class Baseline(msgspec.Struct, frozen=True):
     def overlap(self, suite: Suite, cases: Sequence[Case], max_errored: float) -> Overlap:
         """Pair `cases` with the baseline's by content, so a renamed one counts. Raises if too few do."""
         again = "Make a new baseline with --save-baseline."
-        hashes = {entry.hash for entry in self.cases.values()}
-        held = [
-            case for case in suite.cases if case.hash in hashes
-        ]  # a new case may bring a scorer of its own
-        if self.scorer_hash not in (suite.scorer_hash, suite.scorer_hash_of(held)):
+        alike = all(suite.scorer_parts.get(key, mark) == mark for key, mark in self.scorers.items())
+        if self.scorer_hash != suite.scorer_hash and not (self.scorers and alike):
             raise CannotJudge(f"The scorers have changed since the baseline was made. {again}")
         errored = sum(entry.errored for entry in self.cases.values())
         episodes = errored + sum(entry.passed + entry.failed for entry in self.cases.values())
@@ -152,4 +156,4 @@ def load_baseline(store: Store, reference: str, judged: Run) -> Baseline:
     entries = {
         row["case_id"]: Entry(row["hash"], row["passed"], row["failed"], row["errored"]) for row in rows
     }
-    return Baseline(1, run.suite, run.agent_hash, run.meta["scorer_hash"], entries)
+    return Baseline.of_entries(run, entries)

@@ -41,10 +41,16 @@ class Meter:
     cache: Cache | None
     holds_key: Callable[[bytes], bool] = lambda _: False
     costs: list[float | None] = field(default_factory=list)
-    files: list[Path] = field(default_factory=list)  # of the cache, read or written
+    _files: list[Path] = field(default_factory=list)  # of the cache, used since the last `settle`
 
     def wrap(self, model: Model) -> Model:
         return _Metered(model, self)
+
+    def settle(self, spoilt: bool = False) -> None:
+        """A judge's unreadable reply must leave the cache, or it would come back at every retry."""
+        for file in self._files if spoilt else ():
+            file.unlink(missing_ok=True)
+        self._files.clear()
 
     async def fetch(
         self, request: object, kind: type[_Response], ask: Callable[[], Awaitable[_Response]]
@@ -54,10 +60,11 @@ class Meter:
         if cache := self.cache:
             key = digest([msgspec.to_builtins(request, enc_hook=str, str_keys=True), self.repeat], 32)
             path = cache.folder / f"{key}.json"
-            self.files.append(path)
             try:
                 if cache.mode != "refresh":
-                    return msgspec.json.decode(path.read_bytes(), type=kind), True
+                    recorded = msgspec.json.decode(path.read_bytes(), type=kind)
+                    self._files += [path] * (cache.mode == "use")
+                    return recorded, True
             except (FileNotFoundError, ValueError):
                 if cache.mode == "replay":
                     raise ProviderError(
@@ -73,6 +80,7 @@ class Meter:
                 "A response in case %s holds a key from the environment, so it was not cached.", self.case_id
             )
             return response, False
+        self._files.append(path)
         return _record(path, response, kind, cache.mode == "refresh"), False
 
 

@@ -40,6 +40,7 @@ class Case(Record, frozen=True, dict=True):
     expected_state: dict[str, Any] | None = None
     scorers: tuple[Any, ...] = ()  # in addition to the suite's, written the same way
     place: str = ""  # file and row, for messages
+    idle_vars: tuple[str, ...] = ()  # those that never reach the agent
 
     @property
     def text(self) -> str:
@@ -55,11 +56,14 @@ class Case(Record, frozen=True, dict=True):
         said = [self.input] if isinstance(self.input, str) else [step.content for step in self.input]
         return digest(fold(" ".join([*said, *self.turns, self.user or ""])), 16)
 
-    @property
+    @cached_property
     def unit(self) -> str:
         """Cases with the same unit count as one in a comparison."""
-        has_setting = any(getattr(self, name) for name in _SETTING)
-        return self.group or (self.likeness if has_setting else self.request)
+        given = {name: value for name, value in self.vars.items() if name not in self.idle_vars}
+        seen = msgspec.structs.replace(self, vars=given)
+        return self.group or (
+            seen.likeness if any(getattr(seen, name) for name in _SETTING) else self.request
+        )
 
     @cached_property
     def task(self) -> str:
@@ -79,7 +83,8 @@ class Case(Record, frozen=True, dict=True):
     def to_dict(self) -> dict[str, Any]:
         """As a line of a case file."""
         fields: dict[str, Any] = msgspec.to_builtins(self, str_keys=True)
-        fields.pop("place", None)
+        for derived in ("place", "idle_vars"):
+            fields.pop(derived, None)
         if not isinstance(self.input, str):
             fields["input"] = [_message(step) for step in self.input]
         return fields | {"split": self.split}

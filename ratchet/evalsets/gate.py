@@ -51,7 +51,8 @@ class Regression:
 
 
 def check_errors(summary: Summary, max_errored: float) -> Check:
-    share = f"{summary.errored:,} of {plural(summary.episodes, 'episode')} errored"
+    share = f"{summary.errored:,} of {plural(summary.episodes - summary.unscored, 'episode')} errored"
+    share += f" ({summary.unscored:,} unscored are not counted)" if summary.unscored else ""
     if summary.errored and not summary.can_be_judged(max_errored):
         return Check("errors", "unjudged", f"{share}, and max_errored is {max_errored:.0%}.")
     return Check("errors", "passed", f"{share}.")

@@ -79,6 +79,7 @@ def new_plan(
         "repeats": repeats,
     }
     meta = parts | {"experiment": digest(parts), "selection": msgspec.to_builtins(selection)}
+    meta["scorers"] = suite.scorer_parts
     if shard:
         if shard[1] > len(cases):
             raise RatchetError(

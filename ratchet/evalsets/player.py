@@ -114,11 +114,8 @@ class Player:
             if saved := sum(step.latency_ms or 0 for step in replayed):
                 episode = replace(episode, latency_ms=(episode.latency_ms or 0) + saved)
         episode = _labelled(episode, job, state)
-        meter.files.clear()
-        scores = await self._suite.score(case, episode, state)
-        if any(score.error for score in scores) and not self._replays:
-            for file in meter.files:  # or a judge's unreadable reply would come back at every retry
-                file.unlink(missing_ok=True)
+        meter.settle()
+        scores = await self._suite.score(case, episode, state, lambda score: meter.settle(score.error))
         return Played(replace(episode, scores=episode.scores + scores), known_sum(meter.costs))
 
     async def _agent(self, spec: AgentSpec) -> Agent:

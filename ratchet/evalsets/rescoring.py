@@ -114,6 +114,7 @@ class Rescoring:
             # With some episodes left on their old scores, the run matches neither set of scorers.
             mixed = digest([meta["scorer_hash"], self.suite.scorer_hash])
             meta["scorer_hash"] = mixed if self.skipped else self.suite.scorer_hash
+            meta["scorers"] = {} if self.skipped else self.suite.scorer_parts
         if self._revised and "cases_hash" in meta:  # it can no longer be resumed with the old cases
             meta["cases_hash"] = digest([meta["cases_hash"], "rescored"])
         self.store.write(episodes=self._revised, scores=self._scores, runs=[replace(self.run, meta=meta)])

@@ -2,8 +2,10 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from ratchet.config import Project
 from ratchet.config.project import FILE_NAME, read_text
@@ -45,20 +47,16 @@ class Suite:
             raise RatchetError(f"{FILE_NAME}: suites.{name}.scorers: {error}.") from None
         for case in self.cases:
             self.scorers(case)
-        self.scorer_hash = self.scorer_hash_of(self.cases)
-
-    def scorer_hash_of(self, cases: Sequence[Case]) -> str:
-        """What `scorer_hash` would be with only these cases."""
         # Where a judge is served does not change what it is.
         options = [
             (kind, scorer.model_dump(exclude_defaults=True, exclude={"base_url", "api_key_env"}))
             for kind, scorer in self._shared
         ]
-        used = {
-            *map(repr, self.config.scorers),
-            *(repr(written) for case in cases for written in case.scorers),
-        }
-        return digest([options, sorted({mark for key, mark in self._outside.items() if key in used})])
+        self.scorer_hash = digest([options, sorted(set(self._outside.values()))])
+        # The same in parts, since a case that is added or removed may have a scorer of its own.
+        own = {repr(written) for case in self.cases for written in case.scorers}
+        self.scorer_parts = {digest(key): self._outside[key] for key in sorted(own & self._outside.keys())}
+        self.scorer_parts["suite"] = digest([options, [self._outside.get(repr(s)) for s in config.scorers]])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the scorers' code for itself."""
@@ -130,11 +128,17 @@ class Suite:
 
     def blinded(self, case: Case, stored: Episode) -> bool:
         """Whether redaction took something from the episode that one of its scorers would read."""
+        if stored.case_hash and not stored.meta.get("redacted"):  # the agent may write the marker itself
+            return False
         attempt = Attempt(self.project, case, stored, stored.meta.get("state"))
         return any(BLANK in repr(scorer.sees(attempt)) for scorer in self.scorers(case).values())
 
     async def score(
-        self, case: Case, episode: Episode, state: dict[str, Any] | None = None
+        self,
+        case: Case,
+        episode: Episode,
+        state: dict[str, Any] | None = None,
+        after_each: Callable[[Score], None] = lambda _: None,
     ) -> tuple[Score, ...]:
         """A scorer that breaks gives a score marked `error`. `state` defaults to `episode.meta["state"]`."""
         if episode.stop in OUTSIDE_FAULTS:
@@ -154,6 +158,7 @@ class Suite:
             except Exception as error:
                 reason = f"The scorer crashed: {type(error).__name__}: {shorten(str(error), 300)}"
                 scores.append(Score(name, reason=reason, error=True, at=at))
+            after_each(scores[-1])
         return tuple(scores)
 
 
@@ -173,6 +178,14 @@ def load_suite(project: Project, name: str | None = None) -> Suite:
 
 
 def open_suite(project: Project, name: str, config: SuiteConfig) -> Suite:
-    prompt = project.config.agent.prompt
+    agent = project.config.agent
+    prompt = agent.prompt
     text = read_text(project.root, prompt) if prompt and (project.root / prompt).is_file() else ""
-    return Suite(project, name, config, *load_cases(project.root, config, TEMPLATE_VARIABLE.findall(text)))
+    variables = TEMPLATE_VARIABLE.findall(text)
+    cases, warnings = load_cases(project.root, config, variables)
+    if not (agent.entry or agent.command or agent.url):  # those are given every variable
+        cases = [
+            replace(case, idle_vars=idle) if (idle := tuple(case.vars.keys() - variables)) else case
+            for case in cases
+        ]
+    return Suite(project, name, config, cases, warnings)

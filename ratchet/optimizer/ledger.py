@@ -13,6 +13,7 @@ from ratchet.errors import RatchetError
 from ratchet.evalsets.cases import Case
 from ratchet.records import Record
 from ratchet.stats.sequential import ALPHA
+from ratchet.text import digest, fold
 
 FILE = "proposals/ledger.jsonl"
 WORN_AFTER = 5  # looks
@@ -41,8 +42,8 @@ class Wear:
 
 
 def case_key(case: Case) -> str:
-    """By the case's words alone, so that renaming, regrouping or relabelling it resets nothing."""
-    return case.request[:10]
+    """By the user's words alone, so that renaming, regrouping or relabelling it resets nothing."""
+    return digest(fold(" ".join([case.text, *case.turns, case.user or ""])), 10)
 
 
 class Ledger:

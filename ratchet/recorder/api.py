@@ -55,6 +55,8 @@ class Recording:
             if item.get("object") == "chat.completion.chunk":
                 self._add_chunk(item, began)
                 continue
+            if item.get("choices") == []:  # Azure opens a stream with its content filter's results
+                continue
             self._stream = None
             response = "choices" in item or "candidates" in item or item.get("object") == "response"
             for step in messages.response_steps(item) if response else messages.message_steps(item):

@@ -203,7 +203,9 @@ def _join_namesake(store: Store, parts: Sequence[Part], stored: _Stored, name: s
         again = any(not attempts.isdisjoint(part.attempts) for part in parts)
     if again:
         result.notes.append(f"The name {name} now means the new run. The earlier one is {run.id}.")
-    for part in () if again else parts:
+        return
+    result.notes.append(f"These join the run {name}. To keep them apart, import under another --name.")
+    for part in parts:
         part.run_id = run.id
 
 

@@ -15,9 +15,9 @@ import msgspec
 from msgspec.structs import replace
 
 from ratchet.config import Config
-from ratchet.keys import BLANK, environment_keys
+from ratchet.keys import BLANK, environment_keys, named
 from ratchet.recorder.spool import Batch
-from ratchet.records import Step
+from ratchet.records import Episode, Step
 
 _LARGE = 8 << 20
 _T = TypeVar("_T")
@@ -72,8 +72,8 @@ def _environment(config: Config) -> list[_Rule]:
 
 def key_finder(config: Config) -> Callable[[bytes], bool]:
     """Tells whether JSON holds one of the environment's secrets."""
-    clues = [rule.clues[0] for rule in _environment(config)]
-    return lambda encoded: any(map(encoded.lower().__contains__, clues))
+    keys = [msgspec.json.encode(key)[1:-1] for key in environment_keys(config.agent.api_key_env)]
+    return lambda encoded: any(key in encoded for key in keys)
 
 
 class Redactor:
@@ -84,9 +84,9 @@ class Redactor:
         self._variables = -1
 
     def _current(self) -> tuple[_Rule, ...]:
-        if self._variables != len(os.environ):
+        if self._variables != len(os.environ) + len(named):
             self._rules = (*_environment(self._config), *_BUILT_IN, *self._own)
-            self._variables = len(os.environ)
+            self._variables = len(os.environ) + len(named)
         return self._rules
 
     def text(self, text: str) -> str:
@@ -103,12 +103,21 @@ class Redactor:
         cleaned = replace(
             batch,
             runs=_clean(batch.runs, built_in),
-            episodes=_each(batch.episodes, rules, large),
+            episodes=list(map(_marked, batch.episodes, _each(batch.episodes, rules, large))),
             scores=[(episode_id, _clean(score, rules)) for episode_id, score in batch.scores],
             specs={key: _clean(spec, rules) for key, spec in batch.specs.items()},
             spans={run_id: _each(spans, rules, large) for run_id, spans in batch.spans.items()},
         )
         return batch if cleaned == batch else cleaned
+
+
+def _marked(original: Episode, cleaned: Episode) -> Episode:
+    """Rescoring must know whether a suite's episode is still what its scorers saw."""
+    if not original.case_hash or cleaned is original:
+        return cleaned
+    if "task" in original.meta:  # a hash, which a user's pattern could match by chance
+        cleaned = replace(cleaned, meta=cleaned.meta | {"task": original.meta["task"]})
+    return original if cleaned == original else replace(cleaned, meta=cleaned.meta | {"redacted": True})
 
 
 def _suspected(rules: Sequence[_Rule], encoded: bytes) -> tuple[_Rule, ...]:

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from ratchet.stats.rates import Interval, clustered_wilson, pass_hat_k
+
+_FEW_VERDICTS = 20
 
 
 class CaseCounts(NamedTuple):
@@ -28,17 +30,20 @@ class Summary:
     pass_rate: float | None
     interval: Interval | None
     pass_hat_k: dict[str, float]
+    mostly_unscored: bool = False  # as in production, where a rate would be that of the crashes and outages
 
-    @property
-    def mostly_unscored(self) -> bool:
-        """As in production, where only crashes and outages give an outcome and a rate means nothing."""
-        return not self.passed and self.unscored > self.failed + self.errored
+    def given(self, verdicts: int) -> "Summary":
+        """Without a rate if too few outcomes, `verdicts` of them, came from a scorer or a label."""
+        judged = self.episodes - self.unscored
+        if self.unscored <= max(judged, 9 * verdicts) or verdicts >= max(_FEW_VERDICTS, judged - verdicts):
+            return self
+        return replace(self, pass_rate=None, interval=None, pass_hat_k={}, mostly_unscored=True)
 
     def can_be_judged(self, max_errored: float) -> bool:
         return self.passed + self.failed > 0 and self.errored <= max_errored * (self.episodes - self.unscored)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if key != "mostly_unscored"}
 
 
 def summarise(cases: Iterable[CaseCounts]) -> Summary:

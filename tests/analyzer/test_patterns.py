@@ -219,9 +219,9 @@ def test_a_lone_pass_makes_no_difference_significant_and_its_prose_is_only_a_hin
         return judged(passed, ASK, note, exchange("refund", {}) * passed, BYE, case_id=str(case))
 
     report = report_of(folder, [attempt(case, passed) for case in range(30) for passed in (True, False)])
-    assert [(p.tool, p.failed, p.primary, p.p_value, p.checked) for p in report.patterns] == [
-        ("refund", 30, 30, None, False),
-        ("add_note", 30, 0, None, False),
+    assert [(p.tool, p.failed, p.primary, p.p_value, p.comparable_passes) for p in report.patterns] == [
+        ("refund", 30, 30, None, 0),
+        ("add_note", 30, 0, None, 0),
     ]
 
 
@@ -243,3 +243,17 @@ def test_never_calling_a_tool_outranks_calling_another_less_often(folder):
         ("`run_tests` not called where passing attempts called it", 1),
         ("`edit` called less often than in passing attempts", 0),
     ]
+
+
+def test_only_passes_that_could_differ_are_counted_against_a_difference(folder):
+    def attempt(case, passed, amount):
+        return judged(passed, ASK, exchange("pay", {"amount": amount}), BYE, case_id=str(case))
+
+    lone = [attempt(case, passed, int(passed)) for case in range(30) for passed in (True, False)]
+    twice = [attempt(case, True, n * (case == 30)) for case in range(30, 40) for n in range(2)]
+    report = report_of(folder, lone + twice)
+    (pattern,) = report.patterns
+    assert pattern.reach(report.summary).endswith(
+        "30 failed (30 cases) and 2 of 20 passed that could show it."
+    )
+    assert pattern.fixable == pytest.approx(27)

@@ -3,7 +3,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from ratchet.records import Episode, Step
+from ratchet.records import Episode, Score, Step
 from tests.analyzer.shop import exchange, judged, shop_episode, stored
 from tests.support.docs import run_page
 from tests.support.server import last_user, reply
@@ -141,3 +141,10 @@ def test_a_few_crashes_do_not_hide_what_unlabelled_traffic_shows(cli, folder):
     out = cli("analyze").out
     assert "first: Claimed success" in out or "first: `refund_order` failed" in out
     assert ("Pass rate" in out, "errored episodes" in out, "KeyError" in out) == (False, False, True)
+
+
+@pytest.mark.parametrize(("labelled", "rate"), [(1, None), (19, None), (20, 20 / 22)])
+def test_a_few_labels_give_unlabelled_traffic_no_pass_rate(cli, folder, labelled, rate):
+    episodes = [Episode(scores=(Score("label", True, source="label"),) * (n < labelled)) for n in range(300)]
+    stored(folder, live=[*episodes, Episode(stop="crashed"), Episode(stop="crashed")])
+    assert cli("analyze", "--json").json["pass_rate"] == rate

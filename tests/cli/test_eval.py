@@ -385,7 +385,11 @@ def test_an_unreadable_verdict_is_not_cached(cli, write, serve):
     make_project(write, echo_cases(1), server, suite={"scorers": [{"judge": "Right"}], "judge_model": "j"})
     assert cli("eval", "--cache", "c", "--json").json["errored"] == 1
     assert cli("eval", "--cache", "c", "--json").json["passed"] == 1
-    assert [request["model"] for request in server.requests] == ["m", "j", "j"]
+    write("check.py", "def broken(output):\n    return typo\n")
+    suite = {"scorers": [{"judge": "Right"}, {"python": "check.py:broken"}], "judge_model": "j"}
+    make_project(write, echo_cases(1), server, suite=suite)
+    assert [cli("eval", "--cache", "c", "--json").json["errored"] for _ in range(2)] == [1, 1]
+    assert [request["model"] for request in server.requests] == ["m", "j", "j"], "a good verdict stays"
 
 
 def test_resume_does_not_score_a_redacted_answer(cli, write, serve, folder):
@@ -426,6 +430,8 @@ def test_a_new_case_with_a_scorer_of_its_own_leaves_the_baseline_usable(cli, mod
     assert (result.status, result.json["baseline"]["new"]) == (0, ["new"])
     write("check.py", "def fine(output):\n    return False\n")
     assert "scorers have changed" in cli("eval", "--baseline", "b.json").err
+    make_project(write, echo_cases(20), model.server)
+    assert cli("eval", "--baseline", "b.json", "--json").json["baseline"]["missing"] == ["new"]
 
 
 def test_a_drop_that_replay_cannot_confirm_is_still_told(cli, model, write):
@@ -439,7 +445,10 @@ def test_a_drop_that_replay_cannot_confirm_is_still_told(cli, model, write):
 
 def test_one_request_in_different_settings_is_different_cases(cli, model, write):
     cases = [{"input": "say 1", "expected": "say 1", "vars": {"customer": str(n)}} for n in range(20)]
-    make_project(write, cases, model.server)
+    make_project(write, cases, model.server, prompt="p.md")
+    write("p.md", "Help.")
+    assert cli("eval", "--json").json["interval"][0] == pytest.approx(0.207, abs=0.001)
+    write("p.md", "Help {{customer}}.")
     assert cli("eval", "--json").json["interval"][0] == pytest.approx(0.839, abs=0.001)
     assert len({case["split"] for case in cli("cases", "list", "--json").json}) == 1
 
@@ -448,3 +457,19 @@ def test_a_misspelt_tag_is_refused_beside_a_good_one(cli, model, write):
     make_project(write, echo_cases(2, tags=["billing"]), model.server)
     result = cli("eval", "--tag", "billing", "--tag", "refnds")
     assert (result.status, "'refnds'. Tags: billing" in result.err, model.requests) == (2, True, [])
+
+
+def test_unscored_cases_change_neither_the_rate_nor_the_share_of_errors(cli, model, write):
+    model.wrong, model.down = range(16), range(16, 20)
+    make_project(write, [*echo_cases(20), *({"input": f"say {n}"} for n in range(20, 100))], model.server)
+    assert "4 of 20 episodes errored" in cli("eval").err
+    report = cli("analyze", "--json").json
+    (errored,) = (measure for measure in report["health"]["measures"] if measure["name"] == "errored")
+    assert (report["pass_rate"], errored["value"]) == (0, 0.2)
+
+
+def test_only_the_key_itself_keeps_a_response_out_of_the_cache(cli, write, serve, monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+    make_project(write, echo_cases(1), serve(lambda _: reply("Use PostgreSQL.")))
+    cli("eval", "--cache", "c")
+    assert cli("eval", "--cache", "c", "--replay").status == 0

@@ -67,7 +67,7 @@ def test_an_episode_keeps_its_scores_if_what_a_scorer_reads_was_redacted(cli, wr
     cases = [
         {"id": "answer", "input": "1234", "expected": "1234"},
         {"id": "calls", "input": "5678", "expected_calls": []},
-        {"id": "plain", "input": "12", "expected": "12"},
+        {"id": "plain", "input": "[REDACTED]", "expected": "[REDACTED]"},
     ]
     make_project(write, cases, serve(echo), settings={"store": {"redact": [r"\d{4}"]}})
     assert cli("eval", "--json").json["passed"] == 3

@@ -15,6 +15,7 @@ from ratchet.config import Project
 from ratchet.evalsets.cases import Case
 from ratchet.optimizer import proposals, report
 from ratchet.optimizer.ledger import case_key
+from ratchet.records import Step
 from tests.support.server import last_user, reply
 from tests.support.shop import (
     answer,
@@ -390,3 +391,5 @@ def test_a_pattern_or_a_banned_word_is_not_shown_as_an_answer(shop, cli, folder,
 def test_conversations_that_open_alike_wear_apart():
     one, other = (Case("c", "Hello", turns=(turn,)) for turn in ("Cancel it", "Change it"))
     assert case_key(one) != case_key(other)
+    asked = [Case("c", (Step("system", text), Step("user", "Hi"))) for text in ("Be brief.", "Be kind.")]
+    assert case_key(asked[0]) == case_key(asked[1])

@@ -56,6 +56,7 @@ def test_streamed_chunks_make_one_turn(store):
     deltas += [{"tool_calls": [{"index": 0, "function": {"arguments": 'ty": "Oslo"}'}}]}]
     chunk = {"id": "r", "object": "chat.completion.chunk", "model": "m"}
     with ratchet.Recorder().episode(id="e") as episode:
+        episode.add({"id": "", "object": "", "choices": []})
         for delta in deltas:
             episode.add(chunk | {"choices": [{"delta": delta}]})
         episode.add(chunk | {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}})

@@ -283,6 +283,7 @@ def test_a_call_in_text_that_nothing_ran_stays_text(tmp_path):
     [
         ("This model's maximum context length is 8192 tokens.", "failed"),
         ("Overloaded", "errored"),
+        ("Quota exceeded for input token count per minute", "errored"),
         ("Rate limit reached for the input token count", "errored"),
         ("Error 500Traceback (most recent call last): check_context_window()", "errored"),
     ],
@@ -302,3 +303,15 @@ def test_inspect_measures_do_not_overrule_its_grades(tmp_path):
     sample = {"id": 1, "epoch": 1, "target": "x", "messages": [QUESTION], "scores": scores}
     episode = read_one(tmp_path, {"eval": {"task": "t"}, "samples": [sample]})
     assert (episode.outcome, episode.meta) == ("passed", {"scores": {"f1": 0.5}})
+
+
+@pytest.mark.parametrize("output", [{"error": "card_declined", "team": "billing"}, 0])
+def test_any_output_is_the_answer(tmp_path, output):
+    episode = read_one(tmp_path, {"input": "Classify it.", "output": output, "passed": True})
+    assert (json.loads(episode.output), episode.outcome) == (output, "passed")
+
+
+def test_words_beside_a_written_result_are_kept(tmp_path):
+    call, said = f"<tool_call>{json.dumps(REFUND)}</tool_call>", "<tool_response>ok</tool_response> And B2."
+    episode = read_one(tmp_path, share_gpt(("gpt", call), ("human", said)))
+    assert outline(episode)[2:] == [("tool", "ok"), ("user", "And B2."), ("assistant", "No.")]

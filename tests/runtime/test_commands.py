@@ -111,3 +111,11 @@ def test_a_key_that_the_agent_quotes_is_not_printed(cli, configure, monkeypatch)
     assert done.out == "It is [REDACTED], or c0f\n" and done.out in done.err
     found = cli("run", "Say it.", "--json")
     assert ("c0ffee" in found.out + found.err, found.json["input_tokens"]) == (False, 87654321)
+
+
+def test_a_key_under_any_name_is_neither_printed_nor_stored(cli, configure, store, monkeypatch):
+    monkeypatch.setenv("GATEWAY_AUTH", "c0ffee-12345678")
+    elsewhere = {"other": {"base_url": "http://127.0.0.1:9/v1", "api_key_env": "GATEWAY_AUTH"}}
+    configure([reply("It is c0ffee-12345678")], endpoints=elsewhere)
+    found = cli("run", "Say it.", "--json").json
+    assert found["output"] == store.episode(found["episode"]).output == "It is [REDACTED]"

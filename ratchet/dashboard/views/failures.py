@@ -132,17 +132,20 @@ def _table(
             share_bar(p.unscored + p.failed, summary.episodes, "warn"),
         ]
         if judged:
-            passes = share_bar(p.passed, summary.passed, "good") if p.checked else "not checked"
+            passes = (
+                share_bar(p.passed, p.comparable_passes, "good") if p.comparable_passes else "not checked"
+            )
             figures = [p.primary, p.cases, share_bar(p.failed, summary.failed, "bad"), passes]
         return [name, *figures, *([spark(p)] if spark else [])]
 
+    all_comparable = all(p.comparable_passes in (0, summary.passed) for p in patterns)
     header = [">Episodes", "Share of all"]
     if judged:
         header = [
             ">Main cause of",
             ">Cases",
             f"In {summary.failed:,} failed",
-            f"In {summary.passed:,} passed",
+            f"In {summary.passed:,} passed" if all_comparable else "In comparable passes",
         ]
     return table(["*Pattern", *header, *["Trend"] * bool(spark)], map(cells, patterns))
 

@@ -27,7 +27,7 @@ from ratchet.dashboard.markup import (
     tag,
     ticked,
 )
-from ratchet.dashboard.views.pattern import UNEXPLAINED, patch_button, reach
+from ratchet.dashboard.views.pattern import UNEXPLAINED, patch_button
 from ratchet.text import plural, shorten
 
 _GROUPINGS: dict[By, str] = {"run": "By run", "agent": "By agent version", "day": "By day"}
@@ -70,7 +70,7 @@ def _figures(selected: Selected, report: Report) -> Html:
             amounts.percent(summary.pass_rate),
             f"95% interval {amounts.between(summary.interval)}" if summary.interval else "nothing was scored",
         )
-        if not (summary.mostly_unscored and summary.failed)
+        if not (summary.mostly_unscored and summary.passed + summary.failed)
         else ("Pass rate", amounts.UNKNOWN, "too few episodes have an outcome"),
         (
             "Episodes",
@@ -107,7 +107,10 @@ def _fix_first(selected: Selected, report: Report) -> Content:
     first = patterns[0]
     address = selected.to("failures", pattern=first.id)
     others: Iterable[list[Content]] = (
-        [link(selected.to("failures", pattern=p.id), ticked(p.title)), p.primary + (not judged) * p.unscored]
+        [
+            link(selected.to("failures", pattern=p.id), ticked(p.title)),
+            p.primary if judged else p.failed + p.unscored,
+        ]
         for p in patterns[1:4]
     )
     every = link(selected.to("failures"), f"All {plural(len(patterns), 'pattern')}")
@@ -119,7 +122,7 @@ def _fix_first(selected: Selected, report: Report) -> Content:
         tag(
             ".notice.bad",
             tag("h3", link(address, ticked(first.title))),
-            tag("p", reach(first, summary)),
+            tag("p", first.reach(summary)),
             tag("p.muted", ticked(first.advice)),
             tag(
                 "p",

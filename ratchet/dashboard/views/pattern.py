@@ -31,15 +31,6 @@ from ratchet.text import plural, shorten
 UNEXPLAINED = "unexplained"  # stands in for a pattern's id
 
 
-def reach(pattern: Pattern, summary: Summary) -> str:
-    if not pattern.failed or (summary.mostly_unscored and pattern.unscored > pattern.primary):
-        return f"In {pattern.unscored:,} of {plural(summary.unscored, 'episode')} with no outcome."
-    role = "best clue to" if pattern.weak else "main cause of"
-    checked = summary.passed and pattern.checked
-    passes = f" Seen in {pattern.passed:,} of {summary.passed:,} passed episodes." if checked else ""
-    return f"The {role} {pattern.primary:,} of {plural(summary.failed, 'failure')}.{passes}"
-
-
 def patch_button(data: Data, patterns: Sequence[Pattern], state: RunState | None) -> Html | None:
     """To the proposal that aims at one of the patterns, or else to an open one for the run's suite."""
     wanted = {pattern.id for pattern in patterns}
@@ -111,16 +102,24 @@ def view(selected: Selected, pattern_id: str) -> None:
 
 
 def _figures(pattern: Pattern, summary: Summary) -> Html:
-    if not pattern.failed:
-        return stats(("With no outcome", pattern.unscored, f"of {plural(summary.unscored, 'episode')}"))
+    if summary.mostly_unscored or not pattern.failed:
+        return stats(
+            ("Episodes", pattern.failed + pattern.unscored, f"of {summary.episodes:,}"),
+            ("With no outcome", pattern.unscored, f"of {summary.unscored:,}"),
+            ("Failed", pattern.failed, f"of {summary.failed:,}"),
+        )
+    by_peers = pattern.basis == "peers"
     if pattern.q_value is None:
-        why = "a scorer's own verdict" if pattern.basis == "scorer" else "no passes to check it against"
+        why = "no failed case has two passes" if by_peers else "no passes to check it against"
+        why = "a scorer's own verdict" if pattern.basis == "scorer" else why
         chance = ("Beyond chance?", "Not tested", why)
     else:
         verdict = "Yes" if pattern.significant else "Unproven"
         chance = ("Beyond chance?", verdict, f"q = {pattern.q_value:.2g}, counting cases, not repeats")
     lift = "" if pattern.lift is None else f"; {pattern.lift:.1f}× as common in failures"
-    passes = "In passed episodes", pattern.passed, f"of {summary.passed:,}{lift}"
+    lift += " within cases that passed twice or more" * bool(lift and by_peers)
+    among = f"of {pattern.comparable_passes:,}{' that could show it' * by_peers}{lift}"
+    passes = "In passed episodes", pattern.passed, among
     return stats(
         (
             "Best clue to" if pattern.weak else "Main cause of",
@@ -128,7 +127,7 @@ def _figures(pattern: Pattern, summary: Summary) -> Html:
             f"of {plural(summary.failed, 'failure')}",
         ),
         ("In failed episodes", pattern.failed, f"of {summary.failed:,}, in {plural(pattern.cases, 'case')}"),
-        passes if pattern.checked else ("In passed episodes", "Not checked", ""),
+        passes if pattern.comparable_passes else ("In passed episodes", "Not checked", ""),
         chance,
     )
 

@@ -15,6 +15,7 @@ from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer, Verdict
 from ratchet.records import AGENT_FAULTS
 from ratchet.runtime import jsontext
 from ratchet.runtime.models import ask
+from ratchet.spec import KeyVariable
 from ratchet.text import shorten
 
 _INSTRUCTIONS = """\
@@ -37,7 +38,7 @@ class Judge(Scorer):
     rubric: str = Field(min_length=1)
     model: str | None = None
     base_url: str | None = None
-    api_key_env: str | None = None
+    api_key_env: KeyVariable | None = None
     params: dict[str, Any] = {"temperature": 0}
     _model: str = PrivateAttr("")
 

@@ -72,8 +72,12 @@ def read(record: Json, header: Json) -> Iterator[Found]:
     steps = messages.conversation(history)
     response = dig(record, "response", "body") or record.get("response")
     response = response or (record if "choices" in record else None)
-    response = response or (record.get("output") if steps and steps[-1].kind != "assistant" else None)
-    error = dig(response, "error")
+    error, output = (
+        dig(response, "error"),
+        record.get("output"),
+    )  # an `error` in `output` is part of the answer
+    if not response and steps and steps[-1].kind != "assistant":
+        response = text(output) if isinstance(output, int | float) else output
     if error:
         steps.append(
             Step("event", text(dig(error, "message") or error), name="model_error", error="provider")

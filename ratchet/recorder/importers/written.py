@@ -24,6 +24,8 @@ def with_written_calls(steps: list[Step]) -> list[Step]:
             read += [
                 replace(answer, content=said, error=step.error or result_error(said)) for said in results
             ]
+            if step.kind == "user" and (rest := _RESULT.sub("", step.content).strip()):
+                read.append(replace(step, content=rest, source_index=position))
         else:
             read.append(step)
     return read
