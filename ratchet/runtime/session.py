@@ -174,6 +174,9 @@ class Session:
         spec = self.spec.model_copy(update={**_MAIN_ONLY, "permissions": permissions, **settings})
         return Session(self.trace, spec, system, tools, place._replace(path=f"{self.nesting.path}/{key}"))
 
+    def checkpoint_key(self, call: ToolCall) -> str:
+        return f"{self.nesting.path}/{call.id}"
+
     def tell(self, name: str, text: str) -> None:
         """Say something to the model that no user said."""
         self.add(Step("event", text, name=name, data={"to_model": True}))

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 
 import pytest
 
@@ -20,6 +21,8 @@ def look_up(context: ToolContext):
 
 @tool(mutates=True)
 def pay(context: ToolContext):
+    with open("paid", "a") as file:
+        file.write("x")
     return f"paid {context.state.get('customer')}"
 
 @tool
@@ -53,10 +56,12 @@ async def test_what_a_look_up_noted_outlasts_a_pause(configure):
     assert results(episode)[-1] == (None, "paid ada")
 
 
-async def test_two_subagents_with_the_same_question_are_both_answered(configure):
+async def test_two_subagents_with_the_same_question_are_both_answered_and_pay_once(configure, folder):
     def script(request):
         if request["messages"][-1]["role"] == "tool":
             return reply("done")
+        if last_user(request) == "b":  # the later question is put first, and its call replayed second
+            time.sleep(0.1)
         twice = [("payer", {"task": name}) for name in "ab"]
         return reply(None, ("pay", {})) if "You pay." in str(request) else reply(None, *twice)
 
@@ -65,7 +70,7 @@ async def test_two_subagents_with_the_same_question_are_both_answered(configure)
         episode = await agent.run("Pay.")
         for _ in range(2):
             episode = await agent.resume(episode.id, True)
-    assert episode.stop == "answered"
+    assert (episode.stop, (folder / "paid").read_text()) == ("answered", "x")
 
 
 async def test_subagents_do_not_overwrite_each_other(configure, write):

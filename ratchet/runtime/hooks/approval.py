@@ -29,9 +29,7 @@ class Approval(Hook):
             if not listed(call.name, self._patterns) or rejection(session, call):
                 continue
             question = f"Allow {call.name} {encode(call.arguments).decode()}?"
-            answer = (
-                journal.answer(f"{session.nesting.path}/{call.id}:approval", question) if journal else None
-            )
+            answer = journal.answer(f"{session.checkpoint_key(call)}:approval", question) if journal else None
             said = "waiting" if answer is None else "approved" if answer is True else "denied"
             session.add(Step("event", question, name="approval", data={"answer": said}))
             if answer is None:

@@ -62,7 +62,7 @@ class Checkpoint(Hook):
         return reply
 
     async def on_tool(self, tool: Tool, call: ToolCall, proceed: Call) -> Step:
-        key = f"{self._path}/{call.id}"
+        key = self.session.checkpoint_key(call)
         if key in self._journal:
             if tool.nests:  # to put its steps in the trace
                 with suppress(_AsFarAsItGot):

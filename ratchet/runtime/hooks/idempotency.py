@@ -1,5 +1,7 @@
 """Within one user turn, a call that changes something and is not idempotent takes effect at most once."""
 
+from msgspec import convert
+
 from ratchet.records import Step, ToolCall
 from ratchet.runtime.calls import result
 from ratchet.runtime.session import Call, Hook
@@ -13,7 +15,7 @@ class OnlyOnce(Hook):
         if tool.idempotent or not tool.schema.mutates:
             return await proceed(tool, call)
         effects, key = self.session.trace.effects, ToolContext(self.session, call).idempotency_key
-        if earlier := effects.get(key):
+        if earlier := effects.get(key) or self._claim(key, call):
             if earlier.error:
                 return result(call, _UNKNOWN, "denied", data={"repeated": True})
             shown = (
@@ -22,7 +24,24 @@ class OnlyOnce(Hook):
             return result(call, earlier.content, data={"repeated": True, "shown": shown})
         effects[key] = result(call, "", "timeout")  # until it returns, as a subagent may repeat it meanwhile
         step = effects[key] = await proceed(tool, call)
-        # A tool that raised has said that it failed. After a timeout or a lost connection, nobody knows.
-        if step.error and not step.data.get("outcome_unknown"):
+        if _had_no_effect(step):
             del effects[key]
         return step
+
+    def _claim(self, key: str, call: ToolCall) -> Step | None:
+        """The result of another call that claimed the key first. On a resume, subagents may swap places."""
+        journal, mine = self.session.trace.journal, self.session.checkpoint_key(call)
+        if journal is None or mine in journal:
+            return None
+        if (owner := journal.get(f"effect:{key}", mine)) != mine:
+            if owner not in journal:
+                return result(call, "", "timeout")
+            if not _had_no_effect(step := convert(journal[owner], Step)):
+                return step
+        journal.write(f"effect:{key}", mine)
+        return None
+
+
+def _had_no_effect(step: Step) -> bool:
+    """A tool that raised has said that it failed. After a timeout or a lost connection, nobody knows."""
+    return bool(step.error) and not step.data.get("outcome_unknown")
