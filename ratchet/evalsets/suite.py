@@ -47,15 +47,13 @@ class Suite:
             raise RatchetError(f"{FILE_NAME}: suites.{name}.scorers: {error}.") from None
         for case in self.cases:
             self.scorers(case)
-        # Where a judge is served does not change what it is.
-        options = [
-            (kind, scorer.model_dump(exclude_defaults=True, exclude={"base_url", "api_key_env"}))
-            for kind, scorer in self._shared
-        ]
+        options = list(map(_options, self._shared))
         self.scorer_hash = digest([options, sorted(set(self._outside.values()))])
         # The same in parts, since a case that is added or removed may have a scorer of its own.
         own = {repr(written) for case in self.cases for written in case.scorers}
-        self.scorer_parts = {digest(key): self._outside[key] for key in sorted(own & self._outside.keys())}
+        self.scorer_parts = {
+            digest(_options(self._loaded[key])): mark for key, mark in self._outside.items() if key in own
+        }
         self.scorer_parts["suite"] = digest([options, [self._outside.get(repr(s)) for s in config.scorers]])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -160,6 +158,11 @@ class Suite:
                 scores.append(Score(name, reason=reason, error=True, at=at))
             after_each(scores[-1])
         return tuple(scores)
+
+
+def _options(named: tuple[str, Scorer]) -> tuple[str, dict[str, Any]]:
+    """Where a judge is served does not change what it is."""
+    return named[0], named[1].model_dump(exclude_defaults=True, exclude={"base_url", "api_key_env"})
 
 
 def load_suite(project: Project, name: str | None = None) -> Suite:
