@@ -33,7 +33,8 @@ def environment_keys(also: str | None = None) -> list[str]:
     return sorted(keys, key=lambda key: (-len(key), key))
 
 
-def hide_keys(text: str) -> str:
-    for key in environment_keys():
+def hide_keys(text: str, keys: list[str] | None = None) -> str:
+    """For many texts, pass `environment_keys()` so that the environment is read once."""
+    for key in environment_keys() if keys is None else keys:
         text = text.replace(key, BLANK)
     return text

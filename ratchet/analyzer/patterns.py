@@ -267,17 +267,17 @@ def _evidence(connection: "DuckDBPyConnection") -> dict[int, dict[str, Any]]:
         if any(case[0] for case in cases) and any(case[1] for case in cases)
     }
     showing: dict[tuple[int, bool], dict[Case, int]] = defaultdict(dict)
-    for key, number, *case, times in rows(
+    for key, number, by_peers, *case, times in rows(
         connection,
-        """SELECT key, detector, failures, passes, failed, passed, count(*) FROM units JOIN (
+        """SELECT key, detector, by_peers, failures, passes, failed, passed, count(*) FROM units JOIN (
             SELECT key, detector, by_peers, unit, count(*) FILTER (outcome = 'failed') AS failed,
                 count(*) FILTER (outcome = 'passed') AS passed
             FROM marks SEMI JOIN tested USING (ep, by_peers) GROUP BY ALL
         ) USING (by_peers, unit) GROUP BY ALL ORDER BY ALL""",
     ):
         # A scorer's own verdict is absent from passes by definition, so there is nothing to test.
-        if DETECTORS[number].basis != "scorer" and (number in _BY_PEERS) in populations:
-            showing[key, number in _BY_PEERS][Case(*case)] = times
+        if DETECTORS[number].basis != "scorer" and by_peers in populations:
+            showing[key, by_peers][Case(*case)] = times
     tests = [populations[by_peers].associate(cases) for (_, by_peers), cases in showing.items()]
     return {
         key: {

@@ -42,7 +42,7 @@ def show_report(
         say(f"{name} has no episodes yet.")
         return
     _wrapped(f"{name}: {summary_line(summary)}")
-    if report.patterns and (report.patterns[0].primary or summary.mostly_unscored or not summary.failed):
+    if report.patterns and (report.patterns[0].primary or not summary.has_failures_to_explain):
         _fix_first(store, report, again)
     for section in (_unscored, _causes) if summary.mostly_unscored else (_causes, _unscored):
         section(report)

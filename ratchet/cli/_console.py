@@ -39,7 +39,7 @@ class Console:
         if isinstance(event, Token):
             self._streamed = (self._streamed if self._in_reply else "") + event.text
             self._in_reply = True
-            text = hide_keys(self._held + event.text)
+            text = hide_keys(self._held + event.text, self._keys)
             starts = (n for key in self._keys for n in range(1, len(key)) if text.endswith(key[:n]))
             cut = len(text) - max(starts, default=0)
             self._held = text[cut:]

@@ -34,8 +34,9 @@ def print_json(document: Any) -> None:
     import msgspec
 
     plain = json.dumps(msgspec.to_builtins(document, enc_hook=str, str_keys=True))
-    if any(json.dumps(key)[1:-1] in plain for key in environment_keys()):
-        plain = _JSON_STRING.sub(lambda text: json.dumps(hide_keys(json.loads(text[0]))), plain)
+    keys = environment_keys()
+    if any(json.dumps(key)[1:-1] in plain for key in keys):
+        plain = _JSON_STRING.sub(lambda text: json.dumps(hide_keys(json.loads(text[0]), keys)), plain)
     print(json.dumps(json.loads(plain, parse_constant=lambda _: None), indent=2))
 
 

@@ -44,7 +44,7 @@ def command(
     project = Project.load()
     agent, console = project.config.agent, Console(sys.stdout, as_json)
     with redirect_stdout(sys.stderr):  # what tools print
-        if agent.entry or agent.command or agent.url:
+        if agent.outside:
             if not task or conversation or user:
                 raise RatchetError(
                     "An agent with an entry, a command or a url takes one task and no options."

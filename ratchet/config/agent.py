@@ -49,6 +49,11 @@ class AgentConfig(AgentSettings):
     url: str | None = None
     """An HTTP endpoint to post each case to."""
 
+    @property
+    def outside(self) -> bool:
+        """Whether the agent does not use Ratchet's runtime."""
+        return bool(self.entry or self.command or self.url)
+
     @field_validator("entry")
     @classmethod
     def _module_and_function(cls, entry: str | None) -> str | None:

@@ -63,7 +63,8 @@ class Meter:
             try:
                 if cache.mode != "refresh":
                     recorded = msgspec.json.decode(path.read_bytes(), type=kind)
-                    self._files += [path] * (cache.mode == "use")
+                    if cache.mode == "use":  # a replay deletes nothing
+                        self._files.append(path)
                     return recorded, True
             except (FileNotFoundError, ValueError):
                 if cache.mode == "replay":

@@ -59,11 +59,11 @@ class Case(Record, frozen=True, dict=True):
     @cached_property
     def unit(self) -> str:
         """Cases with the same unit count as one in a comparison."""
+        if self.group:
+            return self.group
         given = {name: value for name, value in self.vars.items() if name not in self.idle_vars}
         seen = msgspec.structs.replace(self, vars=given)
-        return self.group or (
-            seen.likeness if any(getattr(seen, name) for name in _SETTING) else self.request
-        )
+        return seen.likeness if any(getattr(seen, name) for name in _SETTING) else self.request
 
     @cached_property
     def task(self) -> str:

@@ -181,12 +181,11 @@ def load_suite(project: Project, name: str | None = None) -> Suite:
 
 
 def open_suite(project: Project, name: str, config: SuiteConfig) -> Suite:
-    agent = project.config.agent
-    prompt = agent.prompt
+    prompt = project.config.agent.prompt
     text = read_text(project.root, prompt) if prompt and (project.root / prompt).is_file() else ""
     variables = TEMPLATE_VARIABLE.findall(text)
     cases, warnings = load_cases(project.root, config, variables)
-    if not (agent.entry or agent.command or agent.url):  # those are given every variable
+    if not project.config.agent.outside:  # which is given every variable
         cases = [
             replace(case, idle_vars=idle) if (idle := tuple(case.vars.keys() - variables)) else case
             for case in cases

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.evalsets.cases import Case
-from ratchet.evalsets.runner import Job, Runner, why_errored
+from ratchet.evalsets.runner import Job, Runner
 from ratchet.evalsets.scorers.judge import Judge
 from ratchet.evalsets.suite import Suite
 from ratchet.optimizer.purse import Purse
@@ -49,9 +49,8 @@ class StoreBench:
             "SELECT id FROM data.episodes WHERE run_id IN (SELECT unnest(?)) ORDER BY ep", [[*self._runs, ""]]
         )
         self._trials: dict[str, Trial] = {}
-        self._errored: dict[str, Episode] = {}
         self._tries: Counter[tuple[str, str, int]] = Counter()  # since this command began
-        self.errors: dict[str, str] = {}  # why each episode errored, unless a retry has replaced it
+        self.errored: dict[str, Episode] = {}  # those that no retry has replaced
         for episode in store.episodes([row["id"] for row in paid]):
             self._keep(episode)
 
@@ -84,7 +83,7 @@ class StoreBench:
             jobs = [self._latest(job) for job in jobs]
             errored = list(filter(self._may_retry, jobs))[: max(0, self._purse.left() - keep)]
             self._tries.update(map(_slot, errored))
-            await self._play(stage, [job.again(self._errored[job.episode_id]) for job in errored])
+            await self._play(stage, [job.again(self.errored[job.episode_id]) for job in errored])
         found: dict[str, dict[str, list[Trial]]] = {run: {} for run in runs}
         for job in sorted(map(self._latest, jobs), key=lambda job: job.repeat):
             found[job.run_id].setdefault(job.case.id, []).append(self._trials[job.episode_id])
@@ -92,7 +91,7 @@ class StoreBench:
 
     def _may_retry(self, job: Job) -> bool:
         """After an outage, of the agent's model or a judge's. An answer that broke a scorer must stand."""
-        episode = self._errored.get(job.episode_id)
+        episode = self.errored.get(job.episode_id)
         if episode is None or self._tries[_slot(job)] >= _RETRIES:
             return False
         if episode.stop in OUTSIDE_FAULTS:
@@ -144,10 +143,9 @@ class StoreBench:
         tokens = known_sum([episode.input_tokens, episode.output_tokens])
         retried = episode.supersedes is not None
         self._trials[episode.id] = Trial(episode.id, score, episode.cost, tokens, episode.latency_ms, retried)
-        self.errors.pop(episode.supersedes or "", None)
+        self.errored.pop(episode.supersedes or "", None)
         if score is None:
-            self.errors[episode.id] = why_errored(episode)
-            self._errored[episode.id] = episode
+            self.errored[episode.id] = episode
         self._purse.episodes += 1
         self._on_episode()
 

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
-from ratchet.evalsets.runner import Runner
+from ratchet.evalsets.runner import Runner, why_errored
 from ratchet.evalsets.suite import Suite
 from ratchet.optimizer import plan, proposals, proposers, report
 from ratchet.optimizer.apply import fingerprints
@@ -123,11 +123,11 @@ class Optimizer:
                 bench.close()
         session.finish()
         self.store.fold()
-        if not found and len(bench.errors) > project.config.max_errored * purse.episodes:
+        if not found and len(bench.errored) > project.config.max_errored * purse.episodes:
             raise CannotJudge(
-                f"{len(bench.errors)} of {plural(purse.episodes, 'episode')} errored, "
+                f"{len(bench.errored)} of {plural(purse.episodes, 'episode')} errored, "
                 "so the candidates could not "
-                f"be judged. The holdout was not used. {next(iter(bench.errors.values()))}"
+                f"be judged. The holdout was not used. {why_errored(next(iter(bench.errored.values())))}"
             )
         refused = sum((Counter(round_.refused) for round_ in search.rounds), Counter[str]())
         message = report.headline(found[0]) if found else _nothing_found(search)

@@ -72,8 +72,7 @@ class Screen:
         cases = suite.cases
         self._project, self._base = project, base
         self._config = project.config.optimize
-        agent = project.config.agent
-        self._outside = bool(agent.entry or agent.command or agent.url)
+        self._outside = project.config.agent.outside
         self._tools = (
             {}
             if self._outside

@@ -94,8 +94,8 @@ async def run_calls(session: "Session", calls: Sequence[ToolCall], cut: bool) ->
 async def invoke(session: "Session", tool: Tool, call: ToolCall) -> Step:
     """One attempt. A tool's exception is an observation for the model, not the end of the episode."""
     try:
-        # A copy, so that a tool that changes its arguments does not change the trace.
-        arguments = tool.convert(jsontext.decode(jsontext.encode(call.arguments)))
+        # By way of JSON, so that a tool that changes its arguments does not change the trace.
+        arguments = tool.convert(jsontext.encode(call.arguments))
     except ValidationError as error:
         problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
         return result(call, f"Invalid arguments: {problems}", "invalid_arguments")

@@ -84,8 +84,9 @@ def values(text: str) -> list[Any]:
         return [parse_whole(text)]
     found, problem, position = [], ValueError("there is no JSON in it"), 0
     for fenced in _FENCE.findall(text):
-        with suppress(ValueError):
-            found += [] if _OPENER.match(fenced) else [parse_whole(fenced)]
+        if not _OPENER.match(fenced):  # objects and arrays are found below
+            with suppress(ValueError):
+                found.append(parse_whole(fenced))
     while opener := _OPENER.search(text, position):
         try:
             value, position = read_value(text, opener.start())

@@ -71,7 +71,7 @@ class Tool:
     cost: float | None = None
     needs: tuple[str, ...] = ()
     context_parameter: str | None = None
-    convert: Callable[[dict[str, Any]], dict[str, Any]] = field(default=dict, repr=False)
+    convert: Callable[[bytes], dict[str, Any]] = field(default=jsontext.decode, repr=False)
     nests: bool = False  # it runs steps of its own, under its own time limit
 
     @property
@@ -160,7 +160,7 @@ def tool(
             timeout=timeout,
             cost=cost,
             needs=(needs,) if isinstance(needs, str) else tuple(needs),
-            convert=lambda arguments: adapter.validate_json(jsontext.encode(arguments)),
+            convert=adapter.validate_json,
         )
 
     return build if function is None else build(function)

@@ -32,6 +32,11 @@ class Summary:
     pass_hat_k: dict[str, float]
     mostly_unscored: bool = False  # as in production, where a rate would be that of the crashes and outages
 
+    @property
+    def has_failures_to_explain(self) -> bool:
+        """If not, patterns are shown by how often they occur."""
+        return self.failed > 0 and not self.mostly_unscored
+
     def given(self, verdicts: int) -> "Summary":
         """Without a rate if too few outcomes, `verdicts` of them, came from a scorer or a label."""
         judged = self.episodes - self.unscored

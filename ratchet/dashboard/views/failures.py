@@ -54,7 +54,7 @@ def view(data: Data) -> None:
             others = {run: name for run, name in run_options(data).items() if run != selected.state.run.id}
             usual = f"{data.run_name(base.run.id)} (the previous run)" if base else "Choose a run"
             url.select("New or gone since", "base", others, placeholder=usual)
-    by_frequency = summary.mostly_unscored or not summary.failed
+    by_frequency = not summary.has_failures_to_explain
     main = [p for p in report.patterns if p.primary or by_frequency]
     secondary = [p for p in report.patterns if not (p.primary or by_frequency)]
     # Episodes that errored or have yet to run may be the very ones that would show a pattern.
@@ -113,7 +113,7 @@ def _table(
     selected: Selected, patterns: Sequence[Pattern], changes: Changes, spark: Callable[[Pattern], Html] | None
 ) -> Html:
     summary = selected.report.summary
-    judged = summary.failed and not summary.mostly_unscored
+    judged = summary.has_failures_to_explain
     new = {pattern.id for pattern in changes.new}
     patched = {
         t.id: p.id for p in reversed(selected.data.proposals) if p.status != "rejected" for t in p.targets

@@ -64,14 +64,14 @@ def _figures(selected: Selected, report: Report) -> Html:
     counts |= {"unscored": summary.unscored} if summary.unscored else {}
     k, reliability = next(reversed(summary.pass_hat_k.items()), ("1", None))
     priced = measures["cost"].value is not None or measures["tokens_per_episode"].value is None
+    too_few = summary.mostly_unscored and summary.passed + summary.failed
+    no_rate = "too few episodes have an outcome" if too_few else "nothing was scored"
     return stats(
         (
             "Pass rate",
             amounts.percent(summary.pass_rate),
-            f"95% interval {amounts.between(summary.interval)}" if summary.interval else "nothing was scored",
-        )
-        if not (summary.mostly_unscored and summary.passed + summary.failed)
-        else ("Pass rate", amounts.UNKNOWN, "too few episodes have an outcome"),
+            f"95% interval {amounts.between(summary.interval)}" if summary.interval else no_rate,
+        ),
         (
             "Episodes",
             summary.episodes,
@@ -95,7 +95,7 @@ def _figures(selected: Selected, report: Report) -> Html:
 
 def _fix_first(selected: Selected, report: Report) -> Content:
     summary = report.summary
-    judged = summary.failed and not summary.mostly_unscored
+    judged = summary.has_failures_to_explain
     patterns = [p for p in report.patterns if p.primary or (p.unscored and not judged)]
     unexplained = len(report.unexplained)
     rest = unexplained and link(selected.to("failures", pattern=UNEXPLAINED), f"{unexplained:,} unexplained")

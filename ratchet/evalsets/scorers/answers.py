@@ -16,7 +16,7 @@ from ratchet.config.suites import SuiteConfig
 from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict
-from ratchet.matching import value_matches
+from ratchet.matching import is_choice, value_matches
 from ratchet.text import fold, shorten
 
 _FENCE = re.compile(r"```[\w-]*[ \t]*\n(.*)```", re.DOTALL)
@@ -29,8 +29,7 @@ _NOT_JSON = object()
 
 
 def _options(expected: Any) -> Sequence[Any]:
-    choices = expected.get("$any") if isinstance(expected, dict) else None
-    return choices if isinstance(choices, list) else [expected]
+    return list(expected["$any"]) if is_choice(expected) else [expected]
 
 
 def _normal(text: str) -> str:

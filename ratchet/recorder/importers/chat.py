@@ -72,11 +72,9 @@ def read(record: Json, header: Json) -> Iterator[Found]:
     steps = messages.conversation(history)
     response = dig(record, "response", "body") or record.get("response")
     response = response or (record if "choices" in record else None)
-    error, output = (
-        dig(response, "error"),
-        record.get("output"),
-    )  # an `error` in `output` is part of the answer
+    error = dig(response, "error")  # one in `output` is part of the answer
     if not response and steps and steps[-1].kind != "assistant":
+        output = record.get("output")
         response = text(output) if isinstance(output, int | float) else output
     if error:
         steps.append(
