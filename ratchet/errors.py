@@ -21,7 +21,4 @@ class CannotJudge(RatchetError):
 
 def is_overflow(message: str) -> bool:
     """Whether a provider is saying that the request is longer than the model's window."""
-    said = message.partition("Traceback (most")[0] or message.rstrip().rpartition("\n")[2]
-    return bool(_OVERFLOW.search(said)) and not re.search(
-        r"rate.?limit|quota|per.?min|too many requests|\b429\b(?! tokens)", said, re.I
-    )
+    return bool(_OVERFLOW.search(message))

@@ -282,8 +282,9 @@ async def test_a_base_url_that_is_not_one(folder, url):
         await ask(Project(folder, Config(agent={"base_url": url})), "m", "", "hi")
 
 
-async def test_an_overflow_is_the_agents_fault(play):
-    episode, requests = await play([error(400, "This model's maximum context length is 8 tokens")])
+@pytest.mark.parametrize("detail", ["", " (429 in the messages)"])
+async def test_an_overflow_is_the_agents_fault(play, detail):
+    episode, requests = await play([error(400, f"This model's maximum context length is 8 tokens{detail}")])
     assert (episode.stop, episode.outcome, len(requests)) == ("context_overflow", "failed", 1)
 
 

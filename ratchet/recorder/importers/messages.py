@@ -4,6 +4,7 @@ Traces quote messages in the shape of whichever provider or framework made them,
 all: OpenAI chat and Responses, Anthropic, Gemini, Bedrock, LangChain and OpenTelemetry's GenAI parts.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -56,11 +57,14 @@ _TYPED_RESULTS = ("text", "json", "content", "error-text", "error-json")  # Verc
 _WRAPPED_RESULTS = ("functionResponse", "function_response", "toolResult")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length")
+# A trace has no status code, and a rate limit may speak of token counts too.
+_THROTTLED = re.compile(r"rate.?limit|quota|per.?min|too many requests|\b429\b(?! tokens)", re.I)
 
 
 def provider_stop(message: str) -> StopReason:
     """How an episode ends when its last request fails. Too long a request is the agent's own doing."""
-    return "context_overflow" if is_overflow(message) else "provider_error"
+    said = message.partition("Traceback (most")[0] or message.rstrip().rpartition("\n")[2]
+    return "context_overflow" if is_overflow(said) and not _THROTTLED.search(said) else "provider_error"
 
 
 def tool_call(source: Json) -> ToolCall:
