@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ratchet.errors import CannotJudge
-from ratchet.evalsets.ci import gate, regression
+from ratchet.gating.ci import build as gate
+from ratchet.gating.ci import regression
 from ratchet.stats.regression import detectable_drop
 from ratchet.stats.summary import CaseCounts, summarise
 

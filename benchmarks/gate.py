@@ -17,14 +17,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import ratchet
+from ratchet.cases import Case
 from ratchet.config.optimize import OptimizeConfig
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.duplicates import with_shared_units
 from ratchet.evalsets.splits import leaks
-from ratchet.optimizer.holdout.gate import gate
-from ratchet.optimizer.holdout.sequential import HoldoutPlan
+from ratchet.gating.holdout import gate
+from ratchet.gating.sequential import HoldoutPlan
+from ratchet.gating.trials import Trial, cases_of, units_of
 from ratchet.optimizer.search.race import Candidate, race
-from ratchet.optimizer.trials import Trial, cases_of, units_of
 from ratchet.spec import AgentSpec
 from ratchet.stats import bounded, sequential
 

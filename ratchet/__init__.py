@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ratchet.agents.service import Agent
     from ratchet.api.analyze import analyze
     from ratchet.api.compare import compare
     from ratchet.api.compare_models import compare_models
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from ratchet.errors import RatchetError
     from ratchet.recorder.api import Recorder
     from ratchet.runtime.tools.tool import TemporaryError, ToolContext, tool
-    from ratchet.service import Agent
 
 __all__ = ["Agent", "RatchetError", "Recorder", "TemporaryError", "ToolContext", "tool"]
 __all__ += ["analyze", "compare", "compare_models", "evaluate", "gate", "import_traces", "optimize"]
@@ -22,7 +22,7 @@ __all__ += ["analyze", "compare", "compare_models", "evaluate", "gate", "import_
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
     "Recorder": "ratchet.recorder.api",
-    "Agent": "ratchet.service",
+    "Agent": "ratchet.agents.service",
     "RatchetError": "ratchet.errors",
     "tool": "ratchet.runtime.tools.tool",
     "ToolContext": "ratchet.runtime.tools.tool",

@@ -53,7 +53,7 @@ def test_the_project_keeps_its_version_and_its_proposal_can_be_accepted_and_reve
 
 def test_the_ledger_still_counts_its_looks(expected):
     from ratchet.evalsets.suite import load_suite
-    from ratchet.optimizer.holdout.ledger import Ledger
+    from ratchet.gating.ledger import Ledger
 
     holdout = load_suite(Project.load()).select(split="holdout")
     assert sorted(case.id for case in holdout) == expected["holdout"]

@@ -5,20 +5,20 @@ from pathlib import Path
 
 from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.running.runner import Runner
 from ratchet.evalsets.suite import Suite, load_suite
+from ratchet.gating.budget import Budget
+from ratchet.gating.evaluator import StoreEvaluator
+from ratchet.gating.ledger import one_look_at_a_time
+from ratchet.gating.trials import OutOfBudget, cases_of
 from ratchet.optimizer import plan
 from ratchet.optimizer.brief import history, pages
-from ratchet.optimizer.budget import Budget
-from ratchet.optimizer.evaluator import StoreEvaluator
-from ratchet.optimizer.holdout.ledger import one_look_at_a_time
 from ratchet.optimizer.search.checkpoint import Checkpoint
 from ratchet.optimizer.search.constraints import held_out_text
 from ratchet.optimizer.search.training import evidence_from, imported_episodes, stored_episodes
-from ratchet.optimizer.trials import OutOfBudget, cases_of
 from ratchet.recorder.store.store import Store
 from ratchet.records import new_id
 from ratchet.results import PathLike

@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ratchet.agents.cache import Cache
 from ratchet.api.given import Cases, open_project
 from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait
 from ratchet.errors import RatchetError
-from ratchet.evalsets.ci import reports
-from ratchet.evalsets.ci.baseline import load_baseline, refuse_shrinking
 from ratchet.evalsets.references import misfits
-from ratchet.evalsets.running.cache import Cache
 from ratchet.evalsets.running.evaluation import Evaluation
 from ratchet.evalsets.running.plan import Selection, new_plan, parse_shard, resumed_plan
 from ratchet.evalsets.running.result import EvalResult
 from ratchet.evalsets.running.runner import Runner
+from ratchet.gating.ci import reports
+from ratchet.gating.ci.baseline import load_baseline, refuse_shrinking
 from ratchet.recorder.store.store import Store
 from ratchet.reporting.paths import prepare
 from ratchet.results import PathLike

@@ -9,10 +9,10 @@ from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.optimizer.arms.copies import scratch_folder
-from ratchet.optimizer.arms.versions import Versions
+from ratchet.gating.arms.copies import scratch_folder
+from ratchet.gating.arms.versions import Versions
+from ratchet.gating.ledger import one_look_at_a_time
 from ratchet.optimizer.gating import Cases, ChangeGate, GateOptions, GateOutcome
-from ratchet.optimizer.holdout.ledger import one_look_at_a_time
 from ratchet.optimizer.proposals import report
 from ratchet.optimizer.proposals.proposals import Guardrail
 from ratchet.recorder.store.store import Store

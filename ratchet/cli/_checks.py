@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ratchet.agents import ExternalAgent, is_external
 from ratchet.cli._model_checks import model_uses, probe
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.adapters import ExternalAgent, is_external
 from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.evalsets.templating import refuse_unfilled
 from ratchet.llm.schemas import violations

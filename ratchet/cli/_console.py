@@ -10,6 +10,7 @@ from typing import TextIO
 
 from msgspec.structs import replace
 
+from ratchet.agents.service import Agent
 from ratchet.cli._output import note, print_json
 from ratchet.config import Project
 from ratchet.errors import RatchetError
@@ -21,7 +22,6 @@ from ratchet.records import OUTSIDE_FAULTS, Episode, Run, new_id
 from ratchet.runtime.durable.journal import Answer, resumable
 from ratchet.runtime.session import Event
 from ratchet.runtime.tools.threads import in_thread
-from ratchet.service import Agent
 from ratchet.text import printable, shorten
 
 _ANSWERS = ("answered", "clarification", "first_call")
@@ -148,9 +148,9 @@ async def _read(prompt: str) -> str | None:
 
 
 async def run_external(project: Project, task: str) -> Episode:
-    from ratchet.evalsets.adapters import ExternalAgent
-    from ratchet.evalsets.cases import Case
-    from ratchet.evalsets.running.cache import Meter
+    from ratchet.agents import ExternalAgent
+    from ratchet.agents.cache import Meter
+    from ratchet.cases import Case
 
     spec, case = project.spec(), Case("task", task)
     run = Run(kind="run", agent_hash=spec.hash, planned=1)

@@ -35,7 +35,7 @@ def command(
     async def run() -> None:
         server: AbstractAsyncContextManager[str] = nullcontext(upstream)
         if upstream.startswith("local:"):
-            from ratchet.evalsets.adapters.intercept.embedded import serve_embedded
+            from ratchet.agents.intercept.embedded import serve_embedded
 
             server = serve_embedded(project, upstream)
         async with server as url:

@@ -3,8 +3,8 @@
 import difflib
 from collections.abc import Iterator
 
+from ratchet.cases import Case
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders.checks import first_few
 from ratchet.evalsets.suite import Suite
 from ratchet.llm.schemas import violations

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from ratchet.cases import Case
 from ratchet.config.suites import Shares
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.records import Split
 from ratchet.text import digest, plural, shorten
 

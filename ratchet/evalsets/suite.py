@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.collector import without_collector
 from ratchet.config import Project
 from ratchet.config.project import FILE_NAME
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.duplicates import with_shared_units
 from ratchet.evalsets.loaders import load_cases
 from ratchet.evalsets.scorers import DEFAULTS, parse_scorer

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.project import FILE_NAME
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.spec import AgentSpec
 from ratchet.text import listed
 from ratchet.variables import foreign_expressions, unfilled, variable_names

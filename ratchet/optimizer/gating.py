@@ -14,19 +14,19 @@ from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.running.runner import Runner
 from ratchet.evalsets.splits import describe_leaks
 from ratchet.evalsets.templating import refuse_unfilled
+from ratchet.gating.arms.versions import Versions
+from ratchet.gating.budget import Budget
+from ratchet.gating.evaluator import Progress, StoreEvaluator, run_id
+from ratchet.gating.holdout import gate
+from ratchet.gating.ledger import Ledger
+from ratchet.gating.sequential import HoldoutPlan
+from ratchet.gating.trials import OutOfBudget, Unit, cases_of, pair, spend, trials_in, usage, within
 from ratchet.optimizer import plan
-from ratchet.optimizer.arms.versions import Versions
-from ratchet.optimizer.budget import Budget
-from ratchet.optimizer.evaluator import Progress, StoreEvaluator, run_id
-from ratchet.optimizer.holdout.gate import gate
-from ratchet.optimizer.holdout.ledger import Ledger
-from ratchet.optimizer.holdout.sequential import HoldoutPlan
 from ratchet.optimizer.proposals import gate_results, report
 from ratchet.optimizer.proposals.apply import fingerprints
 from ratchet.optimizer.proposals.proposals import Proposal
 from ratchet.optimizer.proposals.writing import write_up
 from ratchet.optimizer.search.checkpoint import Checkpoint
-from ratchet.optimizer.trials import OutOfBudget, Unit, cases_of, pair, spend, trials_in, usage, within
 from ratchet.recorder.store.store import Store
 from ratchet.stats.paired import Verdict, differences
 from ratchet.stats.rates import Interval

@@ -17,12 +17,13 @@ from ratchet.evalsets.running.runner import Executor, Runner
 from ratchet.evalsets.splits import describe_leaks
 from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.templating import refuse_unfilled
+from ratchet.gating.arms import candidates
+from ratchet.gating.budget import Budget
+from ratchet.gating.evaluator import Progress, StoreEvaluator
+from ratchet.gating.holdout import gate
+from ratchet.gating.ledger import Ledger, one_look_at_a_time
+from ratchet.gating.trials import Stage, Unit
 from ratchet.optimizer import plan, proposers
-from ratchet.optimizer.arms import candidates
-from ratchet.optimizer.budget import Budget
-from ratchet.optimizer.evaluator import Progress, StoreEvaluator
-from ratchet.optimizer.holdout.gate import gate
-from ratchet.optimizer.holdout.ledger import Ledger, one_look_at_a_time
 from ratchet.optimizer.proposals import proposals, report
 from ratchet.optimizer.proposals.apply import fingerprints
 from ratchet.optimizer.proposals.files import changes_for, git_patch
@@ -39,7 +40,6 @@ from ratchet.optimizer.search.race import Candidate
 from ratchet.optimizer.search.reflector import reflect
 from ratchet.optimizer.search.search import Search
 from ratchet.optimizer.search.training import imported_episodes
-from ratchet.optimizer.trials import Stage, Unit
 from ratchet.recorder.store.store import Store
 from ratchet.text import plural
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.splits import SPLITS, describe_leaks, leaks
 from ratchet.evalsets.suite import Suite
-from ratchet.optimizer.holdout import guardrails
-from ratchet.optimizer.holdout.ledger import WORN_AFTER, Ledger, case_key
-from ratchet.optimizer.holdout.sequential import HoldoutPlan
+from ratchet.gating import guardrails
+from ratchet.gating.ledger import WORN_AFTER, Ledger, case_key
+from ratchet.gating.sequential import HoldoutPlan
+from ratchet.gating.trials import Unit, cases_of, units_of, within
 from ratchet.optimizer.search.race import FEWEST_CASES
-from ratchet.optimizer.trials import Unit, cases_of, units_of, within
 from ratchet.records import Split
 from ratchet.spec import AgentSpec
 from ratchet.stats.power import MOST_CASES, cases_to_settle, detectable_gain, fewest_for_margin

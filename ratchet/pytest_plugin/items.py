@@ -9,9 +9,9 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.running.plan import Plan, Selection, new_plan
 from ratchet.evalsets.running.rows import reason
 from ratchet.evalsets.running.runner import Job, Runner

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ratchet.analyzer.compare import Comparison
-from ratchet.evalsets.ci.gate import exit_status
 from ratchet.evalsets.running.result import EvalResult
+from ratchet.gating.ci.build import exit_status
 from ratchet.reporting import amounts
 from ratchet.reporting.wording import usage_figures
 from ratchet.results import frame_of

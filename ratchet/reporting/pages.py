@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from ratchet.analyzer.compare import Comparison
 from ratchet.analyzer.report import Report, Scope
 from ratchet.config import Config
-from ratchet.evalsets.ci.gate import STATUS
 from ratchet.evalsets.running.classification import Classification
 from ratchet.evalsets.running.result import EvalResult
+from ratchet.gating.ci.build import STATUS
 from ratchet.optimizer.proposals import report as proposal_words
 from ratchet.optimizer.proposals.proposals import Proposal
 from ratchet.recorder.store.store import Store

@@ -9,10 +9,10 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from ratchet.agents import observe
 from ratchet.config import Project
 from ratchet.config.project import FILE_NAME, parse_config
 from ratchet.errors import CannotJudge, RatchetError
-from ratchet.evalsets.adapters import observe
 from ratchet.files import read_text, write
 from ratchet.llm import patching
 from ratchet.records import Episode

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.evalsets.duplicates import near_duplicates, rewordings, with_shared_units
 from tests.support.wordings import ENGLISH, GERMAN, UNPUNCTUATED, quiz
 

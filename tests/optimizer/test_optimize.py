@@ -12,9 +12,9 @@ import threading
 import pytest
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.config import Project
-from ratchet.evalsets.cases import Case
-from ratchet.optimizer.holdout.ledger import case_key
+from ratchet.gating.ledger import case_key
 from ratchet.optimizer.proposals import proposals, report
 from ratchet.records import Step
 from tests.support.server import last_user, reply

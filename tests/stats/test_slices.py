@@ -1,6 +1,6 @@
 import random
 
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.records import ExpectedCall
 from ratchet.slices import slices_of
 from ratchet.stats.paired import Pair

@@ -10,7 +10,7 @@ from ratchet.dashboard.actions import READ_ONLY, action, last_outcome
 from ratchet.dashboard.charts import Mark, interval_chart
 from ratchet.dashboard.data import Data
 from ratchet.dashboard.drawing import show
-from ratchet.optimizer.holdout.ledger import WORN_AFTER, Ledger
+from ratchet.gating.ledger import WORN_AFTER, Ledger
 from ratchet.optimizer.proposals import apply, proposals, report
 from ratchet.optimizer.proposals.proposals import Proposal
 from ratchet.reporting import amounts

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.errors import CannotJudge, RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.judges.agreement import Agreement, Judged, agreement_of
 from ratchet.evalsets.judges.labels import (
     Label,

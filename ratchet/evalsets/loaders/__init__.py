@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.config.project import FILE_NAME
 from ratchet.config.suites import GivenSuite, SuiteConfig
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders import bfcl, checks, promptfoo, promptfoo_config, pydantic_evals
 from ratchet.evalsets.loaders.choices import with_options
 from ratchet.evalsets.loaders.columns import Columns

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.text import digest, normalize
 
 _SHOWN = 5

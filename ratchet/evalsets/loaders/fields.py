@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ratchet.evalsets.cases import ToolResult
+from ratchet.cases import ToolResult
 from ratchet.evalsets.loaders.images import is_image, read_image
 from ratchet.evalsets.loaders.rows import BadValue
 from ratchet.llm.wire.images import marker

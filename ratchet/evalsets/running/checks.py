@@ -8,12 +8,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratchet.errors import CannotJudge
-from ratchet.evalsets.ci import gate, regression
-from ratchet.evalsets.ci.baseline import Overlap, differences
-from ratchet.evalsets.ci.gate import Check
 from ratchet.evalsets.running.plan import Plan
 from ratchet.evalsets.running.runner import Job, Runner, why_errored
 from ratchet.evalsets.running.tally import Tally
+from ratchet.gating.ci import build as gate
+from ratchet.gating.ci import regression
+from ratchet.gating.ci.baseline import Overlap, differences
+from ratchet.gating.ci.build import Check
 from ratchet.metadata import RunMeta
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from statistics import fmean
 
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.evalsets.scorers.labels import predicted_label
 from ratchet.evalsets.suite import Suite
 from ratchet.records import Episode

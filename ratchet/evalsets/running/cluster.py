@@ -8,10 +8,10 @@ from contextlib import nullcontext, suppress
 from typing import Any, Self
 from unittest import mock
 
+from ratchet.agents.cache import Cache
 from ratchet.config import Project
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import CannotJudge, RatchetError
-from ratchet.evalsets.running.cache import Cache
 from ratchet.evalsets.running.worker import Job, JobResult, Worker, not_run
 from ratchet.evalsets.suite import Suite
 from ratchet.text import shorten

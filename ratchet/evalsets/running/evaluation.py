@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from ratchet.evalsets.ci import gate
-from ratchet.evalsets.ci.baseline import Baseline
-from ratchet.evalsets.ci.gate import Check
 from ratchet.evalsets.running.checks import Checker, FreshEpisodes
 from ratchet.evalsets.running.plan import Plan
 from ratchet.evalsets.running.result import EvalResult
 from ratchet.evalsets.running.runner import Job, Runner, Stopped
 from ratchet.evalsets.running.tally import Tally
+from ratchet.gating.ci import build as gate
+from ratchet.gating.ci.baseline import Baseline
+from ratchet.gating.ci.build import Check
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode
 from ratchet.stats.usage import usage_of

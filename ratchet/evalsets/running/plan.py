@@ -8,9 +8,9 @@ from inspect import signature
 import msgspec
 
 from ratchet.callables import name_of
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.running.worker import Job
 from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.evalsets.templating import refuse_unfilled

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from ratchet.agents.cache import Meter
+from ratchet.cases import Case
 from ratchet.errors import CannotJudge, RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.judges.sample import shuffled
-from ratchet.evalsets.running.cache import Meter
 from ratchet.evalsets.running.cost_cap import CostCap
 from ratchet.evalsets.scorers.base import Attempt, CannotScore
 from ratchet.evalsets.scorers.judge import ModelScorer, Question

@@ -11,9 +11,9 @@ from typing import Protocol, Self
 
 from msgspec.structs import replace
 
+from ratchet.agents.cache import Cache
 from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
-from ratchet.evalsets.running.cache import Cache
 from ratchet.evalsets.running.cost_cap import CostCap
 from ratchet.evalsets.running.worker import Job, JobResult, Worker
 from ratchet.evalsets.suite import Suite

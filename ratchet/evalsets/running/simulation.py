@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from ratchet.cases import Case, ToolResult
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case, ToolResult
 from ratchet.evalsets.suite import Suite
 from ratchet.llm.errors import ProviderError
 from ratchet.llm.jsontext import without_thinking

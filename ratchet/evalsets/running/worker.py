@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
+from ratchet.agents import ExternalAgent, is_external
+from ratchet.agents.cache import Cache, Meter
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.adapters import ExternalAgent, is_external
-from ratchet.evalsets.cases import Case
-from ratchet.evalsets.running.cache import Cache, Meter
 from ratchet.evalsets.running.simulation import tools_for, user_for
 from ratchet.evalsets.suite import Suite
 from ratchet.llm import jsontext

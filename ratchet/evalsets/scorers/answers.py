@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers import plain
 from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict, without_thoughts

@@ -5,9 +5,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.suites import SuiteConfig
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders.fields import as_text
 from ratchet.llm.jsontext import without_thinking
 from ratchet.records import Episode

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import Any
 
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict
 from ratchet.evalsets.scorers.labels import chosen_letters

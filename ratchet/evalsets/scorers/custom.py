@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import Field, PrivateAttr
 
 from ratchet.callables import fingerprint, name_of
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders.fields import show
 from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer, Verdict, without_thoughts
 from ratchet.files import read_text

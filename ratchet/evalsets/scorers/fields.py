@@ -5,7 +5,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict
 from ratchet.evalsets.scorers.numbers import only_number

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from pydantic import Field, PrivateAttr
 
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import CannotJudge
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer, Verdict, without_thoughts
 from ratchet.evalsets.scorers.verdicts import read_verdict

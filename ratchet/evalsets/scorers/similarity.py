@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict
 from ratchet.evalsets.scorers.plain import fold, without_emphasis

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from filelock import FileLock
 
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.splits import SPLITS
 from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.files import decode, state_path, write

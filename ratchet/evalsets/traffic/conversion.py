@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from ratchet.evalsets.cases import Case, ToolResult
+from ratchet.cases import Case, ToolResult
 from ratchet.evalsets.suite import Suite
 from ratchet.matching import value_matches
 from ratchet.records import Episode, Step, ToolSchema

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.duplicates import rewordings
 from ratchet.evalsets.loaders import load_cases
 from ratchet.evalsets.suite import Suite

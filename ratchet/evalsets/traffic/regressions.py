@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.traffic.case_files import Added, every_case
 from ratchet.evalsets.traffic.conversion import CORRECTION, Converter

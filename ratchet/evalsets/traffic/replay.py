@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.evalsets.loaders.fields import as_text
 from ratchet.evalsets.scorers.base import Attempt, Scorer
 from ratchet.evalsets.scorers.judge import ModelScorer

@@ -7,7 +7,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.evalsets.duplicates import near_duplicates
 from ratchet.evalsets.splits import split_of
 from ratchet.evalsets.suite import Suite

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from ratchet.config import Project
 from ratchet.errors import RatchetError
+from ratchet.gating.ledger import HoldoutUse
 from ratchet.optimizer.edits import Edit
-from ratchet.optimizer.holdout.ledger import HoldoutUse
 from ratchet.optimizer.proposals.files import Change, read_exact, write_exact
 from ratchet.records import Record
 from ratchet.stats.paired import Verdict

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ratchet.optimizer.holdout.ledger import WORN_AFTER
+from ratchet.gating.ledger import WORN_AFTER
 from ratchet.optimizer.proposals.proposals import UNDONE, Proposal
 from ratchet.stats.slices import Slice
 from ratchet.text import fenced, listed, markdown_text, plural, shorten

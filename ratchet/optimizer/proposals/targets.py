@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from ratchet.analyzer.report import Scope, analyze
 from ratchet.config import Config
+from ratchet.gating.sequential import HoldoutTest
+from ratchet.gating.trials import cases_of, trials_in
 from ratchet.optimizer.edits import Edit
-from ratchet.optimizer.holdout.sequential import HoldoutTest
 from ratchet.optimizer.proposals.proposals import Target
-from ratchet.optimizer.trials import cases_of, trials_in
 from ratchet.recorder.store.store import Store
 
 

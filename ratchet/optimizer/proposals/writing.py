@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from ratchet.config import Project
 from ratchet.evalsets.judges.trust import describe_judges
 from ratchet.evalsets.suite import Suite
-from ratchet.optimizer.evaluator import run_id
-from ratchet.optimizer.holdout.ledger import Ledger
-from ratchet.optimizer.holdout.sequential import HoldoutTest
+from ratchet.gating.evaluator import run_id
+from ratchet.gating.ledger import Ledger
+from ratchet.gating.sequential import HoldoutTest
+from ratchet.gating.trials import cases_of, pair, trials_in, usage
 from ratchet.optimizer.proposals import proposals, report
 from ratchet.optimizer.proposals.apply import fingerprints
 from ratchet.optimizer.proposals.files import write_exact
 from ratchet.optimizer.proposals.proposals import Arm, Proposal
-from ratchet.optimizer.trials import cases_of, pair, trials_in, usage
 from ratchet.recorder.redaction import Redactor
 from ratchet.recorder.store.store import Store
 from ratchet.spec import AgentSpec

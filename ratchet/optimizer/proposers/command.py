@@ -11,18 +11,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.optimize import CommandProposer
 from ratchet.config.project import FILE_NAME
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.suite import Suite
 from ratchet.files import write
-from ratchet.optimizer.arms.candidates import copy_with
-from ratchet.optimizer.arms.copies import Tree, scratch_folder, walk
-from ratchet.optimizer.arms.environment import environment_for
-from ratchet.optimizer.arms.executor import agent_process
-from ratchet.optimizer.arms.versions import case_files
+from ratchet.gating.arms.candidates import copy_with
+from ratchet.gating.arms.copies import Tree, scratch_folder, walk
+from ratchet.gating.arms.environment import environment_for
+from ratchet.gating.arms.executor import agent_process
+from ratchet.gating.arms.versions import case_files
 from ratchet.optimizer.brief import history, pages
 from ratchet.optimizer.edits import Edit, Refused
 from ratchet.optimizer.file_edits import file_edit

@@ -8,8 +8,8 @@ from typing import Literal
 
 from ratchet.analyzer.patterns import Failure, Pattern
 from ratchet.analyzer.tools import ToolStats
+from ratchet.cases import Case
 from ratchet.config.optimize import OptimizeConfig
-from ratchet.evalsets.cases import Case
 from ratchet.optimizer.edits import Edit
 from ratchet.records import Episode, Record, ToolSchema
 from ratchet.spec import AgentSpec

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.matching import example_value
 from ratchet.optimizer.proposers.evidence import Evidence
 from ratchet.records import Episode, ExpectedCall

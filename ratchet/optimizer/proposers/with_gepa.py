@@ -10,16 +10,16 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
+from ratchet.gating.evaluator import StoreEvaluator
+from ratchet.gating.trials import OutOfBudget
 from ratchet.optimizer.edits import Edit, Refused
-from ratchet.optimizer.evaluator import StoreEvaluator
 from ratchet.optimizer.proposers.evidence import Evidence
 from ratchet.optimizer.proposers.plugins import rewritten
 from ratchet.optimizer.proposers.reflection import Ask
 from ratchet.optimizer.proposers.traces import trace_lines
 from ratchet.optimizer.search.constraints import Constraints
-from ratchet.optimizer.trials import OutOfBudget
 from ratchet.records import Episode
 from ratchet.runtime.tools.threads import in_thread
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.evalsets.suite import Suite
 from ratchet.keys import BLANK
 from ratchet.optimizer import edits, prompt_text

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ratchet.config.optimize import OptimizeConfig
-from ratchet.optimizer.edits import Edit, size
-from ratchet.optimizer.trials import (
+from ratchet.gating.trials import (
     Evaluator,
     OutOfBudget,
     Trials,
@@ -21,6 +20,7 @@ from ratchet.optimizer.trials import (
     usage,
     within,
 )
+from ratchet.optimizer.edits import Edit, size
 from ratchet.spec import AgentSpec
 from ratchet.stats.paired import differences
 

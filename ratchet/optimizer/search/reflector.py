@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 
 from ratchet.config import Project
+from ratchet.gating.budget import Budget
 from ratchet.llm.errors import ContextOverflow, ProviderError
 from ratchet.llm.jsontext import without_thinking
 from ratchet.llm.models import ask
 from ratchet.llm.request import with_numbers
-from ratchet.optimizer.budget import Budget
 from ratchet.values import count, first
 
 # Under a cost limit, the model gets the largest of these that fits. Thinking counts against it.

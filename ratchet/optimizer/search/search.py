@@ -10,8 +10,9 @@ from itertools import count
 from ratchet.errors import CannotJudge
 from ratchet.evalsets.running.runner import why_errored
 from ratchet.evalsets.suite import Suite
+from ratchet.gating.budget import Budget
+from ratchet.gating.trials import Evaluator, OutOfBudget, Unit, cases_of
 from ratchet.optimizer import proposers
-from ratchet.optimizer.budget import Budget
 from ratchet.optimizer.edits import Edit, Refused, apply
 from ratchet.optimizer.plan import MOST_TRAIN, Splits, power_advice
 from ratchet.optimizer.proposers.evidence import Attempt, Evidence
@@ -20,7 +21,6 @@ from ratchet.optimizer.search.race import FEWEST_CASES, Candidate, Standing, epi
 from ratchet.optimizer.search.ranking import by_expected_gain
 from ratchet.optimizer.search.reflector import reflect
 from ratchet.optimizer.search.training import evidence_from, stored_episodes
-from ratchet.optimizer.trials import Evaluator, OutOfBudget, Unit, cases_of
 from ratchet.recorder.store.store import Store
 from ratchet.records import Record
 from ratchet.spec import AgentSpec

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ratchet.analyzer.report import Scope, analyze
-from ratchet.evalsets.cases import Case
+from ratchet.cases import Case
 from ratchet.evalsets.duplicates import rewordings
 from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.traffic.sampling import origin_of, origins

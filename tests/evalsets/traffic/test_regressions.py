@@ -4,8 +4,8 @@ import re
 import pytest
 
 from ratchet.api.cases import add_cases
+from ratchet.cases import ToolResult
 from ratchet.config import Project
-from ratchet.evalsets.cases import ToolResult
 from ratchet.evalsets.suite import load_suite
 from ratchet.records import Episode, ExpectedCall, Run, Score, Step, ToolCall
 from tests.analyzer.shop import exchange

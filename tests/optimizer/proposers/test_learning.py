@@ -6,9 +6,9 @@ import json
 import pytest
 
 from ratchet.analyzer.patterns import Failure
+from ratchet.cases import Case
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.optimizer.edits import Edit, apply
 from ratchet.optimizer.proposers import chosen, examples, labels, reflection, retrieval
 from ratchet.optimizer.proposers.evidence import Attempt, Evidence

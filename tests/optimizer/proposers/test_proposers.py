@@ -3,9 +3,9 @@
 import pytest
 
 from ratchet.analyzer.report import Scope, analyze
+from ratchet.cases import Case
 from ratchet.config import Config, Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.cases import Case
 from ratchet.optimizer.edits import Edit, apply
 from ratchet.optimizer.proposers import descriptions, examples, parameters, pruning, rules
 from ratchet.optimizer.proposers.evidence import Evidence

@@ -1,0 +1,81 @@
+"""An agent that is a Python function, sync or async."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from ratchet.agents.base import Crash, Send, provider_failure
+from ratchet.agents.entry_point import EntryPoint, Unusable, describe
+from ratchet.callables import name_of
+from ratchet.errors import RatchetError
+from ratchet.llm.errors import classify_exception
+from ratchet.runtime.tools.threads import in_thread
+from ratchet.text import shorten
+from ratchet.usercode import load_function
+
+
+def open_function(root: Path, entry: str) -> Send:
+    try:
+        function = load_function(root, entry)
+    except RatchetError as error:
+        raise RatchetError(f"ratchet.yaml: agent.entry: {error}") from None
+    return wrap_function(root, function)
+
+
+def wrap_function(root: Path, function: Callable[..., Any]) -> Send:
+    try:
+        point = EntryPoint(function, name_of(function))
+    except Unusable as error:
+        raise RatchetError(str(error)) from None
+
+    async def send(request: dict[str, Any]) -> Any:
+        call = point.bind(request)
+        try:
+            value = call() if inspect.iscoroutinefunction(function) else await in_thread(call)
+            return await _on_agents_loop(value) if inspect.isawaitable(value) else value
+        except (Exception, SystemExit) as error:
+            raise _blamed(error, root) from None
+
+    return send
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """Async agents get a loop of their own, so one that blocks cannot stop the clock that times it."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True, name="ratchet-agent").start()
+    return loop
+
+
+async def _on_agents_loop(pending: Awaitable[Any]) -> Any:
+    loop = _loop()
+    try:
+        value, raised = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_caught(pending), loop))
+    except asyncio.CancelledError:
+        alive = threading.Event()
+        loop.call_soon_threadsafe(alive.set)
+        if not await in_thread(partial(alive.wait, 1)) and loop is _loop():
+            _loop.cache_clear()  # it is stuck, so later episodes get another
+        raise
+    if raised:
+        raise raised
+    return value
+
+
+async def _caught(pending: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+    try:
+        return await pending, None
+    except (Exception, SystemExit) as error:  # SystemExit would end the loop
+        return None, error
+    except asyncio.CancelledError:  # if the harness cancelled it, nobody reads this
+        return None, RuntimeError("it was cancelled from within")
+
+
+def _blamed(error: BaseException, root: Path) -> Exception:
+    described = describe(error, root)
+    message = shorten(described["message"], 500)
+    return provider_failure(classify_exception(error), message) or Crash(message + described["place"])

@@ -1,0 +1,246 @@
+"""One episode's model calls on their way through the proxy: patched, limited, cached and recorded."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+
+from ratchet.agents.base import provider_failure
+from ratchet.agents.cache import Meter
+from ratchet.config.agent import Price
+from ratchet.llm import jsontext
+from ratchet.llm.errors import ProviderError
+from ratchet.llm.patching import Patch
+from ratchet.llm.request import Request
+from ratchet.recorder.proxy.calls import UNREADABLE, Call, read_request, status_error
+from ratchet.recorder.proxy.exchange import Exchange, is_model_request
+from ratchet.recorder.proxy.relay import Incoming, Rejected
+from ratchet.recorder.proxy.upstream import Upstream
+from ratchet.records import Record, Step, known_sum
+from ratchet.runtime.budget import Budget
+from ratchet.runtime.decisions import Halt
+from ratchet.text import digest
+from ratchet.values import Json
+
+_ALSO_CACHED = ("/embeddings", "/count_tokens")
+_VOLATILE = ("user", "metadata", "prompt_cache_key", "safety_identifier")  # they do not change a reply
+_AGENTS_FAULT = ("overflow", "bad_call", "refused")
+_SLOW_MS = 1000
+_LAST_BYTES_SECONDS = 0.5  # for a stream to close after the agent has read its last event
+
+
+class Recorded(Record, frozen=True):
+    """A reply in the cache."""
+
+    content_type: str
+    body: str
+    latency_ms: float
+    first_token_ms: float | None = None
+    cost: float | None = None
+
+
+class _NoReply(Exception):
+    """Whatever the upstream sent has gone to the agent, and there is no whole reply to keep."""
+
+
+class Tap:
+    """The proxy's handler for one episode. `upstreams` has each provider's server, unless in a replay."""
+
+    def __init__(
+        self,
+        patch: Patch,
+        budget: Budget,
+        meter: Meter,
+        *,
+        upstreams: Mapping[str, Upstream],
+        prices: Mapping[str, Price],
+        embedded: str | None,
+        on_call: Callable[[], None],
+    ) -> None:
+        self.budget = budget
+        self.calls: list[Call] = []  # in the order in which they were made
+        self.requests: list[Json] = []
+        self.other_paths: list[str] = []
+        self.reached = False  # whether the patch changed a request
+        self.saved_seconds = 0.0  # by the cache
+        self.foreign_reply: str | None = None  # the previous episode's, in the same process
+        self.leaked = False  # whether a request had that in its history
+        self.halt: Halt | None = None
+        self.halted = asyncio.Event()
+        self._patch, self._meter, self._upstreams = patch, meter, upstreams
+        self._prices, self._embedded, self._on_call = prices, embedded, on_call
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._times_sent: Counter[str] = Counter()
+        self._failed: dict[str, tuple[ProviderError, float]] = {}  # by request, until it is answered
+        self._abandoned: dict[str, float] = {}  # the same, with the milliseconds that the agent waited
+
+    async def __call__(self, incoming: Incoming, provider: str) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._tasks.add(task)
+        try:
+            if self.halt:
+                raise self.halt
+            relay = (
+                self._model_call if is_model_request(incoming.method, incoming.path) else self._other_request
+            )
+            await relay(incoming, self._upstreams.get(provider))
+        except Halt as halt:
+            self.halt = halt
+            self.halted.set()
+            raise Rejected(400, f"Ratchet ended the episode. {halt.stop.error}") from None  # SDKs retry a 5xx
+        finally:
+            self._tasks.discard(task)
+
+    async def close(self) -> bool:
+        """End the requests that are still under way, and say whether there were any."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_LAST_BYTES_SECONDS)
+        unfinished, abandoned = list(self._tasks), dict(self._abandoned)
+        for task in unfinished:
+            task.cancel()
+        await asyncio.gather(*unfinished, return_exceptions=True)
+        self._abandoned = abandoned  # the agent did not give these up
+        return bool(unfinished)
+
+    def provider_error(self) -> Exception | None:
+        """A failure that no retry made good. The agent may have hidden it behind an answer."""
+        for error, _ in self._failed.values():
+            if error.kind not in _AGENTS_FAULT:
+                self._meter.failure = error.kind
+                return provider_failure(error.kind, str(error)) if error.kind in ("auth", "quota") else error
+        return None
+
+    def overflowed(self) -> bool:
+        return any(error.kind == "overflow" for error, _ in self._failed.values())
+
+    def timed_out(self) -> bool:
+        """Whether the agent gave a request up for its slowness, and not because it no longer needed it."""
+        answered = [call.reply[-1].latency_ms or 0 for call in self.calls if call.answered]
+        return max(self._abandoned.values(), default=0) > max(_SLOW_MS, 2 * max(answered, default=0))
+
+    async def _model_call(self, incoming: Incoming, upstream: Upstream | None) -> None:
+        exchange = await incoming.read()
+        try:
+            applied = self._patch.apply(jsontext.decode(exchange.request_body()))
+            if applied.reached:
+                exchange.request, exchange.request_encoding = jsontext.encode(applied.body), ""
+                incoming.replace_body(exchange.request)
+            body = read_request(exchange)
+            call = Call.of(body)
+        except UNREADABLE as error:
+            raise Halt("harness_error", f"Cannot read the agent's request: {error}.") from None
+        self._on_call()
+        own = {step.content for earlier in self.calls for step in earlier.reply}
+        if self.foreign_reply in {step.content for step in call.given if step.kind == "assistant"} - own:
+            self.leaked = True
+            raise Halt("harness_error", "The request holds another episode's conversation.")
+        self.budget.check()
+        self.reached |= applied.reached
+        self.calls.append(call)
+        self.requests.append(body)
+        # A retry may name another model, so it is known by its messages.
+        asked = digest([(step.kind, step.content) for step in call.given])
+        if asked in self._failed:  # the wait before a retry is lost to the provider too
+            self.budget.lost += time.monotonic() - self._failed[asked][1]
+        with suppress(_NoReply):
+            answering = self._answer(call, body, incoming, upstream, exchange)
+            await self.budget.metered(Request(call.model or "", [body]), answering)
+        if applied.prompts:
+            call.annotate({"prompts": list(applied.prompts)})
+        for step in call.reply:
+            self.budget.charge(step)
+        if call.answered or call.error:
+            self._note_result(asked, call.error)
+        else:
+            self._abandoned[asked] = exchange.latency_ms
+
+    async def _answer(
+        self, call: Call, body: Json, incoming: Incoming, upstream: Upstream | None, exchange: Exchange
+    ) -> Step:
+        """Fill in the call's reply, from the cache or the upstream."""
+
+        async def relay() -> Recorded:
+            await _forward(incoming, upstream, exchange)
+            call.read_reply(exchange, self._prices)
+            if call.answered and exchange.abandoned:
+                self._meter.costs.append(None)
+            if call.error or exchange.abandoned:
+                raise _NoReply
+            cost = known_sum(step.cost for step in call.reply if step.is_model_call)
+            return _recorded(exchange, call.reply[-1].first_token_ms, cost)
+
+        if recorded := await self._fetch(incoming, body, relay):
+            exchange.status, exchange.content_type = 200, recorded.content_type
+            exchange.latency_ms = recorded.latency_ms
+            exchange.keep(recorded.body.encode(), recorded.first_token_ms or 0)
+            call.read_reply(exchange, self._prices)
+            call.annotate({"cached": True})
+        if not call.answered:
+            raise _NoReply
+        return call.reply[-1]
+
+    async def _other_request(self, incoming: Incoming, upstream: Upstream | None) -> None:
+        """Untouched, but an outage counts, and what a replay would need is cached."""
+        self.other_paths.append(incoming.path)
+        cached = incoming.method == "POST" and self._meter.cache and incoming.path.endswith(_ALSO_CACHED)
+        exchange = await incoming.read() if cached else incoming.exchange()
+
+        async def relay() -> Recorded:
+            await _forward(incoming, upstream, exchange)
+            if not cached or exchange.abandoned or status_error(exchange):
+                raise _NoReply
+            return _recorded(exchange, None, 0.0)
+
+        with suppress(_NoReply):
+            await (self._fetch(incoming, {"body": digest(exchange.request)}, relay) if cached else relay())
+        error = status_error(exchange)
+        is_probe = error and error.kind == "not_found"  # clients try routes that a server may lack
+        if incoming.method == "POST" and not is_probe:
+            self._note_result(incoming.path, error)
+
+    async def _fetch(
+        self, incoming: Incoming, body: Json, relay: Callable[[], Awaitable[Recorded]]
+    ) -> Recorded | None:
+        """Answer from the cache, and give that answer; or relay the request, and give None."""
+        kept = {key: value for key, value in body.items() if key not in _VOLATILE}
+        # Another case's answer cannot be taken once this one's has been streamed, so no two share an entry.
+        request = digest([self._meter.case_id, self._embedded, incoming.path, kept], 32)
+        times = self._times_sent[request]  # an agent that asks twice wants two samples
+        self._times_sent[request] += 1
+        try:
+            recorded, cached = await self._meter.fetch([request, times], Recorded, relay)
+        except _NoReply:
+            self._times_sent[request] -= 1
+            return None
+        except ProviderError as miss:
+            raise Halt("provider_error", str(miss)) from None
+        if not cached:
+            return None
+        self.saved_seconds += recorded.latency_ms / 1000
+        incoming.answer(200, recorded.content_type, recorded.body.encode())
+        return recorded
+
+    def _note_result(self, request: str, error: ProviderError | None) -> None:
+        self._abandoned.pop(request, None)
+        if error:
+            self._failed[request] = (error, time.monotonic())
+        else:
+            self._failed.pop(request, None)
+
+
+async def _forward(incoming: Incoming, upstream: Upstream | None, exchange: Exchange) -> None:
+    """A hang-up does not end the handler: the reply may be whole, and is to be paid for and kept."""
+    if upstream is None:
+        raise Rejected(404, "A replay has no server, and this kind of request is not cached.")
+    with suppress(asyncio.CancelledError):
+        await incoming.forward(upstream, exchange)
+
+
+def _recorded(exchange: Exchange, first_token_ms: float | None, cost: float | None) -> Recorded:
+    try:
+        body = exchange.without_keys(exchange.reply_body()).decode(errors="replace")
+    except ValueError:
+        raise _NoReply from None
+    return Recorded(exchange.content_type, body, exchange.latency_ms, first_token_ms, cost)

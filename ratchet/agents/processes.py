@@ -1,0 +1,63 @@
+"""An agent's process: it runs in the project's folder, logs to a file, and is killed with its children."""
+
+import asyncio
+import os
+import re
+import shutil
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from ratchet.agents.base import Crash, check_size, provider_failure
+from ratchet.llm.errors import classify_class_names
+from ratchet.text import shorten
+
+OUTAGE_EXIT_STATUS = 75  # EX_TEMPFAIL
+
+_Result = TypeVar("_Result")
+
+
+def is_program(root: Path, name: str) -> bool:
+    return bool(shutil.which(root / name if os.sep in name else name))
+
+
+async def start(
+    root: Path, command: Sequence[str], environment: Mapping[str, str], **streams: Any
+) -> asyncio.subprocess.Process:
+    return await asyncio.create_subprocess_exec(
+        *command, cwd=root, env={**os.environ, **environment}, start_new_session=True, **streams
+    )
+
+
+async def kill(process: asyncio.subprocess.Process) -> int:
+    """Its exit status, which is its own if it had already ended."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+    return await process.wait()
+
+
+async def watch(task: "asyncio.Task[_Result]", *files: IO[bytes]) -> _Result:
+    """Wait for the task, unless one of the files that the process writes to grows too large."""
+    try:
+        while not task.done():
+            await asyncio.wait([task], timeout=0.05)
+            check_size(max(os.fstat(file.fileno()).st_size for file in files))
+        return task.result()
+    finally:
+        task.cancel()
+
+
+def exit_error(program: str, status: int, log: IO[bytes]) -> Exception:
+    """Whose fault it is that the process ended, by its status and the last error in its log."""
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 16_000))
+    lines = log.read().decode(errors="replace").strip().split("\n")
+    last = lines[-1]
+    if last.startswith("Node.js v"):  # Node signs off with its version, below the error and its stack
+        last = next((line for line in reversed(lines) if re.match(r"\w*Error\b", line)), last)
+    message = f"{program} exited with status {status}. {shorten(last, 500)}".strip()
+    kind = classify_class_names(last.partition(":")[0]) or (
+        "outage" if status == OUTAGE_EXIT_STATUS else None
+    )
+    return provider_failure(kind, message) or Crash(message)

@@ -1,5 +1,0 @@
-"""Agents that do not use Ratchet's runtime: a Python function, a command or an HTTP endpoint."""
-
-from ratchet.evalsets.adapters.agent import ExternalAgent, Observation, is_external, observe
-
-__all__ = ["ExternalAgent", "Observation", "is_external", "observe"]

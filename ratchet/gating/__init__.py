@@ -1,0 +1,1 @@
+"""Two arms in, a verdict out: copies, the sequential test, guardrails and the ledger."""

@@ -1,0 +1,193 @@
+"""A project at a git commit beside its working tree, and how the two differ."""
+
+import asyncio
+import filecmp
+import hashlib
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from ratchet.cases import Case
+from ratchet.config import Project
+from ratchet.config.project import FILE_NAME
+from ratchet.errors import RatchetError
+from ratchet.evalsets.duplicates import words_of
+from ratchet.evalsets.suite import Suite, load_suite
+from ratchet.gating.arms.copies import Tree, commit_of
+from ratchet.gating.arms.executor import ArmExecutor, agent_process, scorer_process
+from ratchet.gating.arms.process import WorkerProcess
+from ratchet.optimizer.edits import strings
+from ratchet.optimizer.proposals.files import Change, git_patch, read_exact
+from ratchet.optimizer.proposals.proposals import FOLDER
+from ratchet.recorder.redaction import Redactor
+from ratchet.spec import AgentSpec
+from ratchet.text import digest, listed
+
+_LARGEST_SHOWN = 200_000  # bytes of a file whose diff is shown
+_FEWEST_QUOTED = 3  # words of a request
+_REPORT = re.compile(rb"## Ratchet|<!doctype html>.{0,400}<title>Ratchet: ", re.DOTALL)
+
+
+def case_files(suite: Suite) -> set[str]:
+    """Of every suite, since two may share cases."""
+    suites = [suite.config, *suite.project.config.suites.values()]
+    return {
+        os.path.normpath(name)
+        for config in suites
+        for name in (config.cases, config.regressions, config.sampled)
+    }
+
+
+class Versions:
+    """Copies of both, in `scratch`. The suite is the commit's, so editing the test gains nothing."""
+
+    def __init__(self, root: Path, ref: str, suite: str | None, scratch: Path) -> None:
+        self.ref, self.commit = ref, commit_of(root, ref)
+        self._tree, self._scratch = Tree.around(root), scratch
+        self._inner = root.relative_to(self._tree.top)
+        self._tree.copy_to(scratch / "new")
+        self._old_files = self._tree.export_to(scratch / "old", self.commit)
+        self.new = Project.load(scratch / "new" / self._inner)
+        if (self._inner / FILE_NAME).as_posix() not in self._old_files:
+            raise RatchetError(
+                f"{ref} has no {(self._inner / FILE_NAME).as_posix()}. Commit the settings and the cases "
+                "first, with the agent as it was before your change."
+            )
+        try:
+            self.old = Project.load(scratch / "old" / self._inner)
+            self.suite = load_suite(self.old, suite)
+            self.base = self.old.spec()
+        except RatchetError as error:
+            raise RatchetError(f"At {ref}: {error}") from None
+        reports = {name for name in self._tree.untracked if _is_a_report(scratch / "new" / name)}
+        names = sorted({*self._old_files, *self._tree.files} - reports)
+        found = [self._from_project(n) for n in names if not _same(scratch / "old" / n, scratch / "new" / n)]
+        self._differing = [name for name in found if not name.startswith(f"{FOLDER}/")]
+        self._test_files = case_files(self.suite) | self.suite.scorer_files - set(self.new.code_files())
+        self.changed = [name for name in self._differing if self._is_the_agents(name)]
+        # Read now, before an agent can write in its copy.
+        self._changes = {n: Change(_text(self.old.root / n), _text(self.new.root / n)) for n in self.changed}
+        own = self.new.spec()
+        self.candidate = own.model_copy(update={"code": digest([own.code, repr(self._changes)])})
+
+    def _from_project(self, name: str) -> str:
+        return Path(os.path.relpath(name, self._inner)).as_posix()
+
+    def _is_the_agents(self, name: str) -> bool:
+        if name != FILE_NAME:
+            return os.path.normpath(name) not in self._test_files
+        tools = self.new.config.suites.get(self.suite.name, self.suite.config).tools
+        return (self.new.config.agent, tools) != (self.old.config.agent, self.suite.config.tools)
+
+    def diff(self) -> str:
+        return Redactor(self.new.config).text(git_patch(self.new, self._changes))
+
+    def warnings(self) -> list[str]:
+        old, new, found = self.old.config, self.new.config, []
+        test = [name for name in self._differing if name != FILE_NAME and name not in self.changed]
+        own = new.suites.get(self.suite.name)
+        if not own or own.model_copy(update={"tools": self.suite.config.tools}) != self.suite.config:
+            test.append(f"suites.{self.suite.name}")
+        test += [
+            key for key in ("optimize", "max_errored", "prices") if getattr(old, key) != getattr(new, key)
+        ]
+        if test:
+            found.append(
+                f"The test differs from {self.ref} in {listed(test)}. Both arms get the cases, scorers and "
+                f"limits of {self.ref}; commit changes to those separately."
+            )
+        committed = set(map(self._from_project, self._old_files))
+        needed = {os.path.normpath(self.suite.config.cases), *self.suite.scorer_files}
+        if outside := sorted(needed - committed):
+            found.append(
+                f"{self.ref} does not hold {listed(outside)}, so both arms are tested with the copy on disk. "
+                "An edit to it would go unnoticed: commit it."
+            )
+        if new.agent.url and new.agent.url == old.agent.url:
+            found.append(
+                f"Both arms post to {new.agent.url}, so only the prompt and settings that Ratchet sends "
+                "can differ. To test the server's code, run both versions and change agent.url."
+            )
+        return found
+
+    def quoted_in(self, case: Case) -> str | None:
+        """The file to which the change adds this case's request, if there is one."""
+        if len(words := words_of(case.text)) < _FEWEST_QUOTED:
+            return None
+        request = f" {' '.join(words)} "
+        return next(
+            (n for n, (old, new) in self._wording.items() if request in new and request not in old), None
+        )
+
+    @cached_property
+    def _wording(self) -> dict[str, list[str]]:
+        """Each changed file's words, before and after.
+
+        An untracked file may be a stray log. It counts only if the agent is known to use it, or the change
+        starts to mention it or its folder.
+        """
+        agent = self.new.config.agent
+        known = {*self.new.code_files(), *strings(agent.model_dump(mode="json"))}
+        unknown = {self._from_project(name) for name in self._tree.untracked} - known
+        edits = [change for name, change in self._changes.items() if name not in unknown]
+        strays = {name for name in unknown if not any(_starts_to_mention(edit, name) for edit in edits)}
+        return {
+            name: [f" {' '.join(words_of(text or ''))} " for text in (change.before, change.after)]
+            for name, change in self._changes.items()
+            if name not in strays
+        }
+
+    @asynccontextmanager
+    async def executor(self) -> AsyncIterator[ArmExecutor]:
+        """Three processes: each agent's, and one for the commit's scorers in a copy where no agent runs."""
+        tree, suite, scratch, then = self._tree, self.suite, self._scratch, f"At {self.ref}"
+        tree.export_to(scratch / "test", self.commit)
+        judging = Project(scratch / "test" / self._inner, self.old.config)
+        scorer = scorer_process(then, judging, suite, tree, scratch / "test")
+        arms = {
+            self.base.hash: agent_process(then, self.old, suite, tree, scratch / "old"),
+            self.candidate.hash: agent_process("In the working tree", self.new, suite, tree, scratch / "new"),
+        }
+
+        async def process_for(spec: AgentSpec) -> WorkerProcess:
+            return arms[spec.hash]
+
+        async with AsyncExitStack() as stack:
+            processes = [await stack.enter_async_context(process) for process in (*arms.values(), scorer)]
+            for failure in await asyncio.gather(*(p.start() for p in processes), return_exceptions=True):
+                if failure:
+                    raise failure
+            yield ArmExecutor(scorer, process_for)
+
+
+def _starts_to_mention(change: Change, file: str) -> bool:
+    names = [re.compile(rf"""["'/]{re.escape(part)}["'/]""") for part in Path(file).parts if part != ".."]
+    return any(name.search(change.after or "") and not name.search(change.before or "") for name in names)
+
+
+def _is_a_report(path: Path) -> bool:
+    """One of Ratchet's own, from an earlier command."""
+    if path.suffix not in (".md", ".html") or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(_REPORT.match(file.read(1000)))
+
+
+def _same(one: Path, other: Path) -> bool:
+    if one.is_symlink() and other.is_symlink():
+        return one.readlink() == other.readlink()
+    return one.is_file() and other.is_file() and filecmp.cmp(one, other, shallow=False)
+
+
+def _text(path: Path) -> str | None:
+    """A file that is empty, large or not text is known by its hash."""
+    if not path.is_file():
+        return None
+    data = path.read_bytes()
+    if 0 < len(data) <= _LARGEST_SHOWN and b"\0" not in data:
+        with suppress(RatchetError):
+            return read_exact(path)
+    return f"({len(data):,} bytes, SHA-256 {hashlib.sha256(data).hexdigest()})\n"

@@ -1,0 +1,181 @@
+"""What a run is compared with: per-case counts, from an earlier run or from a small committed file."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+
+from ratchet.cases import Case
+from ratchet.errors import CannotJudge, RatchetError
+from ratchet.evalsets.suite import Suite
+from ratchet.files import write
+from ratchet.gating.ci.build import Names
+from ratchet.recorder.store.store import Store
+from ratchet.recorder.store.unlabelled import labelled_ids, without_labels
+from ratchet.records import Run
+from ratchet.stats.summary import CaseCounts
+from ratchet.text import digest, listed, plural
+
+LEAST_OVERLAP = 0.5
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=1000)]
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    hash: str
+    passed: _Count
+    failed: _Count
+    errored: _Count
+    contexts: str = ""  # their hash, if the case had any when the file was saved
+
+    @classmethod
+    def of(cls, case: Case, counts: CaseCounts) -> "Entry":
+        return cls(case.hash, *counts[1:4], digest(case.contexts) if case.contexts else "")
+
+    def describes(self, case: Case) -> bool:
+        return self.hash == case.hash and self.contexts in ("", digest(case.contexts))
+
+
+class Overlap(NamedTuple):
+    counts: dict[str, CaseCounts]  # in the baseline, by today's case id
+    changed: list[str]
+    new: list[str]  # or never scored in the baseline
+    missing: list[str]  # in the baseline, and no longer in the suite
+    labels: int  # that the baseline run has, and `counts` leaves out
+
+
+class Baseline(msgspec.Struct, frozen=True):
+    """How each case did in an earlier run, by its scorers alone."""
+
+    format: Literal[1]
+    suite: str | None
+    agent_hash: str | None
+    scorer_hash: str
+    cases: dict[str, Entry]
+    scorers: dict[str, str] = {}  # `Suite.scorer_parts`
+    labels: int = 0  # left out, of a stored run
+
+    @classmethod
+    def of(cls, run: Run, cases: Sequence[Case], counts: Mapping[str, CaseCounts]) -> "Baseline":
+        entries = {case.id: Entry.of(case, counts[case.id]) for case in cases}
+        return cls.of_entries(run, entries)
+
+    @classmethod
+    def of_entries(cls, run: Run, entries: dict[str, Entry]) -> "Baseline":
+        return cls(
+            1, run.suite, run.agent_hash, run.meta["scorer_hash"], entries, run.meta.get("scorers", {})
+        )
+
+    def save(self, path: Path) -> None:
+        """One line a case, so that a diff shows what moved."""
+        head = msgspec.to_builtins(self)
+        del head["labels"]
+        cases = sorted(head.pop("cases").items())
+        lines = ",\n".join(f"  {json.dumps(case)}: {json.dumps(entry)}" for case, entry in cases)
+        write(path, f'{json.dumps(head)[:-1]}, "cases": {{\n{lines}\n}}}}\n'.encode())
+
+    def overlap(self, suite: Suite, cases: Sequence[Case], max_errored: float) -> Overlap:
+        """Pair `cases` with the baseline's by content, so a renamed one counts. Raises if too few do."""
+        again = "Make a new baseline with --save-baseline."
+        unlike = {key for key, mark in self.scorers.items() if suite.scorer_parts.get(key, mark) != mark}
+        if self.scorer_hash != suite.scorer_hash and (unlike or not self.scorers):
+            files = (
+                f" (they import {listed(edited)})" if (edited := sorted(unlike & suite.scorer_files)) else ""
+            )
+            raise CannotJudge(f"The scorers have changed since the baseline was made{files}. {again}")
+        errored = sum(entry.errored for entry in self.cases.values())
+        episodes = errored + sum(entry.passed + entry.failed for entry in self.cases.values())
+        if errored > max_errored * episodes:
+            raise CannotJudge(f"{errored:,} of the baseline's {plural(episodes, 'episode')} errored. {again}")
+        paired = {c.id: c.id for c in suite.cases if c.id in self.cases and self.cases[c.id].describes(c)}
+        renamed = {entry.hash: name for name, entry in self.cases.items() if name not in paired}
+        for case in suite.cases:
+            former = renamed.get(case.hash)
+            if case.id not in paired and former is not None and self.cases[former].describes(case):
+                paired[case.id] = renamed.pop(case.hash)
+        known = {case.id for case in suite.cases} | set(paired.values())
+        found = Overlap({}, [], [], [name for name in self.cases if name not in known], self.labels)
+        for case in cases:
+            entry = self.cases[paired[case.id]] if case.id in paired else None
+            if entry:
+                found.counts[case.id] = CaseCounts(case.unit, entry.passed, entry.failed, entry.errored, 0)
+            if not (entry and entry.passed + entry.failed):
+                (found.changed if not entry and case.id in self.cases else found.new).append(case.id)
+        # Deleted cases count against the overlap, in proportion to how much of the suite was selected.
+        wanted = len(cases) * (1 + len(found.missing) / len(suite.cases))
+        if (compared := len(cases) - len(found.changed) - len(found.new)) < LEAST_OVERLAP * wanted:
+            raise CannotJudge(
+                f"Only {plural(compared, 'case')} can be compared with the baseline, "
+                f"which is too few. {' '.join(differences(found))} {again}"
+            )
+        return found
+
+
+def differences(overlap: Overlap, names: Names = listed) -> list[str]:
+    kinds = {
+        "Changed since the baseline": names(overlap.changed),
+        "Not in the baseline": names(overlap.new),
+        "Missing from the suite": listed(overlap.missing),
+    }
+    return [f"{kind}: {cases}." for kind, cases in kinds.items() if cases]
+
+
+def refuse_shrinking(path: Path, suite: Suite, selected: Sequence[Case]) -> None:
+    """A filtered run must not replace a baseline of more cases, which would then go unwatched."""
+    try:
+        held = _read(path).cases
+    except (FileNotFoundError, RatchetError):
+        return
+    left_out = {case.id for case in suite.cases} - {case.id for case in selected}
+    if dropped := sorted(left_out.intersection(held)):
+        raise RatchetError(
+            f"--save-baseline: {path} holds {plural(len(dropped), 'case')} that this run leaves out: "
+            f"{listed(dropped)}. Run them too, name another file, or delete this one first."
+        )
+
+
+def _read(path: Path) -> Baseline:
+    try:
+        return msgspec.convert(json.loads(path.read_bytes()), Baseline)
+    except (ValueError, RecursionError) as error:
+        raise RatchetError(
+            f"{path} is not a baseline file: {error}. Make one with --save-baseline."
+        ) from None
+
+
+def load_baseline(store: Store, reference: str, judged: Run) -> Baseline:
+    """`reference` is a file, or the id or name of a run."""
+    if not reference:
+        raise RatchetError("--baseline is empty. Give it a baseline file or a run.")
+    if Path(reference).is_file():
+        return _read(Path(reference))
+    try:
+        run = store.run(reference)
+    except CannotJudge:
+        raise
+    except RatchetError as error:
+        raise RatchetError(
+            f"--baseline: there is no file {reference}; make one with --save-baseline. {error}"
+        ) from None
+    if run.id == judged.id:
+        raise RatchetError(
+            f"--baseline {reference} is the run being resumed. Name the earlier run by its id."
+        )
+    if "scorer_hash" not in run.meta:
+        raise RatchetError(
+            f"--baseline: run {reference} was not made by `ratchet eval`. Use `ratchet compare`."
+        )
+    labelled = labelled_ids(store, run.id)
+    scored = {episode.id: episode.outcome for episode in without_labels(store, labelled)}
+    outcomes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    select = "SELECT id, case_id, case_hash, outcome FROM episodes WHERE run_id = ? ORDER BY case_id"
+    for row in store.query(select, [run.id]):
+        outcomes[row["case_id"], row["case_hash"]][scored.get(row["id"], row["outcome"])] += 1
+    entries = {
+        case: Entry(case_hash, count["passed"], count["failed"], count["errored"])
+        for (case, case_hash), count in outcomes.items()
+    }
+    return msgspec.structs.replace(Baseline.of_entries(run, entries), labels=len(labelled))

@@ -1,0 +1,107 @@
+"""proposals/ledger.jsonl: every look at holdout cases, written before the look starts."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from ratchet.cases import Case
+from ratchet.config import Project
+from ratchet.errors import RatchetError
+from ratchet.files import state_path
+from ratchet.records import Record
+from ratchet.stats.sequential import ALPHA
+from ratchet.text import digest, normalize
+
+FILE = "proposals/ledger.jsonl"
+WORN_AFTER = 5  # looks
+
+
+class Look(Record, frozen=True):
+    id: str
+    at: float
+    suite: str
+    cases: list[str]
+    override: bool = False  # worn cases were used all the same
+    whole_suite: bool = False  # training and validation cases too, as the change was learnt elsewhere
+    repeats: int = 1
+    against: str | None = None  # the commit, for a look by `ratchet gate`
+
+
+@dataclass(frozen=True)
+class HoldoutUse:
+    """How much a holdout has been looked at."""
+
+    looks: int
+    cases: int
+    worn: int  # cases
+
+    @property
+    def risk(self) -> float:
+        """A bound on the chance that at least one of the looks passed a patch with no true gain."""
+        return min(1.0, round(self.looks * ALPHA, 6))
+
+
+def case_key(case: Case) -> str:
+    """By the user's words alone, so that renaming, regrouping or relabelling it resets nothing."""
+    return digest(normalize(" ".join([case.text, *case.turns, case.user or ""])), 10)
+
+
+@contextmanager
+def one_look_at_a_time(project: Project) -> Iterator[None]:
+    """Two commands at once would each miss the other's look."""
+    lock = FileLock(state_path(project.root, "optimize.lock", create=True))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise RatchetError(
+            "Another `ratchet optimize`, `gate` or `brief` is running in this project. Wait for it to end."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Ledger:
+    """The looks so far, from which the cumulative risk and the worn cases follow."""
+
+    def __init__(self, project: Project) -> None:
+        self.path = project.root / FILE
+        self.looks: dict[str, Look] = {}
+        data = self.path.read_bytes() if self.path.exists() else b""
+        for number, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
+            try:
+                if line.strip():
+                    look = msgspec.json.decode(line, type=Look)
+                    self.looks[look.id] = look
+            except ValueError as error:
+                raise RatchetError(
+                    f"{FILE}, line {number}: {error}. After a merge conflict, keep the lines of both sides."
+                ) from None
+
+    def counts(self, *, besides: str | None = None) -> Counter[str]:
+        """Looks by case key."""
+        return Counter(key for look in self.looks.values() if look.id != besides for key in look.cases)
+
+    def wear(self, holdout: Iterable[Case]) -> HoldoutUse:
+        keys = [case_key(case) for case in holdout]
+        counts, wanted = self.counts(), set(keys)
+        looks = sum(not wanted.isdisjoint(look.cases) for look in self.looks.values())
+        return HoldoutUse(looks, len(keys), sum(counts[key] >= WORN_AFTER for key in keys))
+
+    def record(self, look: Look) -> None:
+        """A resumed run continues its look, so recording it again adds nothing."""
+        if look.id in self.looks:
+            return
+        self.path.parent.mkdir(exist_ok=True)
+        unended = self.path.exists() and self.path.read_bytes()[-1:] not in (b"", b"\n")
+        with self.path.open("ab") as file:
+            file.write(b"\n" * unended + msgspec.json.encode(look) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        self.looks[look.id] = look

@@ -1,1 +1,0 @@
-"""The test on held-out cases, its guardrails and its ledger."""

@@ -1,0 +1,55 @@
+"""A quick run of benchmarks/ci_gate.py, which holds the simulated agents."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from ratchet.gating.ci.regression import find_regression
+from ratchet.stats.summary import CaseCounts
+
+SCRIPT = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "ci_gate.py"))
+World, simulate = SCRIPT["World"], SCRIPT["simulate"]
+
+
+async def test_an_unchanged_agent_is_rarely_red_even_after_a_lucky_baseline():
+    world = World([(200, 0.7, 0.7)], must_pass=(10, 0.98, 0.98))
+    assert (await simulate(world, 200))["red"] <= 0.05
+    one_in_18 = {  # 150 passed where 140 is usual
+        str(n): CaseCounts(str(n), int(n < 160), int(n >= 160), 0, 0) for n in range(210)
+    }
+    assert (await simulate(world, 200, before=one_in_18))["red"] <= 0.05
+
+
+@pytest.mark.slow
+async def test_a_15_point_drop_is_red():
+    assert (await simulate(World([(200, 0.86, 0.71)]), 1000))["red"] >= 0.95
+
+
+async def test_the_drop_that_a_suite_says_it_can_see_is_seen():
+    assert (await SCRIPT["stated_drop"](100, 0.8, 200))["red"] >= 0.8
+
+
+async def test_an_outage_is_never_a_verdict():
+    assert (await simulate(World([(200, 0.9, 0.5)], errors=0.2), 20))["unjudged"] == 1
+
+
+async def test_repeats_and_groups_add_no_cases():
+    before = {str(case): CaseCounts(str(case // 10), 10, 0, 0, 0) for case in range(60)}
+    counts = {
+        str(case): CaseCounts(str(case // 10), *((0, 10) if case < 20 else (10, 0)), 0, 0)
+        for case in range(60)
+    }
+
+    async def fresh(ids):
+        return {
+            case: counts[case]._replace(passed=int(int(case) >= 20), failed=int(int(case) < 20))
+            for case in ids
+        }
+
+    found = await find_regression(before, counts, fresh, 0.05)
+    assert (len(found.drop.differences), found.drop.p_value, found.finding) == (
+        6,
+        pytest.approx(0.25),
+        "narrow",
+    )
