@@ -1,0 +1,1 @@
+from tests.optimizer.conftest import _optimized, optimized, shop  # noqa: F401
