@@ -19,6 +19,10 @@ class StepData(TypedDict, total=False):
     shown: str  # what the model read, where that is not `content`
     cached: bool
     images: dict[str, dict[str, Any]]  # of a case's message, by the marker for each in its text
+    # Of the request behind a reply, where it is known
+    api: str  # chat, responses, messages or gemini
+    requested_model: str  # `Step.model` is the name in the reply, which a server may not take
+    params: dict[str, Any]  # such as temperature, as that API spells them. Empty if it set none
     # Replies
     reasoning: str
     reasoning_content: Any  # this and the next three go back to the server as they came

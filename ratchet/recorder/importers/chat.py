@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from ratchet.llm.errors import provider_stop
 from ratchet.llm.wire import messages
+from ratchet.llm.wire.parameters import logged_api, parameters, request_data, usual_parameters
 from ratchet.llm.wire.replies import response_steps
 from ratchet.llm.wire.usage import read_usage
+from ratchet.metadata import StepData
 from ratchet.recorder.importers.base import Found, Note, Reading, repeat_of
 from ratchet.recorder.importers.text_actions import with_text_actions
 from ratchet.records import Episode, ExpectedCall, Step, message_indexes
@@ -90,6 +92,8 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
         if [*message_indexes(steps)][-1] != len(history) - 1 or len(answer) > 1:
             answer = [replace(step, source_index=len(history)) for step in answer]
         steps = messages.named(steps + answer)
+    if sent := _sent(record, request, response):
+        steps = [replace(s, data=s.data | sent) if s.kind == "assistant" else s for s in steps]
     metadata = mapping(record.get("metadata"))
     about = metadata | record
     tags = about.get("tags")
@@ -128,6 +132,15 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
             )
         elif episode.scores[0].name == "label" and episode.scores[0].value == 0:
             yield Note("0 or 1", "a `label` of 0 was read as failed. If it is a class, call it `expected`.")
+
+
+def _sent(record: Json, request: Json, response: object) -> StepData:
+    """What the log says of the request, for each of the conversation's replies."""
+    if "request" in record or "body" in record:
+        return request_data(logged_api(request, response), request.get("model"), parameters(request))
+    nested = mapping(unwrap(first(record, "model_parameters", "modelParameters", "params", "parameters")))
+    params = usual_parameters(record | nested) or None
+    return request_data(logged_api(request, response), None, params)
 
 
 def _latency_ms(about: Json) -> float | None:

@@ -150,7 +150,8 @@ def _observation(source: Json, trace_id: str | None) -> Span:
         or None,
         "first_token_ms": elapsed_ms(span.start, moment(row.get("completionStartTime"))),
     }
-    return as_model(span, messages.request_steps(given), output, tools, measures)
+    settings = {name: unwrap(value) for name, value in mapping(unwrap(row.get("modelParameters"))).items()}
+    return as_model(span, messages.request_steps(given), output, tools, measures, mapping(given) | settings)
 
 
 def _is_definition(message: Json) -> bool:

@@ -123,4 +123,4 @@ def _model(span: Span, run: Json, metadata: Json) -> Span:
     else:
         inputs = messages.request_steps(given)
     tools = messages.tool_schemas(given.get("tools") or settings.get("tools"))
-    return as_model(span, inputs, answer, tools, measures)
+    return as_model(span, inputs, answer, tools, measures, settings | given)

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratchet.llm.wire import messages
+from ratchet.llm.wire.parameters import logged_api, request_data, usual_parameters
 from ratchet.llm.wire.replies import response_steps
 from ratchet.llm.wire.usage import itemized_usage, span_usage
 from ratchet.recorder.otel.spans import Span, SpanKind
@@ -69,6 +70,7 @@ _MODEL = (
     "ai.model.id",
     "langfuse.observation.model.name",
 )
+_SETTINGS = ("input.value", "llm.invocation_parameters", "langfuse.observation.model.parameters")
 _META = {
     "session": ("gen_ai.conversation.id", "session.id"),
     "agent": ("gen_ai.agent.name", "agent.name"),
@@ -213,7 +215,21 @@ def _model(span: Span, attributes: Json, events: list[tuple[str, Json]]) -> Span
         "cost": sum(filter(None, parts)) if cost is None and None not in parts else cost,
         "first_token_ms": waited and waited * 1000,
     }
-    return as_model(span, inputs, answer, _tools(attributes), measures)
+    return as_model(span, inputs, answer, _tools(attributes), measures, _settings(attributes))
+
+
+def _settings(attributes: Json) -> Json:
+    """The request's model and parameters, among other things."""
+    settings = {
+        name.removeprefix("gen_ai.request."): unwrap(value)
+        for name, value in attributes.items()
+        if name.startswith("gen_ai.request.")
+    }
+    if "stop_sequences" in settings:  # the conventions' name, whatever the API's is
+        settings["stop"] = settings.pop("stop_sequences")
+    for name in _SETTINGS:
+        settings |= mapping(unwrap(attributes.get(name)))
+    return settings
 
 
 def _tools(attributes: Json) -> tuple[ToolSchema, ...]:
@@ -224,14 +240,17 @@ def _tools(attributes: Json) -> tuple[ToolSchema, ...]:
 
 
 def as_model(
-    span: Span, inputs: list[Step], answer: Any, tools: tuple[ToolSchema, ...], measures: Json
+    span: Span, inputs: list[Step], answer: Any, tools: tuple[ToolSchema, ...], measures: Json, settings: Json
 ) -> Span:
+    """`settings` holds whatever the trace has of the request's model and parameters."""
     body = unwrap(answer)
     if objects(body) and all("tool.name" in call for call in objects(body)):
         body = {"tool_calls": body}
     outputs = response_steps(body) if answer else []
     if isinstance(answer, str) and [step.content for step in outputs] == [text(body)]:
         outputs = [Step("assistant", answer)]  # JSON that the model wrote, kept as it was written
+    sent = request_data(logged_api(settings, body), settings.get("model"), usual_parameters(settings) or None)
+    outputs = [replace(s, data=s.data | sent) if s.kind == "assistant" else s for s in outputs]
     if (prompt := mapping(body).get("instructions")) and not any(step.kind == "system" for step in inputs):
         inputs = [Step("system", text(prompt)), *inputs]
     return replace(

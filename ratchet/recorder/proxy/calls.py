@@ -12,10 +12,11 @@ from ratchet.llm import jsontext
 from ratchet.llm.errors import ProviderError, classify
 from ratchet.llm.models import LOCAL
 from ratchet.llm.wire.messages import request_steps, tool_schemas
+from ratchet.llm.wire.parameters import parameters, request_data
 from ratchet.llm.wire.replies import call_error, response_steps
 from ratchet.llm.wire.streams import StreamJoiner
 from ratchet.metadata import StepData
-from ratchet.recorder.proxy.exchange import Exchange
+from ratchet.recorder.proxy.exchange import Exchange, api_at
 from ratchet.records import Step, ToolSchema
 from ratchet.text import shorten
 from ratchet.values import Json, dig, label, mapping
@@ -31,6 +32,7 @@ class Call:
     given: list[Step]
     model: str | None = None  # as requested
     tools: tuple[ToolSchema, ...] = ()
+    params: Json = field(default_factory=dict)
     reply: list[Step] = field(default_factory=list)
     error: ProviderError | None = None
     conversation: str | None = None  # its id, if the server keeps it
@@ -44,6 +46,7 @@ class Call:
             request_steps(request),
             label(request.get("model")),
             tool_schemas(request.get("tools") or request.get("functions")),
+            parameters(request),
             conversation=label(dig(request, "conversation", "id") or request.get("conversation")),
             previous_id=label(request.get("previous_response_id")),
         )
@@ -76,6 +79,7 @@ class Call:
             # A server may name a dated version of the requested model, which has no price of its own.
             price = prices.get(model) or (None if model.startswith(LOCAL) else prices.get(self.model or ""))
             self.reply = [_finished(step, model or None, price) for step in steps]
+            self.annotate(request_data(api_at(exchange.path), self.model, self.params))
             self.response_id = label(document.get("id"))
 
     def annotate(self, data: StepData) -> None:

@@ -4,16 +4,21 @@ import time
 from dataclasses import dataclass, field
 
 from ratchet.keys import BLANK
+from ratchet.llm.wire.parameters import Api
 
 MAX_BODY = 64 << 20  # of a request or a reply, compressed or not
 
-_MODEL_PATHS = ("/chat/completions", "/responses", "/messages")
+_APIS: dict[str, Api] = {"/chat/completions": "chat", "/responses": "responses", "/messages": "messages"}
 _CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "gzip", "br": "brotli", "zstd": "zstd"}
 
 
 def is_model_request(method: str, path: str) -> bool:
     """Chat completions, Responses or Anthropic's messages. A thread's messages are only stored."""
-    return method == "POST" and path.rstrip("/").endswith(_MODEL_PATHS) and "/threads/" not in path
+    return method == "POST" and path.rstrip("/").endswith(tuple(_APIS)) and "/threads/" not in path
+
+
+def api_at(path: str) -> Api | None:
+    return next((api for end, api in _APIS.items() if path.rstrip("/").endswith(end)), None)
 
 
 @dataclass(slots=True)
