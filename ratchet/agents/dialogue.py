@@ -14,7 +14,7 @@ from ratchet.llm.errors import ProviderError
 from ratchet.records import Episode, Step, StopReason, known_sum
 from ratchet.runtime.agent import NextUser
 from ratchet.runtime.decisions import Halt
-from ratchet.runtime.transcript import Transcript
+from ratchet.runtime.history import History
 from ratchet.spec import AgentSpec
 from ratchet.variables import fill
 
@@ -78,7 +78,7 @@ class Dialogue:
         )
 
     async def _take_turns(self, ask: Ask, limit: float) -> None:
-        steps, transcript = self._steps, Transcript(AgentSpec(), "", "", ())
+        steps, transcript = self._steps, History(AgentSpec(), "", "", ())
         while True:
             said = next((step.content for step in reversed(steps) if step.kind == "user"), self.case.text)
             messages = transcript.request([step for step in steps if step.kind != "event"]).messages

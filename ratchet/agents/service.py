@@ -21,8 +21,8 @@ from ratchet.runtime import agent as runtime
 from ratchet.runtime.decisions import Stop
 from ratchet.runtime.durable.conversations import Conversations
 from ratchet.runtime.durable.journal import Answer, Journal
+from ratchet.runtime.history import is_event
 from ratchet.runtime.session import Event, Session
-from ratchet.runtime.transcript import is_event
 
 OnEvent = Callable[[Event], object]
 

@@ -21,6 +21,7 @@ from ratchet.llm.models import ask, open_model
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode
 from ratchet.text import digest, normalize, plural, shorten
+from ratchet.transcript import step_of, transcript
 
 _SAMPLE = 12
 _MOST_MODES = 6
@@ -113,7 +114,9 @@ async def explain(
     episodes = store.episodes(pending[: max_requests - len(sample[:1])])
     proposal = "\n\n".join(_failure_text(episode, _SAMPLE_CHARACTERS // len(sample)) for episode in sample)
     requests = len(episodes) + len(sample[:1])
-    characters = len(proposal) + sum(len(transcript(episode)) + 2000 for episode in episodes)
+    characters = len(proposal) + sum(
+        len(transcript(episode, room=_TRANSCRIPT_CHARACTERS)) + 2000 for episode in episodes
+    )
     priced = model in project.config.prices
     worst = min(asker.worst_cost(characters, requests), float("inf") if max_cost is None else max_cost)
     note(
@@ -199,7 +202,9 @@ async def _label(
             if len(problems) >= 2 * _CONCURRENCY and not labels.answers:
                 return
             try:
-                reply = await asker.ask(_ANSWER.format(questions=questions), transcript(episode))
+                reply = await asker.ask(
+                    _ANSWER.format(questions=questions), transcript(episode, room=_TRANSCRIPT_CHARACTERS)
+                )
             except CannotJudge as error:
                 problems.append(str(error))
                 continue
@@ -226,28 +231,14 @@ def _answers(reply: dict[str, Any], episode: Episode, count: int) -> list[bool |
             case {"question": number, "answer": answer} if str(answer).lower() in ("no", "false"):
                 found[str(number)] = False
             case {"question": number, "answer": answer} if str(answer).lower() in ("yes", "true"):
-                step = item.get("step")
+                step = step_of(episode, item["step"]) if type(item.get("step")) is int else None
                 found[str(number)] = step if type(step) is int and step in own else True
     numbers = [str(number) for number in range(1, count + 1)]
     return [found[number] for number in numbers] if found.keys() >= set(numbers) else None
 
 
-def transcript(episode: Episode, room: int = _TRANSCRIPT_CHARACTERS) -> str:
-    """Every step on a line of its own, cut to its share of the room. It does not give the outcome away."""
-    width = max(60, min(2000, room // max(1, len(episode.steps))))
-    lines = []
-    for index, step in enumerate(episode.steps):
-        calls = "".join(f"{call.name}({call.raw or as_json(call.arguments)}) " for call in step.calls)
-        who = " ".join(filter(None, (step.kind, step.name, step.error and f"({step.error})")))
-        lines.append(
-            f"[{index}] {who}: {shorten(calls + step.content, room // 2 if step.kind == 'system' else width)}"
-        )
-    text = "\n".join(lines)
-    return text if len(text) <= 2 * room else f"{text[:room]}\n[steps left out]\n{text[-room:]}"
-
-
 def _failure_text(episode: Episode, room: int) -> str:
-    lines = ["TRANSCRIPT", transcript(episode, min(room, _TRANSCRIPT_CHARACTERS))]
+    lines = ["TRANSCRIPT", transcript(episode, room=min(room, _TRANSCRIPT_CHARACTERS))]
     if episode.expected is not None:
         lines.append(f"Expected answer: {shorten(as_json(episode.expected), 500)}")
     failed = [score for score in episode.scores if score.passed is False and score.reason]

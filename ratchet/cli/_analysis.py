@@ -11,6 +11,7 @@ from ratchet.facts.fact import as_json
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode, Run, Step, message_indexes
 from ratchet.text import listed, plural, shorten
+from ratchet.transcript import call_text
 
 _PATTERNS = 10
 _TO_REVIEW = 5
@@ -93,7 +94,7 @@ def _place(example: Failure) -> str:
 def _said(step: Step, width: int, tool: str | None = None) -> str:
     """A step on one line; a call to `tool` comes first."""
     calls = sorted(step.calls, key=lambda call: call.name != tool)
-    made = [f"{call.name}({call.raw or as_json(call.arguments)})" for call in calls]
+    made = map(call_text, calls)
     return shorten(" ".join(made) or step.content, width) or "(nothing)"
 
 

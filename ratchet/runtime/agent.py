@@ -17,13 +17,13 @@ from ratchet.records import Episode, Step, new_id, pair_calls
 from ratchet.runtime.budget import Budget
 from ratchet.runtime.builtin import builtin_tools
 from ratchet.runtime.decisions import Halt, Stop
+from ratchet.runtime.history import is_visible
 from ratchet.runtime.hooks import hooks_for
 from ratchet.runtime.loop import react
 from ratchet.runtime.planning import plan_and_act
 from ratchet.runtime.session import EpisodeState, Event, Session
 from ratchet.runtime.tools.calls import invoke, result
 from ratchet.runtime.tools.tool import Tool, by_name, load_tools
-from ratchet.runtime.transcript import is_visible
 from ratchet.spec import AgentSpec, Limits
 from ratchet.variables import fill, unfilled
 

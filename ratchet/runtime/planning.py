@@ -12,9 +12,9 @@ from typing import Any
 from ratchet.llm.errors import ContextOverflow
 from ratchet.records import AGENT_FAULTS, Step
 from ratchet.runtime.decisions import Halt, Stop
+from ratchet.runtime.history import as_prose, is_event
 from ratchet.runtime.loop import consult, react
 from ratchet.runtime.session import Session
-from ratchet.runtime.transcript import as_prose, is_event
 
 MAX_PLANS = 3
 MAX_ATTEMPTS = 2  # at one task

@@ -19,8 +19,8 @@ from ratchet.records import Step, ToolCall, ToolSchema
 from ratchet.runtime.budget import Budget
 from ratchet.runtime.decisions import Decision, Halt, Stop
 from ratchet.runtime.examples import retrieved
+from ratchet.runtime.history import History, is_visible
 from ratchet.runtime.tools.tool import Tool, ToolContext, by_name
-from ratchet.runtime.transcript import Transcript, is_visible
 from ratchet.spec import AgentSpec
 from ratchet.text import digest
 
@@ -138,7 +138,7 @@ class Session:
         self.tools = by_name(tools)
         self.withheld: dict[str, str] = {}  # tools that exist but may not be used, and why
         self.history: list[Step] = []  # what the model sees after the system prompt and the examples
-        self._transcripts: dict[str, Transcript] = {}
+        self._histories: dict[str, History] = {}
         self.hooks = [hook(self) for hook in episode.hooks(self)]
         self._ask: Ask = self._complete
         self.invoke: Call = partial(episode.invoke, self)
@@ -192,20 +192,20 @@ class Session:
 
     def offer(self, *tools: Tool) -> None:
         self.tools = by_name([*self.tools.values(), *tools])
-        self._transcripts.clear()
+        self._histories.clear()
 
     def rewrite(self, history: list[Step]) -> None:
         self.history = history
-        self._transcripts.clear()
+        self._histories.clear()
 
     def schemas(self) -> tuple[ToolSchema, ...]:
         texts = self.spec.descriptions
         return tuple(schemas.reworded(tool.schema, texts.get(name)) for name, tool in self.tools.items())
 
     def request(self, model: str) -> Request:
-        if model not in self._transcripts:
+        if model not in self._histories:
             project, spec = self.episode.project, self.spec
-            self._transcripts[model] = Transcript(
+            self._histories[model] = History(
                 spec,
                 model,
                 self.system,
@@ -213,7 +213,7 @@ class Session:
                 is_text=uses_text_protocol(project, model, spec.protocol),
                 retrieved=retrieved(project, spec, self.history),
             )
-        return self._transcripts[model].request(self.history)
+        return self._histories[model].request(self.history)
 
     async def ask(self) -> Step:
         """The model's next reply, recorded."""
@@ -226,7 +226,7 @@ class Session:
     async def _complete(self, model: str) -> Step:
         self.episode.budget.check()
         request = self.request(model)
-        is_text = self._transcripts[model].is_text
+        is_text = self._histories[model].is_text
         previous = listener.set(self._hear)
         try:
             reply = await self.episode.budget.metered(request, self.episode.model.complete(request))

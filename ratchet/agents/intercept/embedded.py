@@ -13,7 +13,7 @@ from ratchet.llm.wire.writing import write_reply
 from ratchet.recorder.proxy.calls import UNREADABLE, read_request
 from ratchet.recorder.proxy.exchange import is_model_request
 from ratchet.recorder.proxy.relay import Incoming, Rejected, listen
-from ratchet.runtime.transcript import Transcript
+from ratchet.runtime.history import History
 from ratchet.spec import AgentSpec
 from ratchet.values import first
 
@@ -40,7 +40,7 @@ async def serve_embedded(project: Project, name: str) -> AsyncIterator[str]:
         spec = AgentSpec(params={key: value for key, value in params.items() if value is not None})
         system = "\n\n".join(step.content for step in steps if step.kind == "system")
         is_text = uses_text_protocol(project, name, project.config.agent.protocol)
-        transcript = Transcript(spec, name, system, tools, is_text=is_text)
+        transcript = History(spec, name, system, tools, is_text=is_text)
         try:
             reply = await model.complete(transcript.request([s for s in steps if s.kind != "system"]))
         except ContextOverflow as error:

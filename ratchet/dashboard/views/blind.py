@@ -14,7 +14,7 @@ from ratchet.dashboard.filters import run_options
 from ratchet.dashboard.views.compare import neighbour
 from ratchet.errors import RatchetError
 from ratchet.evalsets.judges.blind import Pair, Pick, blind_pairs, save_pick, stored_picks, unblind
-from ratchet.evalsets.judges.sheets import transcript
+from ratchet.evalsets.judges.sheets import as_judged
 from ratchet.reporting.markup import Content, Tone, badge, empty, heading, muted, notice, stats, tag
 from ratchet.text import plural
 
@@ -85,7 +85,7 @@ def _review(data: Data, runs: dict[str, str], pairs: Sequence[Pair]) -> None:
         tag(
             "",
             heading((side, " ", picks.get(current) == side and badge("your pick", "info")), level=3),
-            tag(".pane.prose", transcript(episode), tabindex="0"),
+            tag(".pane.prose", as_judged(episode), tabindex="0"),
         )
         for side, episode in (("A", pairs[place].a), ("B", pairs[place].b))
     )

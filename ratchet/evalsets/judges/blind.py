@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from ratchet.errors import RatchetError
 from ratchet.evalsets.judges.labels import unit_of
-from ratchet.evalsets.judges.sheets import filled_rows, transcript, write_sheet
+from ratchet.evalsets.judges.sheets import as_judged, filled_rows, write_sheet
 from ratchet.evalsets.scorers.plain import bare
 from ratchet.files import write
 from ratchet.recorder.store.store import Store
@@ -75,7 +75,7 @@ def _verdicts(store: Store, run_id: str) -> dict[tuple[str, int], tuple[str, boo
 
 
 def write_pairs(pairs: Sequence[Pair], path: Path) -> bool:
-    rows = [(pair.id, "", transcript(pair.a), transcript(pair.b)) for pair in pairs]
+    rows = [(pair.id, "", as_judged(pair.a), as_judged(pair.b)) for pair in pairs]
     return write_sheet(path, ("pair", "better", "A", "B"), rows)
 
 

@@ -24,7 +24,7 @@ from ratchet.evalsets.judges.labels import (
     score_of,
     scored_episodes,
 )
-from ratchet.evalsets.judges.sheets import transcript
+from ratchet.evalsets.judges.sheets import as_judged
 from ratchet.evalsets.scorers.base import Attempt, CannotScore
 from ratchet.evalsets.scorers.judge import Judge, Question
 from ratchet.evalsets.suite import Suite
@@ -126,7 +126,7 @@ def _examples(train: Sequence[Episode], labels: Mapping[str, Label]) -> list[dic
     for episode in sorted(train, key=lambda episode: not labels[episode.id].comment):
         passed, comment = labels[episode.id]
         word = "pass" if passed else "fail"
-        example = {"conversation": transcript(episode, _EXAMPLE_LENGTH), "label": word}
+        example = {"conversation": as_judged(episode, _EXAMPLE_LENGTH), "label": word}
         by_label[word].append(example | ({"comment": shorten(comment, 1000)} if comment else {}))
     return [one for two in zip_longest(*by_label.values()) for one in two if one][:_MOST_EXAMPLES]
 

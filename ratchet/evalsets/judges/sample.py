@@ -22,7 +22,7 @@ from ratchet.evalsets.judges.labels import (
     scorer_names,
     unit_of,
 )
-from ratchet.evalsets.judges.sheets import transcript, write_sheet
+from ratchet.evalsets.judges.sheets import as_judged, write_sheet
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode
 from ratchet.stats.corrected import Estimate, corrected_rate, labelled_rate
@@ -133,7 +133,7 @@ def write_sample(store: Store, run_id: str, episode_ids: Sequence[str], path: Pa
         label = known.get(name)
         cells = ["pass" if label.passed else "fail", label.comment] if label else ["", ""]
         is_safe = name[0].isalpha() or any(letter.isalpha() for letter in name.replace("e", ""))
-        rows.append([name if is_safe else ID_PREFIX + name, *cells, transcript(episodes[name])])
+        rows.append([name if is_safe else ID_PREFIX + name, *cells, as_judged(episodes[name])])
     return write_sheet(path, ("episode", "label", "comment", "conversation"), rows)
 
 

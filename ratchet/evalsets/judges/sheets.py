@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -10,10 +9,9 @@ from ratchet.config.suites import SuiteConfig
 from ratchet.evalsets.loaders import read_rows
 from ratchet.evalsets.loaders.columns import Columns, squash
 from ratchet.evalsets.loaders.rows import Source
-from ratchet.evalsets.scorers.judge import conversation
-from ratchet.llm.jsontext import without_thinking
 from ratchet.records import Episode
 from ratchet.text import spreadsheet_cell
+from ratchet.transcript import transcript
 
 _CELL_LENGTH = 30_000  # Excel's limit is 32,767
 
@@ -37,16 +35,6 @@ def filled_rows(path: Path, column: str) -> Iterator[tuple[str, dict[str, str]]]
             yield place, {key: cell for key, cell in cells.items() if cell}
 
 
-def transcript(episode: Episode, length: int = _CELL_LENGTH) -> str:
-    """What a judge sees of an episode, as text. A long one loses its middle."""
-    lines = []
-    for message in conversation(episode):
-        if message["content"]:
-            lines.append(f"{message['role']}: {message['content']}")
-        for call in message.get("calls", ()):
-            lines.append(f"call: {call['name']} {json.dumps(call['arguments'], ensure_ascii=False)}")
-    answer = without_thinking(episode.output or "")
-    if answer and lines[-1:] != [f"assistant: {answer}"]:
-        lines.append(f"answer: {answer}")
-    text = "\n".join(lines)
-    return text if len(text) <= length else f"{text[: length // 2]}\n[cut]\n{text[-length // 2 :]}"
+def as_judged(episode: Episode, room: int = _CELL_LENGTH) -> str:
+    """The conversation as a judge sees it: without the agent's prompt."""
+    return transcript(episode, prompt=False, room=room)

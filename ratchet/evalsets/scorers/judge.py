@@ -10,13 +10,14 @@ from ratchet.config import Project
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import CannotJudge
 from ratchet.evalsets.loaders.fields import as_text, show
-from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer, Verdict, without_thoughts
+from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer, Verdict
 from ratchet.evalsets.scorers.verdicts import read_verdict
 from ratchet.files import read_text
 from ratchet.llm.jsontext import without_thinking
 from ratchet.llm.models import ask
 from ratchet.records import AGENT_FAULTS, Episode
 from ratchet.spec import KeyVariable
+from ratchet.transcript import messages
 from ratchet.variables import fill, unfilled, variable_names
 
 # Part of `scorer_hash`: a change here makes every stored baseline of a judged suite incomparable.
@@ -155,7 +156,8 @@ class Judge(ModelScorer):
     def formerly(self, attempt: Attempt) -> tuple[str, str, dict[str, Any]] | None:
         if self.policy or variable_names(self.rubric):  # such a judge was asked something else
             return None
-        material = _exchange(_messages(attempt.episode), attempt.episode.output or "", attempt.case)
+        said = _conversation(attempt.episode, thinking=True)
+        material = _exchange(said, attempt.episode.output or "", attempt.case)
         return _INSTRUCTIONS.format(rubric=self.rubric), _as_json(material), self._former_params()
 
     def read(self, reply: str) -> Verdict | None:
@@ -179,7 +181,7 @@ class Judge(ModelScorer):
             "retrieved_contexts": attempt.contexts,
             "agent_policy": self._policy_for(attempt),
         }
-        exchange = _exchange(conversation(attempt.episode), attempt.output, attempt.case)
+        exchange = _exchange(_conversation(attempt.episode), attempt.output, attempt.case)
         return {name: value for name, value in more.items() if value} | exchange
 
     def _policy_for(self, attempt: Attempt) -> str:
@@ -193,27 +195,23 @@ class Judge(ModelScorer):
         raise CannotScore("The judge has `policy: true`, but the agent has no prompt. Name a file instead.")
 
 
-def conversation(episode: Episode) -> list[dict[str, Any]]:
+def _conversation(episode: Episode, thinking: bool = False) -> list[dict[str, Any]]:
     """The messages that a judge sees. The agent's prompt and thinking are left out: they could sway it."""
-    return _messages(without_thoughts(episode))
-
-
-def _messages(episode: Episode) -> list[dict[str, Any]]:
-    messages = []
-    for step in episode.steps:
-        if step.kind == "event" or step.data.get("subagent") or (step.kind == "system" and not step.given):
+    shown = []
+    for message in messages(episode, prompt=False):
+        if message.number is None:
             continue
-        content = step.content
-        if step.kind == "tool" and len(content) > _RESULT_LENGTH:
+        content = episode.steps[message.step].content if thinking else message.text
+        if message.role == "tool" and len(content) > _RESULT_LENGTH:
             content = f"{content[:_RESULT_LENGTH]} [cut]"
-        calls = [{"name": call.name, "arguments": call.arguments} for call in step.calls]
-        messages.append({"role": step.kind, "content": content} | ({"calls": calls} if calls else {}))
-    return messages
+        calls = [{"name": call.name, "arguments": call.arguments} for call in message.calls]
+        shown.append({"role": message.role, "content": content} | ({"calls": calls} if calls else {}))
+    return shown
 
 
-def _exchange(messages: list[dict[str, Any]], answer: str, case: Case) -> dict[str, Any]:
+def _exchange(said: list[dict[str, Any]], answer: str, case: Case) -> dict[str, Any]:
     reference = {} if case.expected is None else {"reference": case.expected}
-    return {"conversation": messages, "answer": answer, **reference}
+    return {"conversation": said, "answer": answer, **reference}
 
 
 def _as_json(material: dict[str, Any]) -> str:

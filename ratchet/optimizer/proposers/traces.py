@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from ratchet.records import Episode
+from ratchet.transcript import messages, write
 
 
 def complaints(episode: Episode) -> list[str]:
@@ -16,10 +17,7 @@ def complaints(episode: Episode) -> list[str]:
 
 
 def trace_lines(episode: Episode) -> list[str]:
-    lines = []
-    for step in (step for step in episode.steps if step.kind in ("user", "assistant", "tool")):
-        calls = [f"{call.name}({call.raw or _json(call.arguments)})" for call in step.calls]
-        lines.append(f"{step.kind}: {' '.join([step.content, *calls]).strip()}")
+    lines = [write([message]) for message in messages(episode, prompt=False)]
     if episode.outcome != "passed":
         lines += [
             f"expected call: {call.name}({_json(call.arguments)})" for call in episode.expected_calls or ()

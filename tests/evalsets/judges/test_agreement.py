@@ -118,7 +118,9 @@ def test_a_sample_as_a_sheet(store, cli, folder):
     offered = cli("agreement", "--sample", "30", "--json").json
     rows = read_sheet(sheet := folder / offered["file"])
     assert [row["episode"] for row in rows] == [f"id:{name}" for name in offered["sample"]]
-    assert rows[0]["conversation"] == "user: Ask {0}\nanswer: ={0}".format(offered["sample"][0])
+    assert rows[0]["conversation"] == "[0] user: Ask {0}\n[-] assistant (final answer): ={0}".format(
+        offered["sample"][0]
+    )
     fill_sheet(sheet, [row | {"label": "pass" if row["episode"][-1] < "5" else "fail"} for row in rows])
     assert "already holds" in cli("agreement", "--sample", "30").out
     assert cli("agreement", "--labels", sheet.name, "--json").json["corrected"]["labels"] == 30
@@ -157,7 +159,7 @@ def test_a_drafted_rubric_is_measured_on_other_labels(project, cli, write):
     assert (draft["rubric"], draft["drafted_from"], draft["majority"]) == ("Even {answer}", 12, 0.5)
     assert (draft["held_out"]["agreement"], draft["current"]["agreement"]) == (1, 0.5)
     examples, *tests = (json.loads(last_user(request)) for request in server.requests)
-    shown = {example["conversation"].split()[1] for example in examples}
+    shown = {example["conversation"].split()[-1] for example in examples}
     assert len(tests) == 12 and shown.isdisjoint(test["answer"] for test in tests)
     assert examples[0]["comment"] == "Odd"
     assert '- judge: "Even {answer}"' in cli("rubric", "--labels", "labels.jsonl").out
@@ -209,7 +211,7 @@ def test_a_blind_review(store, cli, folder, write):
     sheet = folder / cli("review", "short", "flattering", "--json").json["file"]
     rows = read_sheet(sheet)
     assert len(rows) == 12 and list(rows[0]) == ["pair", "better", "A", "B"]
-    assert {row["A"] for row in rows} == {"answer: short text", "answer: flattering text"}
+    assert {row["A"].split(": ")[1] for row in rows} == {"short text", "flattering text"}
     assert "has no picks" in cli("review", "short", "flattering", "--picks", sheet.name).err
 
     picks = [row | {"better": "a" if "short" in row["A"] else "B"} for row in rows[:10]]

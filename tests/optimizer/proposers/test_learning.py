@@ -14,7 +14,7 @@ from ratchet.optimizer.proposers import chosen, examples, labels, reflection, re
 from ratchet.optimizer.proposers.evidence import Attempt, Evidence
 from ratchet.optimizer.search.ranking import by_expected_gain
 from ratchet.records import Episode, ExpectedCall, Score, Step, ToolCall, ToolSchema
-from ratchet.runtime.transcript import Transcript
+from ratchet.runtime.history import History
 from ratchet.spec import AgentSpec
 
 SUBJECTS = {"safety": "battery", "repair": "brakes", "billing": "invoice"}
@@ -138,7 +138,7 @@ def two_steps(text, passed, result="K7"):
 async def test_a_trajectory_shows_each_good_call_with_its_result_and_then_the_answer():
     evidence = evidence_of([], [two_steps("Cancel Ana's lamp", True), two_steps("Drop the rug", False)])
     spec = apply(SPEC, (await examples.propose_trajectories(evidence))[0])
-    messages = Transcript(spec, "m", "", ()).request([]).messages
+    messages = History(spec, "m", "", ()).request([]).messages
     said = [message["content"] or message["tool_calls"][0]["function"]["arguments"] for message in messages]
     assert said == ["Cancel Ana's lamp", '{"name":"Ana"}', "K7", '{"id":"K7"}', "K7", "Done."]
 

@@ -39,7 +39,7 @@ def as_prose(steps: Sequence[Step]) -> str:
     )
 
 
-class Transcript:
+class History:
     """The messages for one model. Each step is converted once."""
 
     def __init__(
