@@ -137,7 +137,8 @@ class Score(Record, frozen=True):
     """One judgement of an episode.
 
     Of `scorer` rows, those with the latest `at` count, so rescoring replaces them as a set. The latest
-    `label` (from a person or the user's code) overrides them. `feedback` never changes the outcome.
+    `label` (from a person or the user's code) overrides them, unless it has no `passed`, which means "can't
+    tell". `feedback` never changes the outcome.
     """
 
     name: str
@@ -147,6 +148,7 @@ class Score(Record, frozen=True):
     error: bool = False  # the scorer itself broke
     source: Literal["scorer", "label", "feedback"] = "scorer"
     at: float = 0.0
+    author: str = ""  # the reviewer who gave a label or feedback
 
 
 class CallResult(NamedTuple):

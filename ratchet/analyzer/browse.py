@@ -116,11 +116,7 @@ def facets(store: Store, runs: Sequence[str]) -> Facets:
 
         return Facets(
             commonest(f"SELECT unnest(tags) AS name {chosen}"),
-            commonest(
-                f"""SELECT name FROM (SELECT ep, name FROM data.tool_calls WHERE NOT given
-                    UNION ALL SELECT ep, tool FROM data.facts WHERE kind = 'missing')
-                WHERE ep IN (SELECT ep {chosen})"""
-            ),
+            commonest(f"SELECT name FROM data.tool_calls WHERE NOT given AND ep IN (SELECT ep {chosen})"),
         )
 
 

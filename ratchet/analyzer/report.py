@@ -54,7 +54,7 @@ class Report:
         self._pattern_trends: dict[trends.By, dict[str, dict[str, int]]] = {}
 
     def with_tool(self, tool: str) -> "Report":
-        """On the episodes that called it or should have. They keep the findings that they have here."""
+        """On the episodes that called it. They keep the findings that they have here."""
         return Report(self._store, Scope(tool=tool), self._config, within=self)
 
     def _compute(self, part: Callable[..., _Part], *arguments: Any) -> _Part:

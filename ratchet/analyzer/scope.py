@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from ratchet.facts.fact import as_json
+from ratchet.recorder.store.reviews import outside_rates
 from ratchet.recorder.store.store import Store
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ class Scope:
     runs: Sequence[str] = ()  # ids
     suite: str | None = None
     tag: str | None = None
-    tool: str | None = None  # episodes that called it or should have
+    tool: str | None = None  # episodes that called it
     since: float | datetime | None = None
     until: float | datetime | None = None
     episodes: Sequence[str] | None = None  # ids
@@ -32,9 +33,7 @@ class Scope:
             "e.run_id IN (SELECT unnest(?::VARCHAR[]))": list(self.runs) or None,
             "e.run_id IN (SELECT id FROM data.runs WHERE suite = ?)": self.suite,
             "list_contains(e.tags, ?)": self.tag,
-            """e.ep IN (SELECT ep FROM (SELECT ep, name FROM data.tool_calls WHERE NOT given
-                UNION ALL SELECT ep, tool FROM data.facts WHERE kind = 'missing')
-                WHERE name = ?)""": self.tool,
+            "e.ep IN (SELECT ep FROM data.tool_calls WHERE NOT given AND name = ?)": self.tool,
             f"{time} >= ?": _seconds(self.since),
             f"{time} < ?": _seconds(self.until),
             "e.id IN (SELECT unnest(?::VARCHAR[]))": None if self.episodes is None else list(self.episodes),
@@ -50,7 +49,9 @@ def _seconds(time: float | datetime | None) -> float | None:
 _SELECT = """
 SELECT e.ep, e.id, e.run_id, e.case_id, e.outcome, e.stop, e.expected_calls IS NOT NULL AS referenced,
     hash(e.run_id, coalesce(e.case_id, e.id)) AS task,
-    hash(r.suite, coalesce(e."group", e.case_id, e.id)) AS unit
+    hash(r.suite, coalesce(e."group", e.case_id, e.id)) AS unit,
+    CASE WHEN e.id IN (SELECT unnest(?::VARCHAR[])) THEN 'unscored'
+        WHEN e.id IN (SELECT unnest(?::VARCHAR[])) THEN 'undecided' ELSE e.outcome END AS rated
 FROM episodes e LEFT JOIN data.runs r ON r.id = e.run_id"""
 
 
@@ -59,6 +60,7 @@ class Selection:
 
     `open` gives a connection with them in the table `scope`. The attempts at a case in one run share a
     `task`. Episodes that are not independent, those of a case or its group in any run, share a `unit`.
+    `rated` is the outcome as a pass rate takes it, for which see `outside_rates`.
     """
 
     def __init__(self, store: Store, scope: Scope, within: "Selection | None" = None) -> None:
@@ -66,6 +68,7 @@ class Selection:
         self._store = store
         where, parameters = scope.where()
         with within.open() if within else store.read() as connection:
+            parameters = parameters if within else [*outside_rates(store), *parameters]
             select = f"{'FROM scope e' if within else _SELECT} WHERE {where} ORDER BY e.ep"
             self._table = connection.sql(select, params=parameters or None).to_arrow_table()
 

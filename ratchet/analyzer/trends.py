@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ratchet.analyzer.health import create_spending
 from ratchet.analyzer.patterns import Pattern
-from ratchet.analyzer.review import PICKED_ONLY
 from ratchet.analyzer.scope import rows
 from ratchet.config.agent import Price
 from ratchet.records import AGENT_FAULTS
@@ -53,24 +52,29 @@ def _create_keyed(connection: "DuckDBPyConnection", by: By) -> None:
 
 def summaries(connection: "DuckDBPyConnection", table: str, key: str) -> dict[str, Summary]:
     """The summary of each group of a table like `scope`."""
-    cases, verdicts, picked = defaultdict(list), Counter[str](), Counter[str]()
-    for group, *counts, scored, by_hand in rows(
+    found = _summaries(connection, table, key, "outcome")
+    select = f"""SELECT {key}, count(*) FILTER (rated = 'undecided') FROM {table}
+        GROUP BY 1 HAVING bool_or(rated <> outcome)"""
+    if reviewed := rows(connection, select):
+        rated = _summaries(connection, table, key, "rated")
+        found |= {group: found[group].with_rate_of(rated[group], undecided) for group, undecided in reviewed}
+    return found
+
+
+def _summaries(connection: "DuckDBPyConnection", table: str, key: str, outcome: str) -> dict[str, Summary]:
+    cases, verdicts = defaultdict(list), Counter[str]()
+    for group, *counts, scored in rows(
         connection,
-        f"""SELECT {key}, any_value(unit), count(*) FILTER (outcome = 'passed'),
-            count(*) FILTER (outcome = 'failed'), count(*) FILTER (outcome = 'errored'),
-            count(*) FILTER (outcome = 'unscored'),
-            count(*) FILTER (outcome = 'passed'
-                OR outcome = 'failed' AND coalesce(stop, '') NOT IN {AGENT_FAULTS}),
-            count(*) FILTER (id IN ({PICKED_ONLY}))
+        f"""SELECT {key}, any_value(unit), count(*) FILTER ({outcome} = 'passed'),
+            count(*) FILTER ({outcome} = 'failed'), count(*) FILTER ({outcome} = 'errored'),
+            count(*) FILTER ({outcome} IN ('unscored', 'undecided')),
+            count(*) FILTER ({outcome} = 'passed'
+                OR {outcome} = 'failed' AND coalesce(stop, '') NOT IN {AGENT_FAULTS})
         FROM {table} GROUP BY 1, task ORDER BY min(ep)""",
     ):
         cases[group].append(CaseCounts._make(counts))
         verdicts[group] += scored
-        picked[group] += by_hand
-    return {
-        group: summarise(counts).given(verdicts[group]).with_picked(picked[group])
-        for group, counts in cases.items()
-    }
+    return {group: summarise(counts).given(verdicts[group]) for group, counts in cases.items()}
 
 
 def trend(connection: "DuckDBPyConnection", by: By, prices: Mapping[str, Price]) -> list[Point]:

@@ -89,7 +89,7 @@ def print_agreement(found: "Agreement", name: str) -> None:
 
 
 def _print_corrected(found: "Agreement") -> None:
-    from ratchet.evalsets.judges.sample import FEWEST_LABELS
+    from ratchet.recorder.store.reviews import FEWEST_LABELS
 
     if rate := found.corrected:
         say(

@@ -10,12 +10,12 @@ from ratchet.dashboard.data import Data
 from ratchet.dashboard.filters import Selected
 from ratchet.evalsets.judges.labels import scorer_names
 from ratchet.evalsets.judges.sample import (
-    FEWEST_LABELS,
     SampleProgress,
     renew_sample,
     review_sample,
     sample_progress,
 )
+from ratchet.recorder.store.reviews import FEWEST_LABELS
 from ratchet.reporting import amounts
 from ratchet.reporting.markup import Content, Tone, link, tag
 from ratchet.stats.summary import Summary

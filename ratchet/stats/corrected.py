@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ratchet.stats.rates import Interval, wilson
+from ratchet.stats.rates import Interval, spanning, wilson
 
 
 class Estimate(NamedTuple):
@@ -17,15 +17,27 @@ class Estimate(NamedTuple):
 
 
 def corrected_rate(
-    verdicts: Mapping[bool | None, int], sample: Sequence[tuple[bool | None, bool]], units: int | None = None
+    verdicts: Mapping[bool | None, int],
+    sample: Sequence[tuple[bool | None, bool | None]],
+    units: int | None = None,
 ) -> Estimate:
     """The rate at which labels would pass, with a 95% interval.
 
     Args:
         verdicts: How many episodes got each verdict, the labelled ones included.
-        sample: The (verdict, label) of a simple random sample of those episodes.
+        sample: The (verdict, label) of a simple random sample of those episodes. A label of None is "can't
+            tell": the rate leaves it out, and the interval holds whether it is a pass or a failure.
         units: How many independent cases the episodes are, if fewer than the episodes.
     """
+    decided = [(verdict, label) for verdict, label in sample if label is not None]
+    ways = [[(v, way if label is None else label) for v, label in sample] for way in (False, True)]
+    middle, *ends = (_corrected(verdicts, labels, units) for labels in (decided, *ways))
+    return Estimate(middle.rate, spanning(middle.interval, *(end.interval for end in ends)))
+
+
+def _corrected(
+    verdicts: Mapping[bool | None, int], sample: Sequence[tuple[bool | None, bool]], units: int | None
+) -> Estimate:
     total = sum(verdicts.values())
     labelled = Counter(verdict for verdict, _ in sample)
     passed = Counter(verdict for verdict, label in sample if label)
@@ -42,9 +54,9 @@ def corrected_rate(
     return _estimate(rate, 1 / (units or total) + variance_left * (1 / len(sample) - 1 / total))
 
 
-def labelled_rate(labels: Sequence[bool], total: int, units: int | None = None) -> Estimate:
+def labelled_rate(labels: Sequence[bool | None], total: int, units: int | None = None) -> Estimate:
     """The same from the sample's labels alone."""
-    return _estimate(sum(labels) / len(labels), 1 / (units or total) + 1 / len(labels) - 1 / total)
+    return corrected_rate({None: total}, [(None, label) for label in labels], units)
 
 
 def _estimate(rate: float, inverse_size: float) -> Estimate:

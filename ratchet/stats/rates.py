@@ -49,3 +49,9 @@ def pass_hat_k(cases: Iterable[tuple[int, int]], most: int = 16) -> dict[int, fl
         k: sum(math.comb(passes, k) / math.comb(attempts, k) for passes, attempts in counts) / len(counts)
         for k in range(1, largest + 1)
     }
+
+
+def spanning(*intervals: Interval | None) -> Interval:
+    """The smallest interval that holds all of these."""
+    lows, highs = zip(*filter(None, intervals), strict=True)
+    return min(lows), max(highs)

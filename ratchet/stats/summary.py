@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
-from ratchet.stats.rates import Interval, clustered_wilson, pass_hat_k
+from ratchet.stats.rates import Interval, clustered_wilson, pass_hat_k, spanning, wilson
 
 _FEW_VERDICTS = 20
-_NEGLIGIBLE = 0.05  # a share of the episodes that moves a rate by five points at most
 
 
 class CaseCounts(NamedTuple):
@@ -54,12 +53,20 @@ class Summary:
             return self
         return replace(self, pass_rate=None, interval=None, pass_hat_k={}, mostly_unscored=True)
 
-    def with_picked(self, picked: int) -> "Summary":
-        """Without a rate if it would rest on the `picked` outcomes that only a hand-picked label gave."""
-        judged = self.episodes - self.unscored
-        if picked <= _NEGLIGIBLE * judged or self.unscored <= _NEGLIGIBLE * self.episodes:
-            return self
-        return replace(self, pass_rate=None, interval=None, pass_hat_k={}, hand_picked=True)
+    def with_rate_of(self, sample: "Summary", undecided: int) -> "Summary":
+        """These counts, with the rate of a random sample. Its `undecided` episodes could go either way."""
+        interval = sample.interval
+        if interval and undecided:
+            size = sample.episodes - sample.unscored + undecided
+            interval = spanning(interval, *(wilson(sample.passed + more, size) for more in (0, undecided)))
+        return replace(
+            self,
+            pass_rate=sample.pass_rate,
+            interval=interval,
+            pass_hat_k=sample.pass_hat_k,
+            mostly_unscored=sample.mostly_unscored,
+            hand_picked=sample.pass_rate is None,
+        )
 
     def can_be_judged(self, max_errored: float) -> bool:
         return self.passed + self.failed > 0 and self.errored <= max_errored * (self.episodes - self.unscored)

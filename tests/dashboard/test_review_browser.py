@@ -5,9 +5,9 @@ import re
 
 from playwright.sync_api import expect
 
-from ratchet.evalsets.judges.labels import label_verdicts
 from ratchet.evalsets.judges.reviewing import save_label
 from ratchet.evalsets.judges.sample import review_sample
+from ratchet.recorder.store.reviews import label_verdicts
 from tests.dashboard.reviewed import conversation, human_scores, write_judged, write_traffic
 from tests.dashboard.traces import write_hostile
 from tests.support.browser import IN_BROWSER, drawn, follow, go, move

@@ -10,8 +10,8 @@ from ratchet.dashboard.actions import last_outcome
 from ratchet.dashboard.data import Data
 from ratchet.dashboard.drawing import show
 from ratchet.dashboard.filters import Selected, filter_bar, nothing_matches
-from ratchet.evalsets.judges.labels import label_verdicts
 from ratchet.evalsets.judges.sample import sample_progress
+from ratchet.recorder.store.reviews import label_verdicts
 from ratchet.reporting.markup import Content, Html, button, heading, link, muted, table, tag, ticked
 from ratchet.text import plural
 
@@ -62,12 +62,12 @@ def view(data: Data) -> None:
     )
 
 
-def _done(ids: Sequence[str], verdicts: Mapping[str, bool]) -> Html | None:
+def _done(ids: Sequence[str], verdicts: Mapping[str, bool | None]) -> Html | None:
     count = sum(name in verdicts for name in ids)
     return muted(f"\u2002{count:,} labelled") if count else None
 
 
-def _random(selected: Selected, verdicts: Mapping[str, bool]) -> None:
+def _random(selected: Selected, verdicts: Mapping[str, bool | None]) -> None:
     data, state = selected.data, selected.state
     title = heading("Random sample", muted("Of the whole run. Only this gives a pass rate."), level=3)
     if state is None:
@@ -84,7 +84,9 @@ def _random(selected: Selected, verdicts: Mapping[str, bool]) -> None:
     sample.renew_button(data, state.run.id, progress)
 
 
-def _patterns(selected: Selected, patterns: Sequence[Pattern], verdicts: Mapping[str, bool]) -> Content:
+def _patterns(
+    selected: Selected, patterns: Sequence[Pattern], verdicts: Mapping[str, bool | None]
+) -> Content:
     def cells(pattern: Pattern) -> list[Content]:
         ids = [found.episode for found in selected.report.episodes_with(pattern.id)] if verdicts else []
         address = selected.to("review", pattern=pattern.id)

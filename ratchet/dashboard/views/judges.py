@@ -12,8 +12,8 @@ from ratchet.dashboard.data import Data
 from ratchet.dashboard.drawing import show
 from ratchet.dashboard.filters import run_options
 from ratchet.evalsets.judges.agreement import Agreement, NothingToMeasure, measure
-from ratchet.evalsets.judges.labels import load_review, score_of, scorer_names
-from ratchet.evalsets.judges.sample import FEWEST_LABELS
+from ratchet.evalsets.judges.labels import score_of, scorer_names
+from ratchet.recorder.store.reviews import FEWEST_LABELS, load_review
 from ratchet.reporting import amounts
 from ratchet.reporting.markup import (
     Content,

@@ -17,8 +17,8 @@ from ratchet.dashboard.transcript import as_text
 from ratchet.dashboard.views import choose_queue, review
 from ratchet.dashboard.views.episode import marked_transcript
 from ratchet.errors import RatchetError
-from ratchet.evalsets.judges.labels import label_verdicts
 from ratchet.evalsets.judges.sample import sample_progress
+from ratchet.recorder.store.reviews import label_verdicts
 from ratchet.records import Episode
 from ratchet.reporting.markup import (
     Content,
@@ -132,7 +132,7 @@ def _queue(
             review.add_to_suite(data, episode)
 
 
-def _progress(ids: Sequence[str], verdicts: Mapping[str, bool], standing: Content) -> Html:
+def _progress(ids: Sequence[str], verdicts: Mapping[str, bool | None], standing: Content) -> Html:
     labels = [verdicts[name] for name in ids if name in verdicts]
     counts = bool(labels) and muted(f": {labels.count(True):,} passed, {labels.count(False):,} failed")
     return tag(

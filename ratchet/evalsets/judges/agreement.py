@@ -12,14 +12,13 @@ import msgspec
 from ratchet.errors import RatchetError
 from ratchet.evalsets.judges.labels import (
     known_labels,
-    load_review,
     read_labels,
-    save_review,
     score_of,
     scored_episodes,
     unit_of,
 )
 from ratchet.evalsets.judges.sample import CorrectedRate, correct, random_labels
+from ratchet.recorder.store.reviews import Verdict, load_review, save_review
 from ratchet.recorder.store.store import Store
 from ratchet.stats.rates import Interval, clustered_wilson
 from ratchet.text import listed
@@ -34,7 +33,7 @@ class Judged(NamedTuple):
 
     episode_id: str
     unit: str
-    label: bool
+    label: Verdict
     verdict: bool | None
 
 
@@ -50,6 +49,7 @@ class Agreement:
     kappa: float | None
     confusion: dict[str, int]
     disagreements: list[str]  # episode ids
+    undecided: int = 0  # labels left out because they say "can't tell"
     drafted_from: int = 0  # labels left out because a rubric was drafted from them
     corrected: CorrectedRate | None = None  # None without enough labels from a random sample
     to_label: list[str] = field(default_factory=list)  # the random sample's episodes that have no label
@@ -65,10 +65,11 @@ def cohens_kappa(pairs: Sequence[tuple[bool, bool]]) -> float | None:
 
 def agreement_of(scorer: str, labelled: Sequence[Judged]) -> Agreement | None:
     """None if no episode has a verdict."""
-    both = [one for one in labelled if one.verdict is not None]
+    decided = [one for one in labelled if one.label is not None]
+    both = [one for one in decided if one.verdict is not None]
     if not both:
         return None
-    pairs = [(one.label, bool(one.verdict)) for one in both]
+    pairs = [(bool(one.label), bool(one.verdict)) for one in both]
     units: dict[str, list[bool]] = defaultdict(list)
     for one in both:
         units[one.unit].append(one.verdict == one.label)
@@ -76,7 +77,8 @@ def agreement_of(scorer: str, labelled: Sequence[Judged]) -> Agreement | None:
     return Agreement(
         scorer=scorer,
         episodes=len(both),
-        no_verdict=len(labelled) - len(both),
+        no_verdict=len(decided) - len(both),
+        undecided=len(labelled) - len(decided),
         agreement=(counts[True, True] + counts[False, False]) / len(both),
         interval=clustered_wilson([(sum(agreed), len(agreed)) for agreed in units.values()]),
         kappa=cohens_kappa(pairs),
@@ -123,5 +125,5 @@ def measure(
         found,
         drafted_from=len(labels) - len(labelled),
         corrected=correct([episodes[name] for name in population], sample, scorer),
-        to_label=[name for name in review.order[: review.offered] if name in episodes and name not in labels],
+        to_label=[name for name in review.sample if name in episodes and name not in labels],
     )

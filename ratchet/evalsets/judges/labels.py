@@ -1,4 +1,4 @@
-"""People's labels on a run's episodes, and the record of how they came about."""
+"""People's labels on a run's episodes, from the store or from a file."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,61 +6,26 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from ratchet.errors import RatchetError
 from ratchet.evalsets.judges.sheets import filled_rows
 from ratchet.evalsets.scorers.plain import bare
-from ratchet.files import write
+from ratchet.recorder.store.reviews import Review, Verdict
 from ratchet.recorder.store.store import Store
-from ratchet.records import Episode, Record, Score
-from ratchet.text import digest
+from ratchet.records import Episode, Score
 
 ID_PREFIX = "id:"  # keeps a spreadsheet from reading an id such as 12e45 as a number
-_WORDS = dict.fromkeys(("pass", "passed", "true", "yes", "1", "1.0"), True)
+LABEL_WORDS: dict[Verdict, str] = {True: "pass", False: "fail", None: "can't tell"}
+_WORDS: dict[str, Verdict] = dict.fromkeys(("pass", "passed", "true", "yes", "1", "1.0"), True)
 _WORDS |= dict.fromkeys(("fail", "failed", "false", "no", "0", "0.0"), False)
+_WORDS |= dict.fromkeys(map(bare, ("can't tell", "can’t tell", "cant tell", "cannot tell", "unsure")), None)
 _COMMENT_COLUMNS = ("comment", "comments", "note", "notes", "critique", "feedback")
 
 
 class Label(NamedTuple):
-    passed: bool
+    passed: Verdict
     comment: str = ""
-
-
-class Review(Record, frozen=True):
-    """What is known of one run's labels beyond the labels in the store."""
-
-    order: tuple[str, ...] = ()  # the episodes that a sample was drawn from, shuffled
-    offered: int = 0  # how many of them, from the start, are the sample
-    run_size: int = 0  # the episodes that the run had when the sample was drawn
-    from_file: dict[str, bool] = {}  # these never change an episode's outcome
-    drafted_from: frozenset[str] = frozenset()  # episodes that a rubric was drafted from
-    drafted_at: float = 0.0
-
-    def taught(self, episode_id: str, score: Score) -> bool:
-        """Whether the judge that gave this score may have learnt from the episode's label."""
-        return episode_id in self.drafted_from and score.at > self.drafted_at
-
-
-def _review_path(store: Store, run_id: str) -> Path:
-    return store.folder / "reviews" / f"{digest(run_id)}.json"
-
-
-def load_review(store: Store, run_id: str) -> Review:
-    path = _review_path(store, run_id)
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Review)
-    except FileNotFoundError:
-        return Review()
-    except ValueError as error:
-        raise RatchetError(f"{path} is damaged: {error}. Restore it, or delete it.") from None
-
-
-def save_review(store: Store, run_id: str, review: Review) -> None:
-    path = _review_path(store, run_id)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write(path, msgspec.json.encode(review))
 
 
 def scored_episodes(store: Store, run_id: str) -> dict[str, Episode]:
@@ -92,11 +57,10 @@ def stored_labels(episodes: Iterable[Episode]) -> dict[str, Label]:
     """By episode id. Comments left beside a label count as its own."""
     labels = {}
     for episode in episodes:
-        given = [score for score in episode.scores if score.source == "label" and score.passed is not None]
-        if given:
-            latest = max(given, key=lambda score: (score.at, score.passed))
+        if given := [score for score in episode.scores if score.source == "label"]:
+            latest = episode.label() or given[-1]
             comments = [score.reason for score in episode.scores if score.name == "comment"]
-            labels[episode.id] = Label(bool(latest.passed), " ".join([latest.reason, *comments]).strip())
+            labels[episode.id] = Label(latest.passed, " ".join([latest.reason, *comments]).strip())
     return labels
 
 
@@ -104,14 +68,6 @@ def known_labels(episodes: dict[str, Episode], review: Review) -> dict[str, Labe
     """Those in the store, and those that earlier commands read from files."""
     from_file = {name: Label(passed) for name, passed in review.from_file.items() if name in episodes}
     return from_file | stored_labels(episodes.values())
-
-
-def label_verdicts(store: Store) -> dict[str, bool]:
-    """Whether each labelled episode of the store passed, by id."""
-    select = """SELECT episode_id, arg_max(passed, ("at", passed)) FROM data.scores
-        WHERE source = 'label' AND passed IS NOT NULL GROUP BY episode_id"""
-    with store.read() as connection:
-        return dict(connection.execute(select).fetchall())
 
 
 def scorer_names(store: Store, run_id: str) -> list[str]:
@@ -127,8 +83,9 @@ def read_labels(path: Path, episodes: dict[str, Episode]) -> dict[str, Label]:
         by_case[episode.case_id].append(episode.id)
     labels: dict[str, Label] = {}
     for place, row in filled_rows(path, "label"):
-        if (passed := _WORDS.get(bare(row["label"]))) is None:
-            raise RatchetError(f"{place}: the label is {row['label']!r}. Write pass or fail.")
+        if (word := bare(row["label"])) not in _WORDS:
+            raise RatchetError(f"{place}: the label is {row['label']!r}. Write pass, fail or can't tell.")
+        passed = _WORDS[word]
         if (name := row.get("episode")) is None:
             named = by_case[row.get("case") or row.get("id") or ""]
         else:

@@ -18,9 +18,7 @@ from ratchet.evalsets.judges.agreement import Agreement, Judged, agreement_of
 from ratchet.evalsets.judges.labels import (
     Label,
     known_labels,
-    load_review,
     read_labels,
-    save_review,
     score_of,
     scored_episodes,
 )
@@ -29,6 +27,7 @@ from ratchet.evalsets.scorers.base import Attempt, CannotScore
 from ratchet.evalsets.scorers.judge import Judge, Question
 from ratchet.evalsets.suite import Suite
 from ratchet.llm import jsontext
+from ratchet.recorder.store.reviews import load_review, save_review
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode
 from ratchet.text import digest, normalize, shorten
@@ -66,6 +65,7 @@ async def draft_rubric(store: Store, suite: Suite, run_id: str, labels_file: Pat
     everything = scored_episodes(store, run_id)
     review = load_review(store, run_id)
     labels = read_labels(labels_file, everything) if labels_file else known_labels(everything, review)
+    labels = {name: label for name, label in labels.items() if label.passed is not None}
     train, test = _split(store.episodes(list(labels)), labels, review.drafted_from)
     judge = next((one for one in suite.judges().values() if isinstance(one, Judge)), None)
     if judge is None:

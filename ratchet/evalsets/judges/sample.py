@@ -1,6 +1,5 @@
 """A random sample of a run to label, and the pass rate that its labels and a judge give together."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,25 +10,29 @@ from msgspec.structs import replace
 from ratchet.errors import RatchetError
 from ratchet.evalsets.judges.labels import (
     ID_PREFIX,
+    LABEL_WORDS,
     Label,
-    Review,
     known_labels,
-    label_verdicts,
-    load_review,
-    save_review,
     score_of,
     scored_episodes,
     scorer_names,
     unit_of,
 )
 from ratchet.evalsets.judges.sheets import as_judged, write_sheet
+from ratchet.recorder.store.reviews import (
+    FEWEST_LABELS,
+    Review,
+    Verdict,
+    label_verdicts,
+    labels_needed,
+    load_review,
+    save_review,
+)
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode
 from ratchet.stats.corrected import Estimate, corrected_rate, labelled_rate
 from ratchet.stats.rates import Interval
 from ratchet.text import digest
-
-FEWEST_LABELS = 20
 
 
 @dataclass(frozen=True)
@@ -106,19 +109,20 @@ def sample_progress(store: Store, run_id: str) -> SampleProgress | None:
     if not population:
         return None
     verdicts = label_verdicts(store)
-    sample = [name for name in review.order[: review.offered] if name in units]
-    counted = [verdicts[name] for name in itertools.takewhile(verdicts.__contains__, sample)]
+    sample = [name for name in review.sample if name in units]
+    counted = [verdicts[name] for name in review.counted(verdicts, units)]
     rest = sample[len(counted) :]
-    fewest = min(FEWEST_LABELS, len(population))
-    estimate = None
-    if len(counted) >= fewest:
+    estimate, needed = None, labels_needed(counted, len(population))
+    if needed:  # the labels beyond a gap count once it is filled
+        needed = max(1, needed - sum(verdicts.get(name) is not None for name in rest[:needed]))
+    else:
         estimate = labelled_rate(counted, len(population), len({units[name] for name in population}))
     return SampleProgress(
         sample=sample,
         episodes=len(population),
         newer=max(0, len(units) - review.run_size),
         labels=len(counted),
-        needed=sum(name not in verdicts for name in population[:fewest]),
+        needed=needed,
         first_gap=rest[0] if any(name in verdicts for name in rest) else None,
         estimate=estimate,
     )
@@ -131,7 +135,7 @@ def write_sample(store: Store, run_id: str, episode_ids: Sequence[str], path: Pa
     rows = []
     for name in filter(episodes.__contains__, episode_ids):
         label = known.get(name)
-        cells = ["pass" if label.passed else "fail", label.comment] if label else ["", ""]
+        cells = [LABEL_WORDS[label.passed], label.comment] if label else ["", ""]
         is_safe = name[0].isalpha() or any(letter.isalpha() for letter in name.replace("e", ""))
         rows.append([name if is_safe else ID_PREFIX + name, *cells, as_judged(episodes[name])])
     return write_sheet(path, ("episode", "label", "comment", "conversation"), rows)
@@ -147,16 +151,19 @@ def random_labels(
     judged = [name for name, episode in episodes.items() if score_of(episode, scorer)]
     if declared or labels.keys() >= set(judged):
         return judged, [name for name in judged if name in labels]
-    offered = [name for name in review.order[: review.offered] if name in episodes]
-    population = [name for name in review.order if name in episodes]
-    return population, list(itertools.takewhile(labels.__contains__, offered))
+    return [name for name in review.order if name in episodes], review.counted(labels, episodes)
 
 
-def correct(population: Sequence[Episode], sample: Mapping[str, bool], scorer: str) -> CorrectedRate | None:
+def correct(
+    population: Sequence[Episode], sample: Mapping[str, Verdict], scorer: str
+) -> CorrectedRate | None:
     """None with too few labels. Episodes with no verdict are a stratum of their own."""
     verdicts = {e.id: score.passed if (score := score_of(e, scorer)) else None for e in population}
     counts = Counter(verdicts.values())
-    if len(sample) < FEWEST_LABELS or not counts[True] + counts[False]:
+    if (
+        sum(label is not None for label in sample.values()) < FEWEST_LABELS
+        or not counts[True] + counts[False]
+    ):
         return None
     units = len(set(map(unit_of, population)))
     corrected = corrected_rate(counts, [(verdicts[name], passed) for name, passed in sample.items()], units)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from ratchet.evalsets.judges.agreement import Agreement, Judged, agreement_of
-from ratchet.evalsets.judges.labels import load_review, score_of, stored_labels, unit_of
+from ratchet.evalsets.judges.labels import score_of, stored_labels, unit_of
 from ratchet.evalsets.scorers.judge import Judge
 from ratchet.evalsets.suite import Suite
+from ratchet.recorder.store.reviews import load_review
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
 from ratchet.text import plural

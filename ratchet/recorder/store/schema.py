@@ -91,8 +91,19 @@ FROM data.tool_calls c JOIN data.counted USING (ep) WHERE NOT given;
 CREATE VIEW unfinished AS SELECT * REPLACE (data.utc(started_at) AS started_at) FROM data.starts;
 """
 
+_V2 = """
+ALTER TABLE data.scores RENAME TO unsigned_scores;
+CREATE TABLE data.scores (
+    episode_id VARCHAR, name VARCHAR, passed BOOLEAN, value DOUBLE, reason VARCHAR USING COMPRESSION zstd,
+    error BOOLEAN, source VARCHAR, "at" DOUBLE, author VARCHAR, late BOOLEAN, position INTEGER);
+INSERT INTO data.scores BY NAME SELECT *, '' AS author FROM data.unsigned_scores;
+DROP TABLE data.unsigned_scores;
+CREATE OR REPLACE VIEW scores AS
+SELECT * EXCLUDE (late, position) REPLACE (data.utc("at") AS "at") FROM data.scores;
+"""
+
 # MIGRATIONS[n] takes a store from version n to n + 1. Released entries never change.
-MIGRATIONS = (_V1,)
+MIGRATIONS = (_V1, _V2)
 VERSION = len(MIGRATIONS)
 
 

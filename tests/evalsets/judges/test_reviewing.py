@@ -1,11 +1,19 @@
 import pytest
 
 import ratchet
+from ratchet.analyzer.report import Report, Scope
 from ratchet.errors import RatchetError
-from ratchet.evalsets.judges.reviewing import correction_of, remove_label, save_comment, save_label
+from ratchet.evalsets.judges.reviewing import (
+    correction_of,
+    labels_by_author,
+    remove_label,
+    save_comment,
+    save_label,
+)
 from ratchet.evalsets.judges.sample import review_sample, sample_progress
 from ratchet.records import Score
-from tests.dashboard.reviewed import human_scores, write_judged, write_traffic
+from ratchet.stats.rates import wilson
+from tests.dashboard.reviewed import conversation, human_scores, write_judged, write_traffic
 
 
 def test_saving_again_adds_nothing_and_keeps_the_reason(store):
@@ -39,18 +47,64 @@ def test_a_pass_withdraws_the_correction_and_removal_keeps_comments(store):
     assert store.episode("judged-1").outcome == "failed"
 
 
+def rate(store, **filters):
+    summary = Report(store, Scope(**filters), store.project.config).summary
+    return summary.pass_rate, summary.interval
+
+
 def test_only_a_random_sample_gives_analyze_a_pass_rate(store, cli):
     write_traffic(store)
     sample = review_sample(store, "live")
-    for n, name in enumerate(sample[:20]):
-        save_label(store, name, n >= 4)
-    assert ratchet.analyze().pass_rate == 0.8
-    for name in [f"live-{n}" for n in range(0, 200, 8) if f"live-{n}" not in sample]:
+    for name in [f"live-{n}" for n in range(0, 200, 8) if f"live-{n}" not in sample] + sample[21:]:
         save_label(store, name, False)
     assert ratchet.analyze().pass_rate is None
-    assert "Hand-picked labels give no pass rate" in cli("analyze").out
+    assert "A pass rate comes from the random sample" in cli("analyze").out
     assert "hand_picked" not in cli("analyze", "--json").json
-    assert sample_progress(store, "live").estimate.rate == 0.8
+    for n, name in enumerate(sample[:20]):
+        save_label(store, name, n >= 4)
+    store.write(episodes=[conversation(n, stop="crashed") for n in range(200, 210)])
+    assert rate(store) == (0.8, pytest.approx(wilson(16, 20)))
+    assert sample_progress(store, "live").estimate == (0.8, pytest.approx(wilson(16, 20)))
+
+
+def test_no_filter_makes_picked_labels_count(store):
+    write_traffic(store)
+    picked = [f"live-{n}" for n in range(0, 200, 8)]
+    for name in picked:
+        save_label(store, name, False)
+    assert rate(store, episodes=picked) == (None, None)
+
+
+def test_cant_tell_leaves_no_gap_and_widens_the_interval(store):
+    write_traffic(store)
+    for name, verdict in zip(
+        review_sample(store, "live"), [None] * 5 + [True] * 15 + [False] * 5, strict=False
+    ):
+        save_label(store, name, verdict)
+    expected = 0.75, pytest.approx((wilson(15, 25)[0], wilson(20, 25)[1]))
+    assert rate(store) == expected
+    assert sample_progress(store, "live").estimate == expected
+
+
+def test_cant_tell_withdraws_only_the_authors_verdict(store):
+    write_traffic(store, 1)
+    save_label(store, "live-0", True, author="ana")
+    save_label(store, "live-0", False, author="bo")
+    assert store.episode("live-0").outcome == "failed"
+    save_label(store, "live-0", None, author="bo")
+    given = labels_by_author(store.episode("live-0"))
+    assert {author: label.passed for author, label in given.items()} == {"ana": True, "bo": None}
+    assert store.episode("live-0").outcome == "passed"
+
+
+def test_nobody_removes_anothers_label_but_anyone_an_unsigned_one(store):
+    write_traffic(store, 1)
+    save_label(store, "live-0", True)
+    save_label(store, "live-0", False, author="ana")
+    remove_label(store, "live-0", "bo")
+    with pytest.raises(RatchetError, match="Only ana can remove"):
+        remove_label(store, "live-0", "bo")
+    assert store.query("SELECT author, passed FROM scores") == [{"author": "ana", "passed": False}]
 
 
 def test_a_run_that_is_labelled_in_full_has_a_rate_however_it_was_gone_through(store):
