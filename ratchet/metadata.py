@@ -25,9 +25,10 @@ class StepData(TypedDict, total=False):
     params: dict[str, Any]  # such as temperature, as that API spells them. Empty if it set none
     # Replies
     reasoning: str
-    reasoning_content: Any  # this and the next three go back to the server as they came
+    reasoning_content: Any  # this and the next four go back to the server as they came
     reasoning_details: Any
     reasoning_items: Any
+    thinking_blocks: Any
     extra_content: list[Any]  # one for each call
     raw: str  # the text that the calls were read from
     prompts: list[str]  # the named prompts that its request held

@@ -111,8 +111,8 @@ class ExternalAgent:
         began = time.monotonic()
         reply = await ask_agent(session, request, history)
         reply = replace(reply, latency_ms=(time.monotonic() - began) * 1000)
-        prices, model = self._project.config.prices, request["model"]
-        price = prices.get(model) or next((prices[s.model] for s in reply.steps if s.model in prices), None)
+        models = filter(None, [request["model"], *(step.model for step in reply.steps)])
+        price = next(filter(None, map(self._project.config.prices.get, models)), None)
         if reply.cost is None and price:
             return replace(
                 reply, cost=price.cost(reply.input_tokens, reply.output_tokens, reply.cached_tokens)

@@ -1,12 +1,12 @@
 """Reliability, speed and cost, each against its threshold."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from ratchet.analyzer.scope import rows
 from ratchet.config import Config
-from ratchet.config.agent import Price
+from ratchet.config.prices import Prices
 from ratchet.stats.summary import Summary
 
 if TYPE_CHECKING:
@@ -57,16 +57,17 @@ def _share(part: float, total: int) -> tuple[float | None, int]:
     return part / total if total else None, total
 
 
-def create_spending(connection: "DuckDBPyConnection", prices: Mapping[str, Price]) -> None:
+def create_spending(connection: "DuckDBPyConnection", prices: Prices) -> None:
     """The table `spending`: each episode's time, tokens and cost. Prices fill in unrecorded costs."""
+    own = prices.root
     connection.execute(
         """CREATE TEMP TABLE prices AS SELECT unnest(?::VARCHAR[]) AS priced,
             unnest(?::DOUBLE[]) AS input, unnest(?::DOUBLE[]) AS output, unnest(?::DOUBLE[]) AS cached""",
         [
-            list(prices),
-            [price.input for price in prices.values()],
-            [price.output for price in prices.values()],
-            [price.input if price.cached is None else price.cached for price in prices.values()],
+            list(own),
+            [price.input for price in own.values()],
+            [price.output for price in own.values()],
+            [price.input if price.cached is None else price.cached for price in own.values()],
         ],
     )
     priced = """({0}.input_tokens * p.input - coalesce({0}.cached_tokens, 0) * (p.input - p.cached)
@@ -78,7 +79,7 @@ def create_spending(connection: "DuckDBPyConnection", prices: Mapping[str, Price
                 coalesce(s.cost, if(s.model_call, {priced.format("s")}, 0)) AS cost
             FROM data.steps s JOIN data.episodes e USING (ep) SEMI JOIN scope USING (ep)
                 LEFT JOIN prices p ON priced = coalesce(s.model, e.model)
-            WHERE {bool(prices)} AND e.cost IS NULL AND (s.model_call OR s.cost IS NOT NULL)
+            WHERE {bool(own)} AND e.cost IS NULL AND (s.model_call OR s.cost IS NOT NULL)
         ), sums AS (
             SELECT ep, if(count(cost) = count(*) AND bool_or(model_call), sum(cost), NULL) AS cost,
                 min(model) <> max(model) AS mixed

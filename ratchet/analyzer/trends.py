@@ -1,14 +1,14 @@
 """How outcomes and patterns move across days, agent versions and runs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from ratchet.analyzer.health import create_spending
 from ratchet.analyzer.patterns import Pattern
 from ratchet.analyzer.scope import rows
-from ratchet.config.agent import Price
+from ratchet.config.prices import Prices
 from ratchet.records import AGENT_FAULTS
 from ratchet.stats.summary import CaseCounts, Summary, summarise
 
@@ -77,7 +77,7 @@ def _summaries(connection: "DuckDBPyConnection", table: str, key: str, outcome: 
     return {group: summarise(counts).given(verdicts[group]) for group, counts in cases.items()}
 
 
-def trend(connection: "DuckDBPyConnection", by: By, prices: Mapping[str, Price]) -> list[Point]:
+def trend(connection: "DuckDBPyConnection", by: By, prices: Prices) -> list[Point]:
     """Oldest first."""
     _create_keyed(connection, by)
     create_spending(connection, prices)

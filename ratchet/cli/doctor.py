@@ -12,13 +12,13 @@ def command(
 ) -> None:
     """Check the settings, tools, cases, store and model, and say how to fix what is wrong.
 
-    Sends one short request to each model: the agent's, the judges', the simulated user's and the
-    reflection model. Exits with 2 for a problem in the project, 3 for one outside.
+    Sends one short request to each model: the agent's, the analyst, the judges' and the simulated
+    user's. Exits with 2 for a problem in the project, 3 for one outside.
     """
     import asyncio
     from contextlib import redirect_stdout
 
-    from ratchet.cli._checks import examine
+    from ratchet.api.doctor import examine
 
     with redirect_stdout(sys.stderr):
         checks = asyncio.run(examine(offline))

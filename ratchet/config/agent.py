@@ -1,4 +1,4 @@
-"""The `agent` and `prices` blocks of ratchet.yaml."""
+"""The `agent` block of ratchet.yaml."""
 
 import re
 from string import Template
@@ -11,6 +11,7 @@ from ratchet.errors import RatchetError
 from ratchet.keys import protect
 from ratchet.spec import AgentSettings, KeyVariable, Section
 
+Api = Literal["chat", "responses", "messages"]
 _DOTTED = r"\w[\w.]*"
 
 
@@ -31,8 +32,8 @@ Headers = Annotated[
 class EndpointConfig(Section):
     base_url: str
     api_key_env: KeyVariable | None = None
-    """The environment variable that holds this endpoint's key. Without it, none is sent."""
-    api: Literal["chat", "responses"] | None = None
+    """The environment variable that holds its key. Without it, only a provider's own server gets one."""
+    api: Api | None = None
     """Defaults to `chat`, or to `agent.api` if this is the agent's server."""
     headers: Headers = {}
 
@@ -50,11 +51,11 @@ class AgentConfig(AgentSettings):
     base_url: str | None = None
     """An OpenAI-compatible endpoint. Defaults to OPENAI_BASE_URL, then to OpenAI's."""
     api_key_env: KeyVariable = "OPENAI_API_KEY"
-    """The environment variable that holds the key."""
+    """The environment variable that holds the key. For Anthropic, it defaults to ANTHROPIC_API_KEY."""
     endpoints: dict[str, EndpointConfig] = {}
     """By model name, for models that are served somewhere other than `base_url`."""
-    api: Literal["chat", "responses"] = "chat"
-    """Which API to use at `base_url`: chat completions or Responses."""
+    api: Api = "chat"
+    """Which API to use at `base_url`: chat completions, Responses, or Anthropic's messages."""
     headers: Headers = {}
     """Sent with each model request to `base_url`. `$NAME` is read from the environment, and kept secret."""
     stream: bool = False
@@ -115,20 +116,3 @@ class AgentConfig(AgentSettings):
             raise ValueError("write it as module:function or file.py:function") from None
         module = target.removesuffix(".py").replace("/", ".")  # both spellings give one agent hash
         return f"{module if re.fullmatch(_DOTTED, module) else target}:{name}"
-
-
-class Price(Section):
-    """What a model costs for a million tokens."""
-
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    cached: float | None = Field(None, ge=0)
-    """For cached input tokens. Defaults to `input`."""
-
-    def cost(
-        self, input_tokens: int | None, output_tokens: int | None, cached_tokens: int | None
-    ) -> float | None:
-        if input_tokens is None or output_tokens is None:
-            return None
-        discount = 0.0 if self.cached is None else (cached_tokens or 0) * (self.input - self.cached)
-        return (input_tokens * self.input - discount + output_tokens * self.output) / 1e6

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from ratchet.spec import KeyVariable, Section
+from ratchet.config.analyst import ServedModel
+from ratchet.spec import Section
 
 ProposerName = Literal[
     "retrieval", "trajectories", "examples", "rules", "descriptions", "parameters", "pruning", "reflection"
@@ -23,13 +24,9 @@ class CommandProposer(Section):
     seconds: float = Field(1800, gt=0)
 
 
-class Reflection(Section):
+class Reflection(ServedModel):
     """The model that reads failing training episodes and suggests edits."""
 
-    model: str
-    base_url: str | None = None
-    api_key_env: KeyVariable | None = None
-    params: dict[str, Any] = {}
     input_tokens: int = Field(12_000, ge=1000)
     """About how much it reads in one request: the prompt, the tools, and as many whole traces as fit."""
 

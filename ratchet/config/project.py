@@ -13,10 +13,12 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from ratchet.config.agent import AgentConfig, Price
+from ratchet.config.agent import AgentConfig
 from ratchet.config.analysis import AnalysisConfig
+from ratchet.config.analyst import Analyst
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.config.pool import parse_pool
+from ratchet.config.prices import Prices
 from ratchet.config.store import StoreConfig
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import RatchetError
@@ -33,9 +35,10 @@ FILE_NAME = "ratchet.yaml"
 
 class Config(Section):
     agent: AgentConfig = AgentConfig()
+    analyst: Analyst = Analyst()
     suites: dict[str, SuiteConfig] = {}
-    prices: dict[str, Price] = {}
-    """By model name. Without a price, cost is unknown."""
+    prices: Prices = Prices({})
+    """By model name. A known model that is not here has its list price, in US dollars."""
     max_errored: float = Field(0.05, ge=0, le=1)
     """With a larger share of errored episodes, a run cannot be judged."""
     analysis: AnalysisConfig = AnalysisConfig()
@@ -83,6 +86,15 @@ class Project:
             pool=parse_pool(pool, agent.retrieval.file) if pool and agent.retrieval else (),
             code=digest([code, target]) if code or any(target) else "",
         )
+
+    def analyst(self, model: str | None = None, *, logged: str | None = None) -> Analyst:
+        """The analyst, with `model` in place of its own. `logged` is the agent's, as its logs name it."""
+        analyst = self.config.analyst
+        if not (name := model or analyst.model or self.config.agent.model or logged):
+            raise RatchetError(
+                f"No model is named to read the traces. Give --model, or set analyst.model in {FILE_NAME}."
+            )
+        return analyst.model_copy(update={"model": name})
 
     def prompt_places(self) -> dict[str, Place]:
         """Where each named prompt is. An intercepted agent's one `prompt` is named "system"."""
@@ -170,6 +182,8 @@ def _known_keys(path: Sequence[str | int]) -> list[str]:
 
     section: type[BaseModel] = Config
     for key in path:
+        if "root" in section.model_fields:
+            key = "root"
         if key in section.model_fields:
             section = section_in(section.model_fields[str(key)].annotation) or section
     return list(section.model_fields)

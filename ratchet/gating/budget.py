@@ -1,8 +1,8 @@
 """What one `optimize` may still spend, in episodes and in money."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from ratchet.config.agent import Price
+from ratchet.config.prices import Prices
 from ratchet.errors import RatchetError
 from ratchet.optimizer.search.checkpoint import Checkpoint
 from ratchet.spec import AgentSpec
@@ -13,9 +13,7 @@ _HEADROOM = 2  # an episode starts only if the money left covers this many times
 class Budget:
     """Counts episodes and money as they are spent, and says how many more episodes may start."""
 
-    def __init__(
-        self, checkpoint: Checkpoint, episodes: int, cost: float | None, prices: Mapping[str, Price]
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, episodes: int, cost: float | None, prices: Prices) -> None:
         self.checkpoint, self._most, self._cap, self._prices = checkpoint, episodes, cost, prices
         self.episodes = 0
         self.cost: float | None = checkpoint.get("cost", 0.0)  # None once any part is unknown

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ratchet.config import Project
+from ratchet.config.analyst import ServedModel
 from ratchet.errors import RatchetError
 from ratchet.llm.jsontext import decode
 from ratchet.llm.models import LOCAL, local_source
@@ -43,7 +44,7 @@ async def open_embedder(project: Project, name: str) -> AsyncIterator[Embed]:
         body = {"model": name, "input": texts, "encoding_format": "float"}
         return (await endpoint.post("/embeddings", body, read))[0]
 
-    async with open_endpoint(project, name) as endpoint:
+    async with open_endpoint(project, ServedModel(model=name)) as endpoint:
         yield embed
 
 

@@ -1,4 +1,4 @@
-"""One OpenAI-compatible endpoint: its connections, its retries and its shared back-off."""
+"""One model server: its connections, its retries and its shared back-off."""
 
 import asyncio
 import logging
@@ -17,6 +17,7 @@ import aiohttp
 import openai
 
 from ratchet.config import Project
+from ratchet.config.analyst import ServedModel
 from ratchet.keys import hide_keys
 from ratchet.llm.address import Address, locate
 from ratchet.llm.errors import ContextOverflow, FailureKind, FatalProviderError, ProviderError, classify
@@ -36,7 +37,6 @@ else:  # each major version of the SDK brings its own HTTP library
 Response = httpx.Response
 FIRST_DELAY = 0.25
 MAX_DELAY = 60.0
-_HOSTED = "api.openai.com"
 _OUTAGE = 3  # after this many requests in a row have used up their retries, the next get none
 _TRANSPORT = (openai.APIConnectionError, httpx.HTTPError, aiohttp.ClientError, OSError)
 _NOT_SENT = ("content-length", "x-stainless-")  # the first body's length, and the SDK's platform details
@@ -74,14 +74,15 @@ class _Client(openai.AsyncOpenAI):
 class _HttpClient(openai.DefaultAioHttpClient):
     """Builds each URL's headers once. They never change, and merging them is a quarter of a call's CPU."""
 
-    def __init__(self) -> None:
+    def __init__(self, not_sent: tuple[str, ...]) -> None:
         super().__init__(verify=_tls())
+        self._not_sent = not_sent
         self._built: dict[str, httpx.Request] = {}
 
     def build_request(self, method: str, url: Any, **options: Any) -> httpx.Request:
         if not (first := self._built.get(str(url))):
             first = self._built[str(url)] = super().build_request(method, url, **options)
-            for name in [name for name in first.headers if name.startswith(_NOT_SENT)]:
+            for name in [name for name in first.headers if name.startswith(self._not_sent)]:
                 del first.headers[name]
         content = options["content"]
         return httpx.Request(
@@ -109,7 +110,13 @@ class Endpoint:
             name.title(): Template(value).safe_substitute(os.environ).strip()
             for name, value in address.headers
         }
-        self._unusable = self._key_problem(headers, needs_key=parts.hostname == _HOSTED)
+        self._unusable = self._key_problem(headers, address.needs_key)
+        not_sent: tuple[str, ...] = _NOT_SENT
+        if address.api == "messages":
+            self._base = self._base.removesuffix("/v1")
+            key = {"X-Api-Key": self._key} if self._key else {}
+            headers = {"Anthropic-Version": "2023-06-01"} | key | headers
+            not_sent += () if "Authorization" in headers else ("authorization",)
         self._client = _Client(
             default_headers=headers,
             base_url=self._base,
@@ -117,7 +124,7 @@ class Endpoint:
             api_key=self._key or "none",  # the SDK insists on one, and local servers ignore it
             max_retries=0,
             timeout=httpx.Timeout(None, connect=min(seconds, 10)),
-            http_client=_HttpClient(),
+            http_client=_HttpClient(not_sent),
         )
 
     async def close(self) -> None:
@@ -144,7 +151,7 @@ class Endpoint:
         if needs_key and not self._key:
             return (
                 f"{self._key_env or 'api_key_env'} is not set, and {self.shown} needs a key. "
-                "Export the key, or set agent.base_url in ratchet.yaml to your own server."
+                "Export the key, or name your own server as base_url in ratchet.yaml."
             )
         return None
 
@@ -277,11 +284,9 @@ _open: dict[object, Endpoint] = {}
 
 
 @asynccontextmanager
-async def open_endpoint(
-    project: Project, model: str, base_url: str | None = None, key_env: str | None = None
-) -> AsyncIterator[Endpoint]:
+async def open_endpoint(project: Project, served: ServedModel) -> AsyncIterator[Endpoint]:
     agent = project.config.agent
-    settings = (locate(project, model, base_url, key_env), agent.request_seconds, agent.request_retries)
+    settings = (locate(project, served), agent.request_seconds, agent.request_retries)
     key = (asyncio.get_running_loop(), settings)
     endpoint = _open.get(key) or _open.setdefault(key, Endpoint(*settings))
     endpoint.users += 1

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratchet.config import Project
+from ratchet.config.analyst import ServedModel
 from ratchet.llm.request import Model, Request, Token, listener
 from ratchet.records import Step
 
@@ -55,37 +56,41 @@ class LocalModel:
         )
 
 
+def _served(model: ServedModel | str) -> ServedModel:
+    return ServedModel(model=model) if isinstance(model, str) else model
+
+
 @asynccontextmanager
-async def open_model(
-    project: Project, name: str, *, base_url: str | None = None, api_key_env: str | None = None
-) -> AsyncIterator[Model]:
+async def open_model(project: Project, model: ServedModel | str) -> AsyncIterator[Model]:
     """Models that are open on one endpoint at the same time share its connections and its back-off."""
-    if name.startswith(LOCAL):
+    served = _served(model)
+    if served.model.startswith(LOCAL):
         from ratchet.llm.local import model as local
 
-        await local.load(local_source(project, name))
-        yield LocalModel(project, local_source(project, name))
+        await local.load(source := local_source(project, served.model))
+        yield LocalModel(project, source)
         return
     from ratchet.llm.endpoint import open_endpoint
     from ratchet.llm.remote import RemoteModel
 
-    async with open_endpoint(project, name, base_url, api_key_env) as endpoint:
+    async with open_endpoint(project, served) as endpoint:
         yield RemoteModel(project, endpoint)
 
 
-def _question(model: str, system: str, user: str, params: dict[str, Any]) -> Request:
+def question(model: ServedModel | str, system: str, user: str, **params: Any) -> Request:
+    """A request with no tools. The system prompt is marked as shared, for providers' prompt caches."""
+    served = _served(model)
     messages = [{"role": "system", "content": system}] if system else []
-    return Request(model, [*messages, {"role": "user", "content": user}], (), params, len(messages))
+    asked = [*messages, {"role": "user", "content": user}]
+    return Request(served.model, asked, (), served.params | params, len(messages))
 
 
 async def ask(
     project: Project,
-    name: str,
+    model: ServedModel | str,
     system: str,
     user: str,
     *,
-    base_url: str | None = None,
-    api_key_env: str | None = None,
     formerly: tuple[str, str, dict[str, Any]] | None = None,
     **params: Any,
 ) -> Step:
@@ -93,7 +98,8 @@ async def ask(
 
     `formerly` is the system prompt, question and parameters that an earlier release sent instead.
     """
-    request = replace(_question(name, system, user, params), formerly=formerly and _question(name, *formerly))
-    async with open_model(project, name, base_url=base_url, api_key_env=api_key_env) as model:
+    old = formerly and question(_served(model).model, formerly[0], formerly[1], **formerly[2])
+    request = replace(question(model, system, user, **params), formerly=old)
+    async with open_model(project, model) as opened:
         wrap = wrap_asked.get()
-        return await (wrap(model) if wrap else model).complete(request)
+        return await (wrap(opened) if wrap else opened).complete(request)

@@ -10,7 +10,7 @@ from ratchet.llm.endpoint import BadReply, Endpoint, Refused, Response
 from ratchet.llm.errors import ProviderError
 from ratchet.llm.jsontext import decode
 from ratchet.llm.request import Request, Token, listener
-from ratchet.llm.wire import chat_api, responses_api
+from ratchet.llm.wire import chat_api, messages_api, responses_api
 from ratchet.llm.wire.images import text_of
 from ratchet.llm.wire.replies import own_reply, ran_out_thinking, reported_error
 from ratchet.llm.wire.streams import StreamJoiner
@@ -18,6 +18,7 @@ from ratchet.llm.workarounds import USE_RESPONSES, adapted, mentions, suggested
 from ratchet.records import Step
 from ratchet.values import BadRecord, Json
 
+_APIS = {"chat": chat_api, "responses": responses_api, "messages": messages_api}
 _UNREADABLE_CALL = "Your tool call could not be read, so nothing was run. Send it again, with valid JSON."
 
 
@@ -44,8 +45,7 @@ class RemoteModel:
         tried = list(endpoint.workarounds.get(request.model, ()))
         refusal: Refused | None = None
         while True:
-            responses = endpoint.address.api == "responses" or USE_RESPONSES in tried
-            api = responses_api if responses else chat_api
+            api = _APIS["responses" if USE_RESPONSES in tried else endpoint.address.api]
             body = adapted(api.body(request, self._config.agent.stream), tried)
             try:
                 reply = await self._send(request, api.PATH, body)

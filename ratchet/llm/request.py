@@ -10,6 +10,7 @@ from ratchet.llm.wire.images import text_of
 from ratchet.records import Record, Step, ToolSchema
 from ratchet.values import number
 
+CHARS_PER_TOKEN = 3  # for estimates; on the safe side for English and for JSON
 EXAMPLE_RESULT = "(an example: not run)"  # stands for the result of an example's call
 _NUMERIC = re.compile(r"temperature|(top|min)_[pk]|seed|n|\w+_penalty|max_\w*tokens")
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from ratchet.config import Project
+from ratchet.config.prices import Prices
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.running.runner import Runner
 from ratchet.evalsets.splits import describe_leaks
@@ -92,7 +93,7 @@ class ChangeGate:
         arms = [versions.commit, versions.candidate.hash, fingerprints(versions.base, self.suite)]
         settings = repr(dataclasses.replace(options, concurrency=None))  # it may be lowered on resuming
         self.checkpoint = Checkpoint(project, ["gate", self.suite.name, arms, settings])
-        self.budget = Budget(self.checkpoint, 0, None, {})
+        self.budget = Budget(self.checkpoint, 0, None, Prices({}))
 
     async def run(self, progress: Progress) -> GateOutcome:
         versions = self.versions

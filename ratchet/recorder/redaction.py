@@ -58,6 +58,11 @@ class Redactor:
     def text(self, text: str) -> str:
         return _text(text, self._current())
 
+    def value(self, value: _T) -> _T:
+        """Any record, list or mapping, without its secrets."""
+        cleaned: _T = _clean(value, self._current())
+        return cleaned
+
     def batch(self, batch: Batch, encoded: bytes) -> Batch:
         """The batch without its secrets: the same object if it has none. `encoded` is its JSON."""
         rules = self._current()

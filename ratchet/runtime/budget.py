@@ -5,18 +5,16 @@ import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 
-from ratchet.config.agent import Price
+from ratchet.config.prices import Prices
 from ratchet.llm.jsontext import encode
-from ratchet.llm.request import Request
+from ratchet.llm.request import CHARS_PER_TOKEN, Request
 from ratchet.records import Step
 from ratchet.runtime.decisions import Halt
 from ratchet.spec import COST_CEILING, TOKEN_CEILING, Limits
 
-CHARS_PER_TOKEN = 3  # for estimates; on the safe side for English and for JSON
-
 
 class Budget:
-    def __init__(self, limits: Limits, prices: dict[str, Price]) -> None:
+    def __init__(self, limits: Limits, prices: Prices) -> None:
         self.limits, self._prices = limits, prices
         self.max_cost = limits.max_cost or COST_CEILING
         self.steps = self.tokens = 0

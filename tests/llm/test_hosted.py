@@ -5,6 +5,7 @@ import json
 import pytest
 
 from ratchet import RatchetError, tool
+from ratchet.config.analyst import ServedModel
 from ratchet.llm.models import ask
 from ratchet.llm.wire.failures import retry_after
 from tests.support.hosted import HABITS, THINKING, error, hosted
@@ -140,7 +141,7 @@ async def test_api_and_headers_stay_with_their_server(setup, serve, monkeypatch)
     project, _ = setup(recording(seen), api="responses", headers=headers, endpoints=endpoints)
     for name, base_url in (("m", None), ("listed", None), ("judge", other)):
         with pytest.raises(RatchetError) as raised:
-            await ask(project, name, "", "hi", base_url=base_url)
+            await ask(project, ServedModel(model=name, base_url=base_url), "", "hi")
         assert "c0ffee" not in str(raised.value)
     names = ("x-key", "x-version", "x-team", "authorization")
     assert [(path, *map(sent.get, names)) for path, sent in seen] == [

@@ -241,7 +241,7 @@ async def test_a_bad_key_or_no_quota_ends_the_run_at_once(setup, monkeypatch, fa
 
 
 async def test_a_hosted_endpoint_with_no_key_gets_no_request(setup, monkeypatch):
-    monkeypatch.setattr(endpoint, "_HOSTED", "127.0.0.1")
+    monkeypatch.setattr(endpoint.Address, "needs_key", True)
     project, server = setup([reply("ok")])
     with pytest.raises(FatalProviderError, match="OPENAI_API_KEY is not set"):
         await ask(project, "m", "", "hi")

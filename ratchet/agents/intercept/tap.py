@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from ratchet.agents.base import provider_failure
 from ratchet.agents.cache import Meter
-from ratchet.config.agent import Price
+from ratchet.config.prices import Prices
 from ratchet.llm import jsontext
 from ratchet.llm.errors import ProviderError
 from ratchet.llm.patching import Patch
@@ -54,7 +54,7 @@ class Tap:
         meter: Meter,
         *,
         upstreams: Mapping[str, Upstream],
-        prices: Mapping[str, Price],
+        prices: Prices,
         embedded: str | None,
         on_call: Callable[[], None],
     ) -> None:

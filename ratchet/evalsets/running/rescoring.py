@@ -21,9 +21,9 @@ from ratchet.evalsets.scorers.base import Attempt, CannotScore
 from ratchet.evalsets.scorers.judge import ModelScorer, Question
 from ratchet.evalsets.suite import Suite
 from ratchet.llm.models import wrap_asked
+from ratchet.llm.request import CHARS_PER_TOKEN
 from ratchet.recorder.store.store import Store
 from ratchet.records import AGENT_FAULTS, OUTSIDE_FAULTS, Episode, Run, Score, known_sum
-from ratchet.runtime.budget import CHARS_PER_TOKEN
 from ratchet.stats.summary import CaseCounts, Summary, summarise
 from ratchet.text import digest, plural
 

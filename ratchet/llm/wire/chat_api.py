@@ -6,6 +6,7 @@ from ratchet.llm.request import EXAMPLE_RESULT, Request, with_numbers
 from ratchet.records import ToolSchema
 
 PATH = "/chat/completions"
+_OF_OTHER_APIS = {"reasoning_items", "thinking_blocks"}  # from a model that spoke another
 
 
 def function(tool: ToolSchema) -> dict[str, Any]:
@@ -20,8 +21,8 @@ def body(request: Request, stream: bool) -> dict[str, Any]:
             # Mistral's servers and chat templates refuse a user's turn straight after a tool's result.
             filler = "(end of example)" if messages[-1]["content"] == EXAMPLE_RESULT else "(interrupted)"
             messages.append({"role": "assistant", "content": filler})
-        if "reasoning_items" in message:  # from another model, which spoke the Responses API
-            message = {key: value for key, value in message.items() if key != "reasoning_items"}
+        if not _OF_OTHER_APIS.isdisjoint(message):
+            message = {key: value for key, value in message.items() if key not in _OF_OTHER_APIS}
         messages.append(message)
     return settings(request, stream) | {"messages": messages}
 

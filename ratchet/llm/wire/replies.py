@@ -19,7 +19,8 @@ from ratchet.records import ErrorKind, Step, ToolCall
 from ratchet.values import Json, count, dig, first, label, mapping, objects, text
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-SENT_BACK = ("reasoning_content", "reasoning_details", "reasoning_items")  # servers want these on later turns
+# Servers want these on later turns.
+SENT_BACK = ("reasoning_content", "reasoning_details", "reasoning_items", "thinking_blocks")
 
 
 def response_steps(response: Any) -> list[Step]:
@@ -54,7 +55,8 @@ def own_reply(response: Json, sent: Json) -> Step:
 
     Raises ValueError, LookupError, TypeError or AttributeError if the response is not a reply.
     """
-    message, finish = _chat_message(response) if "choices" in response else _responses_message(response)
+    read = _chat_message if "choices" in response else _responses_message
+    message, finish = (_anthropic_message if "stop_reason" in response else read)(response)
     said, thought = split_content(message.get("content") or message.get("refusal"))
     made = message.get("tool_calls") or ([{"function": old}] if (old := message.get("function_call")) else [])
     functions = [(call["function"], text(call.get("id"))) for call in made]
@@ -96,6 +98,22 @@ def ran_out_thinking(reply: Step) -> bool:
 def _chat_message(response: Json) -> tuple[Json, Any]:
     choice = response["choices"][0]
     return choice["message"], choice.get("finish_reason")
+
+
+def _anthropic_message(response: Json) -> tuple[Json, Any]:
+    blocks = response["content"]
+    calls = [
+        {"id": block.get("id"), "function": {"name": block.get("name"), "arguments": block.get("input")}}
+        for block in blocks
+        if block["type"] == "tool_use"
+    ]
+    message = {
+        "content": "".join(block["text"] for block in blocks if block["type"] == "text"),
+        "tool_calls": calls,
+        "thinking_blocks": [block for block in blocks if block["type"].endswith("thinking")],
+    }
+    reasons = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "content_filter"}
+    return message, reasons.get(response["stop_reason"], "tool_calls" if calls else "stop")
 
 
 def _responses_message(response: Json) -> tuple[Json, str]:

@@ -31,9 +31,8 @@ async def reflect(
             say("Reflection is skipped: its reply could pass the cost limit.")
             return None
         params |= {} if own else {"max_tokens": affordable[0]}
-    params |= {"base_url": settings.base_url, "api_key_env": settings.api_key_env}
     try:
-        reply = await ask(project, settings.model, system, user, **params)
+        reply = await ask(project, settings, system, user, **params)
     except ProviderError as error:
         fix = " Lower optimize.reflection.input_tokens." if isinstance(error, ContextOverflow) else ""
         say(f"Reflection failed, so the search goes on without it: {error}{fix}")

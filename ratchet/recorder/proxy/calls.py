@@ -1,12 +1,11 @@
 """Reads an exchange as a model call: the steps that the model was given, and those it answered with."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
-from ratchet.config.agent import Price
+from ratchet.config.prices import Price, Prices
 from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
 from ratchet.llm.errors import ProviderError, classify
@@ -59,7 +58,7 @@ class Call:
     def system(self) -> str:
         return "\n\n".join(step.content for step in self.given if step.kind == "system")
 
-    def read_reply(self, exchange: Exchange, prices: Mapping[str, Price]) -> None:
+    def read_reply(self, exchange: Exchange, prices: Prices) -> None:
         """This never raises: a reply that cannot be read is the provider's failure."""
         timing: dict[str, Any] = {"started_at": exchange.started_at, "latency_ms": exchange.latency_ms}
         try:

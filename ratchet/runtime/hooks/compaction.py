@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from ratchet.llm.errors import ContextOverflow
 from ratchet.llm.jsontext import encode
+from ratchet.llm.request import CHARS_PER_TOKEN
 from ratchet.records import Step
-from ratchet.runtime.budget import CHARS_PER_TOKEN
 from ratchet.runtime.history import as_prose, is_event, shown
 from ratchet.runtime.loop import consult
 from ratchet.runtime.session import Ask, Hook, Session

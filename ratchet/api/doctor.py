@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ratchet.agents import ExternalAgent, is_external
-from ratchet.cli._model_checks import model_uses, probe
+from ratchet.api.doctor_models import model_uses, probe
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import Suite, load_suite
@@ -46,36 +46,38 @@ class _Checks(list[Check]):
 
 
 async def examine(offline: bool) -> list[Check]:
-    checks, spec = _Checks(), None
+    checks = _Checks()
     with checks.of("settings"):
         project = Project.load()
-        spec = project.spec()
-        checks.ok(f"agent version {spec.hash}")
-    if spec is None:
+        config = project.config
+        has_only_logs = config.analyst.model and not (config.agent.model or config.agent.external)
+        spec = None if has_only_logs else project.spec()
+        checks.ok(f"agent version {spec.hash}" if spec else "an analyst, and no agent to run")
+    if checks[0].exit_status:
         return checks
     suites = []
-    for name in project.config.suites:
+    for name in config.suites:
         with checks.of(f"suite {name}"):
             suites.append(load_suite(project, name))
-            _suite(checks, spec, suites[-1])
+            _suite(checks, spec or AgentSpec(), suites[-1])
     with checks.of("store"):
         checks.ok(plural(len(Store(project).runs()), "run"))
         if waiting := journal.resumable(project.root):
             checks.warn(
                 f"Not finished: {', '.join(waiting[:10])}. Go on with `ratchet run --resume EPISODE`."
             )
-    if is_external(project):
+    if spec and is_external(project):
         with checks.of("agent"):
             async with ExternalAgent(project):
                 checks.ok("found, and not called")
-    else:
+    elif spec:
         with checks.of("agent"):
             async with Agent(project, spec) as agent:
                 with checks.of("tools"):
                     _tools(checks, agent)
         await _services(checks, project, spec)
     for use in () if offline else model_uses(project, spec, suites):
-        with checks.of(f"{use.role} {use.model}"):
+        with checks.of(f"{use.role} {use.served.model}"):
             detail, warnings = await probe(project, use)
             checks.ok(detail)
             for warning in warnings:

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ratchet.config import Project
+from ratchet.config.analyst import ServedModel
 from ratchet.errors import RatchetError
 from ratchet.evalsets.scorers.judge import ModelScorer
 from ratchet.evalsets.suite import Suite
@@ -25,26 +26,26 @@ class ModelUse(NamedTuple):
     """One way in which the project uses a model, and the settings that decide it."""
 
     role: str
-    model: str
+    served: ServedModel
     model_setting: str
-    params: dict[str, Any] = {}
     params_setting: str = ""
     tools: tuple[ToolSchema, ...] = ()
-    base_url: str | None = None
-    api_key_env: str | None = None
 
 
-def model_uses(project: Project, spec: AgentSpec, suites: Sequence[Suite]) -> list[ModelUse]:
+def model_uses(project: Project, spec: AgentSpec | None, suites: Sequence[Suite]) -> list[ModelUse]:
     """Each different request once."""
-    uses = [*_agent_uses(project, spec), *(use for suite in suites for use in _suite_uses(suite))]
-    if reflection := project.config.optimize.reflection:
+    config = project.config
+    uses = [*(_agent_uses(project, spec) if spec else ()), *(use for s in suites for use in _suite_uses(s))]
+    if config.analyst.model_fields_set:
+        analyst = config.analyst.model_copy(update={"model": config.analyst.model or config.agent.model})
+        uses.append(ModelUse("analyst", analyst, "analyst.model", "analyst.params"))
+    if reflection := config.optimize.reflection:
         place = "optimize.reflection"
-        use = ModelUse("reflection", reflection.model, f"{place}.model", reflection.params, f"{place}.params")
-        uses.append(use._replace(base_url=reflection.base_url, api_key_env=reflection.api_key_env))
+        uses.append(ModelUse("reflection", reflection, f"{place}.model", f"{place}.params"))
     distinct: dict[str, ModelUse] = {}
     for use in uses:
-        distinct.setdefault(repr(use._replace(model_setting="", params_setting="")), use)
-    return [use for use in distinct.values() if use.model]
+        distinct.setdefault(repr((use.role, use.served, use.tools)), use)
+    return [use for use in distinct.values() if use.served.model]
 
 
 def _agent_uses(project: Project, spec: AgentSpec) -> Iterator[ModelUse]:
@@ -58,28 +59,30 @@ def _agent_uses(project: Project, spec: AgentSpec) -> Iterator[ModelUse]:
     has_tools = spec.protocol != "text" and (project.config.agent.tools or spec.mcp or spec.builtins)
     for name in (*model_names(spec), *project.config.optimize.models):
         tools = (_PING,) if has_tools and not name.startswith(LOCAL) else ()
-        yield ModelUse("model", name, settings[name], spec.params, "agent.params", tools)
+        yield ModelUse(
+            "model", ServedModel(model=name, params=spec.params), settings[name], "agent.params", tools
+        )
 
 
 def _suite_uses(suite: Suite) -> Iterator[ModelUse]:
     place, config = f"suites.{suite.name}", suite.config
     if any(case.user for case in suite.cases):
-        yield ModelUse("user", config.user_model or suite.project.config.agent.model, f"{place}.user_model")
+        user = ServedModel(model=config.user_model or suite.project.config.agent.model)
+        yield ModelUse("user", user, f"{place}.user_model")
     plans: list[Mapping[str, object]] = [suite.judges(), *map(suite.scorers, suite.cases)]
     for scorers in plans:
         for name, scorer in scorers.items():
             if isinstance(scorer, ModelScorer):
                 own = f"{place}.scorers.{name}"
                 setting = f"{own}.model" if scorer.model else f"{place}.judge_model"
-                use = ModelUse("judge", scorer.model_name, setting, scorer.params, f"{own}.params")
-                yield use._replace(base_url=scorer.base_url, api_key_env=scorer.api_key_env)
+                yield ModelUse("judge", scorer.served, setting, f"{own}.params")
 
 
 async def probe(project: Project, use: ModelUse) -> tuple[str, list[str]]:
     """What went well, and any warnings. Raises RatchetError, naming the setting, if the model is unusable."""
     reply = await _ask(project, use)
     if ran_out_thinking(reply):
-        limit = next((name for name in TOKEN_LIMITS if name in use.params), None)
+        limit = next((name for name in TOKEN_LIMITS if name in use.served.params), None)
         fix = f"Raise or remove {use.params_setting}.{limit}" if limit else "Raise the server's own limit"
         raise RatchetError(f"It spent its whole token limit on thinking, and gave no answer. {fix}.")
     warnings = []
@@ -89,16 +92,18 @@ async def probe(project: Project, use: ModelUse) -> tuple[str, list[str]]:
         )
     if reply.input_tokens is None:
         warnings.append("The server reports no token counts, so tokens and cost will be unknown.")
-    elif not use.model.startswith(LOCAL) and use.model not in project.config.prices:
+    elif not use.served.model.startswith(LOCAL) and use.served.model not in project.config.prices:
         warnings.append("It has no entry under `prices`, so cost will be unknown.")
     return f"answered in {(reply.latency_ms or 0) / 1000:.1f} s", warnings
 
 
 async def _ask(project: Project, use: ModelUse) -> Step:
-    params = use.params | {"max_tokens": 16} if use.model.startswith(LOCAL) else use.params
+    params = (
+        use.served.params | {"max_tokens": 16} if use.served.model.startswith(LOCAL) else use.served.params
+    )
     question = "Call ping." if use.tools else "Reply with the word ok."
-    request = Request(use.model, [{"role": "user", "content": question}], use.tools, params)
-    async with open_model(project, use.model, base_url=use.base_url, api_key_env=use.api_key_env) as model:
+    request = Request(use.served.model, [{"role": "user", "content": question}], use.tools, params)
+    async with open_model(project, use.served) as model:
         try:
             async with asyncio.timeout(_SECONDS):
                 return await model.complete(request)
