@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ratchet.agents.service import Agent
     from ratchet.api.analyze import analyze
     from ratchet.api.compare import compare
     from ratchet.api.compare_models import compare_models
@@ -12,6 +11,7 @@ if TYPE_CHECKING:
     from ratchet.api.gate import gate
     from ratchet.api.import_traces import import_traces
     from ratchet.api.optimize import optimize
+    from ratchet.api.service import Agent
     from ratchet.errors import RatchetError
     from ratchet.recorder.api import Recorder
     from ratchet.runtime.tools.tool import TemporaryError, ToolContext, tool
@@ -22,7 +22,7 @@ __all__ += ["analyze", "compare", "compare_models", "evaluate", "gate", "import_
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
     "Recorder": "ratchet.recorder.api",
-    "Agent": "ratchet.agents.service",
+    "Agent": "ratchet.api.service",
     "RatchetError": "ratchet.errors",
     "tool": "ratchet.runtime.tools.tool",
     "ToolContext": "ratchet.runtime.tools.tool",

@@ -1,5 +1,6 @@
-"""Agents that do not use Ratchet's runtime: a Python function, a command or an HTTP endpoint."""
+"""The agents that Ratchet tests. Each takes a case and gives an episode: see `protocol`."""
 
-from ratchet.agents.agent import ExternalAgent, Observation, is_external, observe
+from ratchet.agents.kinds import agent_for
+from ratchet.agents.protocol import AgentUnderTest, Task
 
-__all__ = ["ExternalAgent", "Observation", "is_external", "observe"]
+__all__ = ["AgentUnderTest", "Task", "agent_for"]

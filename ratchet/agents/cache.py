@@ -37,9 +37,9 @@ _Response = TypeVar("_Response", bound=_Priced)
 class Meter:
     """Every request of one episode goes through here: to the cache, or else onto the bill."""
 
-    case_id: str
-    repeat: int  # part of the key, or repeats would be copies of one answer
-    cache: Cache | None
+    case_id: str = ""
+    repeat: int = 0  # part of the key, or repeats would be copies of one answer
+    cache: Cache | None = None
     holds_key: Callable[[bytes], bool] = lambda _: False
     costs: list[float | None] = field(default_factory=list)
     cached: int = 0  # responses

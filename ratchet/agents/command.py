@@ -3,16 +3,17 @@
 import asyncio
 import errno
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, Self
 
 from ratchet.agents import processes
-from ratchet.agents.base import MOST_BYTES, OpenSession, Route, Session
+from ratchet.agents.connection import MOST_BYTES, Connection, Route
+from ratchet.agents.external import ExternalAgent
 from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
 from ratchet.runtime.decisions import Halt
@@ -22,27 +23,30 @@ _INTERPRETER = re.compile(r"(ba|da|z|k|fi)?sh|python[\d.]*|node|perl|ruby|pwsh")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*[ce]|--eval|-Command")
 
 
-def open_command(root: Path, command: Sequence[str], new_route: Callable[[], Route]) -> OpenSession:
-    if not processes.is_program(root, command[0]):
-        raise RatchetError(
-            f"ratchet.yaml: agent.command: {command[0]!r} is not a program that can be run. "
-            "Write a list, such as [python, agent.py]."
-        )
-    if _PLACEHOLDER.search(_inline_script(command)):
-        raise RatchetError(
-            "ratchet.yaml: agent.command: {{input}} is inside a script, where a case would run as code. "
-            'Give it as an argument, as in [sh, -c, \'agent "$1"\', sh, "{{input}}"].'
-        )
+class CommandAgent(ExternalAgent):
+    """The program starts afresh for each turn."""
+
+    async def __aenter__(self) -> Self:
+        self._command = command = self._project.config.agent.command or ()
+        if not processes.is_program(self._project.root, command[0]):
+            raise RatchetError(
+                f"ratchet.yaml: agent.command: {command[0]!r} is not a program that can be run. "
+                "Write a list, such as [python, agent.py]."
+            )
+        if _PLACEHOLDER.search(_inline_script(command)):
+            raise RatchetError(
+                "ratchet.yaml: agent.command: {{input}} is inside a script, where a case would run as code. "
+                'Give it as an argument, as in [sh, -c, \'agent "$1"\', sh, "{{input}}"].'
+            )
+        return self
 
     @asynccontextmanager
-    async def session() -> AsyncIterator[Session]:
-        route = new_route()
+    async def connect(self) -> AsyncIterator[Connection]:
+        route = self._new_route()
         try:
-            yield Session(partial(_run, root, command, route), route)
+            yield Connection(partial(_run, self._project.root, self._command, route), route)
         finally:
             route.close()
-
-    return session
 
 
 def _inline_script(command: Sequence[str]) -> str:

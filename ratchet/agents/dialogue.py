@@ -7,12 +7,11 @@ from typing import Any
 
 import msgspec
 
-from ratchet.agents.base import Crash
+from ratchet.agents.connection import Crash
+from ratchet.agents.protocol import Task
 from ratchet.agents.replies import Reply
-from ratchet.cases import Case
 from ratchet.llm.errors import ProviderError
 from ratchet.records import Episode, Step, StopReason, known_sum
-from ratchet.runtime.agent import NextUser
 from ratchet.runtime.decisions import Halt
 from ratchet.runtime.history import History
 from ratchet.spec import AgentSpec
@@ -26,10 +25,10 @@ Ask = Callable[[dict[str, Any], list[Step]], Awaitable[tuple[Reply, float]]]
 class Dialogue:
     """One episode as the user sees it. The agent is told the task, and never what is expected of it."""
 
-    def __init__(
-        self, case: Case, spec: AgentSpec, state: dict[str, Any], next_user: NextUser | None
-    ) -> None:
-        self.case, self._state, self._next_user = case, state, next_user
+    def __init__(self, task: Task, spec: AgentSpec) -> None:
+        """`spec` holds the settings that the agent is told."""
+        self.case = case = task.case
+        self._state, self._next_user = task.state, task.next_user
         self._model = spec.model
         values = {**spec.vars, **case.vars}
         prompt = fill(spec.prompt, values)  # it may fill the rest

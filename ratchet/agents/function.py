@@ -3,13 +3,15 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from ratchet.agents.base import Crash, Send, provider_failure
+from ratchet.agents.connection import Connection, Crash, provider_failure
 from ratchet.agents.entry_point import EntryPoint, Unusable, describe
+from ratchet.agents.external import ExternalAgent
 from ratchet.callables import name_of
 from ratchet.errors import RatchetError
 from ratchet.llm.errors import classify_exception
@@ -18,29 +20,32 @@ from ratchet.text import shorten
 from ratchet.usercode import load_function
 
 
-def open_function(root: Path, entry: str) -> Send:
-    try:
-        function = load_function(root, entry)
-    except RatchetError as error:
-        raise RatchetError(f"ratchet.yaml: agent.entry: {error}") from None
-    return wrap_function(root, function)
+class FunctionAgent(ExternalAgent):
+    """It is imported into Ratchet's own process."""
 
-
-def wrap_function(root: Path, function: Callable[..., Any]) -> Send:
-    try:
-        point = EntryPoint(function, name_of(function))
-    except Unusable as error:
-        raise RatchetError(str(error)) from None
-
-    async def send(request: dict[str, Any]) -> Any:
-        call = point.bind(request)
+    async def __aenter__(self) -> Self:
+        project = self._project
         try:
-            value = call() if inspect.iscoroutinefunction(function) else await in_thread(call)
+            function = project.function or load_function(project.root, project.config.agent.entry or "")
+        except RatchetError as error:
+            raise RatchetError(f"ratchet.yaml: agent.entry: {error}") from None
+        try:
+            self._point = EntryPoint(function, name_of(function))
+        except Unusable as error:
+            raise RatchetError(str(error)) from None
+        return self
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Connection]:
+        yield Connection(self._send)
+
+    async def _send(self, request: dict[str, Any]) -> Any:
+        call = self._point.bind(request)
+        try:
+            value = call() if inspect.iscoroutinefunction(call) else await in_thread(call)
             return await _on_agents_loop(value) if inspect.isawaitable(value) else value
         except (Exception, SystemExit) as error:
-            raise _blamed(error, root) from None
-
-    return send
+            raise _blamed(error, self._project.root) from None
 
 
 @cache

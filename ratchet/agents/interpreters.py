@@ -6,6 +6,7 @@ leaves busy is replaced, so that no episode's work can run into the next.
 
 import asyncio
 import logging
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -13,7 +14,9 @@ from tempfile import TemporaryFile
 from typing import Any, Self
 
 from ratchet.agents import entry_point, processes
-from ratchet.agents.base import MOST_BYTES, Crash, Route, Session, check_size, provider_failure
+from ratchet.agents.connection import MOST_BYTES, Connection, Crash, Route, check_size, provider_failure
+from ratchet.agents.external import ExternalAgent
+from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
 from ratchet.llm.errors import ProviderError, classify, classify_class_names
@@ -104,16 +107,12 @@ class _Interpreter:
             ) from None
 
 
-class Interpreters:
+class InterpreterAgent(ExternalAgent):
     """A pool that grows, one process at a time, while episodes are waiting for one."""
 
-    def __init__(self, root: Path, python: str, entry: str, new_route: Callable[[], Route]) -> None:
-        if not processes.is_program(root, python):
-            raise RatchetError(
-                f"ratchet.yaml: agent.python: there is no program {python!r}. "
-                "Name the interpreter of the agent's environment, such as .venv/bin/python."
-            )
-        self._root, self._python, self._entry, self._new_route = root, python, entry, new_route
+    def __init__(self, project: Project, new_route: Callable[[], Route] = Route) -> None:
+        super().__init__(project, new_route)
+        self._python = project.config.agent.python or sys.executable
         self._all: set[_Interpreter] = set()
         self._idle: asyncio.Queue[_Interpreter | RatchetError] = asyncio.Queue()
         self._waiting = 0
@@ -122,21 +121,28 @@ class Interpreters:
         self._warned = False
 
     async def __aenter__(self) -> Self:
+        if self._project.function:
+            raise RatchetError("agent.intercept and agent.python need agent.entry, not a function object.")
+        if not processes.is_program(self._project.root, self._python):
+            raise RatchetError(
+                f"ratchet.yaml: agent.python: there is no program {self._python!r}. "
+                "Name the interpreter of the agent's environment, such as .venv/bin/python."
+            )
         self._idle.put_nowait(await self._start())
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, *_: Any) -> None:
         if self._growing:
             self._growing.cancel()
             await asyncio.gather(self._growing, return_exceptions=True)
         await asyncio.gather(*(interpreter.stop() for interpreter in self._all))
 
     @asynccontextmanager
-    async def session(self) -> AsyncIterator[Session]:
+    async def connect(self) -> AsyncIterator[Connection]:
         interpreter = await self._take()
         reusable = False
         try:
-            yield Session(interpreter.send, interpreter.route)
+            yield Connection(interpreter.send, interpreter.route)
             with suppress(Crash, RatchetError, TimeoutError):
                 spent = interpreter.busy or interpreter.route.retired
                 reusable = not spent and not self._noted(await interpreter.left_running())
@@ -187,7 +193,7 @@ class Interpreters:
     async def _start(self) -> _Interpreter:
         interpreter = _Interpreter(self._python, self._new_route())
         try:
-            await interpreter.start(self._root, self._entry)
+            await interpreter.start(self._project.root, self._project.config.agent.entry or "")
         except BaseException:
             await interpreter.stop()
             raise

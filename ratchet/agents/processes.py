@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from ratchet.agents.base import Crash, check_size, provider_failure
+from ratchet.agents.connection import Crash, check_size, provider_failure
 from ratchet.llm.errors import classify_class_names
 from ratchet.text import shorten
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ratchet.agents.base import Crash, Session
+from ratchet.agents.connection import Connection, Crash
 from ratchet.agents.entry_point import unwrap_result
 from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
@@ -53,10 +53,10 @@ class Reply(Record, frozen=True):
     contexts: tuple[str, ...] | None = None  # the passages that it retrieved, if it says
 
 
-async def ask_agent(session: Session, request: Json, history: Sequence[Step]) -> Reply:
+async def ask_agent(connection: Connection, request: Json, history: Sequence[Step]) -> Reply:
     # A function may change its arguments, even after its time is up.
-    sent: Json = copy.deepcopy(request) | {"conversation_id": session.id}
-    value = await session.send(sent)
+    sent: Json = copy.deepcopy(request) | {"conversation_id": connection.id}
+    value = await connection.send(sent)
     return read_reply(value, history, sent["state"])
 
 

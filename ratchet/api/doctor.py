@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ratchet.agents import ExternalAgent, is_external
+from ratchet.agents import agent_for
 from ratchet.api.doctor_models import model_uses, probe
 from ratchet.config import Project
 from ratchet.errors import RatchetError
@@ -14,7 +14,7 @@ from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.evalsets.templating import refuse_unfilled
 from ratchet.llm.schemas import violations
 from ratchet.recorder.store.store import Store
-from ratchet.runtime.agent import Agent
+from ratchet.runtime.agent import Runtime
 from ratchet.runtime.durable import journal
 from ratchet.runtime.durable.conversations import Conversations
 from ratchet.runtime.tools.calls import ToolFailure
@@ -66,13 +66,13 @@ async def examine(offline: bool) -> list[Check]:
             checks.warn(
                 f"Not finished: {', '.join(waiting[:10])}. Go on with `ratchet run --resume EPISODE`."
             )
-    if spec and is_external(project):
+    if spec and config.agent.external:
         with checks.of("agent"):
-            async with ExternalAgent(project):
+            async with agent_for(project):
                 checks.ok("found, and not called")
     elif spec:
         with checks.of("agent"):
-            async with Agent(project, spec) as agent:
+            async with Runtime(project, spec) as agent:
                 with checks.of("tools"):
                     _tools(checks, agent)
         await _services(checks, project, spec)
@@ -92,7 +92,7 @@ def _suite(checks: _Checks, spec: AgentSpec, suite: Suite) -> None:
         checks.warn(warning)
 
 
-def _tools(checks: _Checks, agent: Agent) -> None:
+def _tools(checks: _Checks, agent: Runtime) -> None:
     tools, spec = {tool.name: tool.schema for tool in agent.all_tools()}, agent.spec
     checks.ok(", ".join(tools) or "none")
     for name, schema in tools.items():

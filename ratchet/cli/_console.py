@@ -10,7 +10,7 @@ from typing import TextIO
 
 from msgspec.structs import replace
 
-from ratchet.agents.service import Agent
+from ratchet.api.service import Agent
 from ratchet.cli._output import note, print_json
 from ratchet.config import Project
 from ratchet.errors import RatchetError
@@ -148,14 +148,13 @@ async def _read(prompt: str) -> str | None:
 
 
 async def run_external(project: Project, task: str) -> Episode:
-    from ratchet.agents import ExternalAgent
-    from ratchet.agents.cache import Meter
+    from ratchet.agents import Task, agent_for
     from ratchet.cases import Case
 
-    spec, case = project.spec(), Case("task", task)
+    spec = project.spec()
     run = Run(kind="run", agent_hash=spec.hash, planned=1)
-    async with ExternalAgent(project) as agent:
-        episode = await agent.run(case, spec, {}, None, Meter(case.id, 0, None))
+    async with agent_for(project) as agent:
+        episode = await agent.run(Task(Case("task", task), spec))
     episode = replace(episode, run_id=run.id, agent_hash=spec.hash)
     Store(project).write(episodes=[episode], runs=[replace(run, finished_at=time.time())], specs=[spec])
     return episode

@@ -84,6 +84,9 @@ class AgentConfig(AgentSettings):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
+        kinds = [name for name in ("entry", "command", "url") if getattr(self, name)]
+        if len(kinds) > 1:
+            raise ValueError(f"it has both {kinds[0]} and {kinds[1]}; keep one")
         if self.prompt and self.prompts:
             raise ValueError("it has both prompt and prompts; give that file a name under prompts")
         if self.python and not self.entry:

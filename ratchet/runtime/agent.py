@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 NextUser = Callable[[Sequence[Step]], Awaitable[str | None]]
 
 
-class Agent:
+class Runtime:
     """Open it with `async with`. Episodes may run concurrently, and share nothing but connections."""
 
     def __init__(self, project: Project, spec: AgentSpec, tools: Iterable[Tool] | None = None) -> None:
@@ -224,7 +224,7 @@ def first_request(
     tools: Iterable[Tool] | None = None,
 ) -> Request:
     """What the agent would send first. Nothing is sent or started, so MCP tools are not in it."""
-    agent = Agent(project, spec, tools)
+    agent = Runtime(project, spec, tools)
     return agent.begin(agent.new_episode(), input, vars).request(spec.cheap_model or spec.model)
 
 

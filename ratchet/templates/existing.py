@@ -9,7 +9,9 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from ratchet.agents import observe
+from ratchet.agents import Task
+from ratchet.agents.intercept.interceptor import InterceptedAgent, Observation
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.project import FILE_NAME, parse_config
 from ratchet.errors import CannotJudge, RatchetError
@@ -68,6 +70,16 @@ async def adopt(folder: Path, agent: dict[str, Any], requests: Sequence[str], ca
         cases=cases,
         written=list(files),
     )
+
+
+async def observe(project: Project, request: str) -> Observation:
+    """Run an intercepted agent once. Raises RatchetError, with the reason, if it makes no model call."""
+    async with InterceptedAgent(project) as agent:
+        seen = await agent.observe(Task(Case("task", request), agent.base))
+    if not seen.requests:
+        crashed = "The agent failed before it called a model. " if seen.episode.stop == "crashed" else ""
+        raise RatchetError(f"{crashed}{seen.episode.error}")
+    return seen
 
 
 def _line_of(root: Path, code: Sequence[str], tool: str) -> str | None:

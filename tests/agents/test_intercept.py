@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from ratchet.agents import observe
 from ratchet.config import Project
 from ratchet.errors import RatchetError
+from ratchet.templates.existing import observe
 from tests.evalsets.projects import echo, echo_cases, make_project
 from tests.evalsets.running.test_runner import opened, play
 from tests.support.apis import any_api, says

@@ -6,7 +6,7 @@ import pytest
 
 from ratchet import tool
 from ratchet.config import Config, Project
-from ratchet.runtime.agent import Agent
+from ratchet.runtime.agent import Runtime
 from tests.support.llama import llama_server
 
 pytestmark = [
@@ -39,7 +39,7 @@ def url(tmp_path_factory):
 async def run(url, folder, text, tools=(get_weather,), **settings):
     agent = {"model": "smol", "base_url": url, "params": {"temperature": 0, "max_tokens": 48}, **settings}
     project = Project(folder, Config(agent=agent))
-    async with Agent(project, project.spec("You report the weather."), tools) as agent:
+    async with Runtime(project, project.spec("You report the weather."), tools) as agent:
         return await agent.run(text)
 
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from ratchet import RatchetError, TemporaryError, ToolContext, tool
-from ratchet.runtime.agent import Agent
+from ratchet.runtime.agent import Runtime
 from tests.support.agents import calls, results
 from tests.support.server import reply
 
@@ -122,7 +122,7 @@ async def test_breakers_and_caches_do_not_leak_between_episodes(setup):
     tools = [scripted("f", ValueError())[0], tool(name="read", mutates=False)(lambda: next(numbers))]
     script = calls(("f", {}), ("f", {}), ("read", {})) * 2
     project, _ = setup(script, circuit_breaker={"min_calls": 1}, tool_cache_seconds=60)
-    async with Agent(project, project.spec(), tools) as agent:
+    async with Runtime(project, project.spec(), tools) as agent:
         for number in "01":
             episode = await agent.run("Go.")
             assert (errors(episode), results(episode)[2][1]) == (["tool_error", "circuit_open", None], number)

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from ratchet import RatchetError, tool
-from ratchet.runtime.agent import Agent
+from ratchet.runtime.agent import Runtime
 from ratchet.spec import Limits
 from tests.support.server import reply
 
@@ -99,7 +99,7 @@ def test_no_setting_or_patch_passes_a_ceiling(setup, name):
     project, _ = setup([])
     patched = project.spec().model_copy(update={"limits": Limits().model_copy(update={name: 10**9})})
     with pytest.raises(ValidationError):
-        Agent(project, patched)
+        Runtime(project, patched)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from ratchet.config import Config, Project
 from ratchet.llm import endpoint
-from ratchet.runtime.agent import Agent
+from ratchet.runtime.agent import Runtime
 from ratchet.runtime.hooks import retry
 from tests.support.server import reply
 
@@ -60,7 +60,7 @@ def play(setup):
 
     async def run(script, tools=(), input="Go.", prompt="Help.", options=None, **settings):
         project, server = setup(script, **settings)
-        async with Agent(project, project.spec(prompt), tools) as agent:
+        async with Runtime(project, project.spec(prompt), tools) as agent:
             return await agent.run(input, **(options or {})), server.requests
 
     return run

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ratchet import TemporaryError, tool
 from ratchet.config import Config, Project
-from ratchet.runtime.agent import Agent
+from ratchet.runtime.agent import Runtime
 from tests.support.server import ScriptedServer, reply
 
 FAULTS = ("429", "500", "reset", "stall", "malformed", "short_body", "cut_call", "repeat_call")
@@ -82,7 +82,7 @@ def inject(episodes, rate=0.2, seed=0, concurrency=32, request_seconds=1.0):
 
     async def run_all(project):
         slots = asyncio.Semaphore(concurrency)
-        async with Agent(project, project.spec(), [look_up, charge]) as agent:
+        async with Runtime(project, project.spec(), [look_up, charge]) as agent:
 
             async def one(order):
                 async with slots:

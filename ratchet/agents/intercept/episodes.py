@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ratchet.agents.base import Session
+from ratchet.agents.connection import Connection
 from ratchet.agents.dialogue import TOTALS, Dialogue
 from ratchet.agents.intercept.tap import Tap
 from ratchet.agents.intercept.trace import trace, with_reported_calls
@@ -18,15 +18,15 @@ _GIVE_UP_SECONDS = 1.0  # for an agent to end by itself after a limit, which spa
 
 
 class InterceptedEpisode:
-    """Attaches a tap to the session's route for as long as the dialogue lasts."""
+    """Attaches a tap to the connection's route for as long as the dialogue lasts."""
 
-    def __init__(self, session: Session, tap: Tap) -> None:
-        self._session, self._tap = session, tap
+    def __init__(self, connection: Connection, tap: Tap) -> None:
+        self._connection, self._tap = connection, tap
         self._turns: list[tuple[list[Step], int]] = []  # what the user said, and the first call after it
         self._reported: list[Step] = []  # by the agent, in its replies
 
     async def run(self, dialogue: Dialogue) -> Episode:
-        route, tap = self._session.route, self._tap
+        route, tap = self._connection.route, self._tap
         route.handler, route.used = tap, True
         try:
             episode = await dialogue.run(self._ask, tap.budget.limits.max_seconds)
@@ -75,12 +75,12 @@ class InterceptedEpisode:
     async def _ask(self, request: dict[str, Any], history: list[Step]) -> tuple[Reply, float]:
         tap = self._tap
         opening = [step for step in history if step.kind != "system" or step.given]
-        last_reply = self._session.route.last_reply
+        last_reply = self._connection.route.last_reply
         is_own = self._turns or any(step.content == last_reply for step in history)
         tap.foreign_reply = None if is_own else last_reply
         self._turns.append((history[-1:] if self._turns else opening, len(tap.calls)))
         saved = tap.saved_seconds
-        asking = asyncio.create_task(ask_agent(self._session, request, history))
+        asking = asyncio.create_task(ask_agent(self._connection, request, history))
         halted = asyncio.create_task(tap.halted.wait())
         try:
             await asyncio.wait([asking, halted], return_when=asyncio.FIRST_COMPLETED)

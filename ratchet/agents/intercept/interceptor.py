@@ -3,20 +3,22 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
-from ratchet.agents.base import OpenSession, Route
 from ratchet.agents.cache import Meter
+from ratchet.agents.command import CommandAgent
+from ratchet.agents.connection import Route
 from ratchet.agents.dialogue import Dialogue
 from ratchet.agents.intercept.embedded import serve_embedded
 from ratchet.agents.intercept.environment import PROVIDERS, upstream_of, variables_for, why_no_call
 from ratchet.agents.intercept.episodes import InterceptedEpisode
 from ratchet.agents.intercept.tap import Tap
+from ratchet.agents.interpreters import InterpreterAgent
+from ratchet.agents.protocol import Task
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.llm.models import LOCAL
@@ -31,10 +33,15 @@ from ratchet.values import Json
 log = logging.getLogger("ratchet")
 
 
-class Interceptor:
+class Observation(NamedTuple):
+    episode: Episode
+    requests: list[Json]  # the bodies that went to the agent's model
+
+
+class InterceptedAgent:
     """Gives each of the agent's processes a base URL with a token, which ties its calls to an episode."""
 
-    def __init__(self, project: Project, replay: bool) -> None:
+    def __init__(self, project: Project, *, replay: bool = False) -> None:
         self.base = project.spec()
         self._project, self._replay = project, replay
         self._routes: dict[str, Route] = {}
@@ -48,11 +55,16 @@ class Interceptor:
         self._changed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        await self._upstreams(self.base)
-        self._address = await self._stack.enter_async_context(listen(self._handle))
+        kind = CommandAgent if self._project.config.agent.command else InterpreterAgent
+        async with AsyncExitStack() as on_error:
+            on_error.push_async_exit(self._stack)
+            await self._upstreams(self.base)
+            self._address = await self._stack.enter_async_context(listen(self._handle))
+            self._agent = await self._stack.enter_async_context(kind(self._project, self._new_route))
+            on_error.pop_all()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, *_: Any) -> None:
         await self._stack.aclose()
 
     def _embedded(self, spec: AgentSpec) -> str | None:
@@ -73,7 +85,7 @@ class Interceptor:
                 self._servers[None] = {n: upstream_of(p, self._project) for n, p in PROVIDERS.items()}
         return self._servers[embedded]
 
-    def new_route(self) -> Route:
+    def _new_route(self) -> Route:
         token, needs_key = secrets.token_hex(16), not (self._replay or self._embedded(self.base))
         variables = variables_for(f"{self._address}/{token}", needs_key=needs_key)
         self._routes[token] = Route(variables, close=partial(self._routes.pop, token, None))
@@ -95,16 +107,17 @@ class Interceptor:
         else:  # while the agent is being imported
             await incoming.forward((await self._upstreams(self.base))[provider], incoming.exchange())
 
-    async def run(
-        self, dialogue: Callable[[], Dialogue], session: OpenSession, spec: AgentSpec, meter: Meter
-    ) -> tuple[Episode, list[Json]]:
-        """The episode of the agent patched into `spec`, and the requests that went to its model."""
+    async def run(self, task: Task) -> Episode:
+        return (await self.observe(task)).episode
+
+    async def observe(self, task: Task) -> Observation:
+        spec, meter = task.spec, task.meter
         self._running += 1
         try:
             while True:
-                attempt = dialogue()
+                attempt = Dialogue(task, self.base)  # the relay applies `spec`
                 tap = await self._tap(spec, attempt.case, meter)
-                async with session() as opened:
+                async with self._agent.connect() as opened:
                     if self._isolating and opened.route.used:
                         opened.route.retired = True
                         continue
@@ -131,7 +144,7 @@ class Interceptor:
             log.warning(
                 "ratchet.yaml sets %s, but the agent sends something else. Set it in the source.", unsent
             )
-        return episode, tap.requests
+        return Observation(episode, tap.requests)
 
     async def _tap(self, spec: AgentSpec, case: Case, meter: Meter) -> Tap:
         prices = self._project.config.prices

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
-from ratchet.agents.base import provider_failure
 from ratchet.agents.cache import Meter
+from ratchet.agents.connection import provider_failure
 from ratchet.config.prices import Prices
 from ratchet.llm import jsontext
 from ratchet.llm.errors import ProviderError

@@ -1,28 +1,24 @@
 """One job to one scored episode. It knows nothing of the store, so it can run on any machine."""
 
-import asyncio
 import copy
 import reprlib
 import time
-from contextlib import AsyncExitStack
 from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
-from ratchet.agents import ExternalAgent, is_external
+from ratchet.agents import Task, agent_for
 from ratchet.agents.cache import Cache, Meter
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.running.simulation import tools_for, user_for
+from ratchet.evalsets.running.simulation import user_for
 from ratchet.evalsets.suite import Suite
 from ratchet.llm import jsontext
 from ratchet.llm.errors import FailureKind
 from ratchet.llm.models import wrap_asked
 from ratchet.recorder.redaction import key_finder
 from ratchet.records import OUTSIDE_FAULTS, Episode, known_sum
-from ratchet.runtime.agent import Agent
-from ratchet.runtime.tools.tool import load_tools
 from ratchet.spec import AgentSpec
 from ratchet.text import digest
 from ratchet.values import bounded
@@ -59,27 +55,15 @@ class Worker:
         self._replays = bool(cache and cache.mode == "replay")
         self._project, self._suite, self._cache = project, suite, cache
         self._holds_key = key_finder(project.config)
-        self._agents: dict[str, asyncio.Future[Agent]] = {}
-        self._holders: list[asyncio.Task[None]] = []
-        self._closing = asyncio.Event()
-        self._stack = AsyncExitStack()
+        self._agent = agent_for(project, suite.config.tools, replay=self._replays)
 
     async def __aenter__(self) -> Self:
         """A broken tool file or entry point is reported here, before a run is on record."""
-        project = self._project
-        self._external = None
-        if is_external(project):
-            self._external = await self._stack.enter_async_context(
-                ExternalAgent(project, replay=self._replays)
-            )
-        else:
-            self._tools = load_tools(project, self._suite.config.tools)
+        await self._agent.__aenter__()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        self._closing.set()
-        async with self._stack:
-            await asyncio.gather(*self._holders)
+    async def __aexit__(self, *exception: Any) -> None:
+        await self._agent.__aexit__(*exception)
 
     async def run_job(self, job: Job) -> JobResult:
         """Raises only for what would spoil every job, such as a bad key."""
@@ -100,24 +84,8 @@ class Worker:
         next_user = user_for(self._project, self._suite, case)
         if job.to_rescore and not self._suite.blinded(case, job.to_rescore):
             episode, state = job.to_rescore, job.to_rescore.meta.get("state", {})
-        elif self._external:
-            episode = await self._external.run(case, job.spec, state, next_user, meter)
         else:
-            longer = case.max_steps and job.spec.model_copy(update={"limits": case.limits(job.spec.limits)})
-            agent = await self._agent(longer or job.spec)
-            episode = await agent.run(
-                case.input,
-                episode_id=job.episode_id,
-                vars=case.vars,
-                tools=tools_for(case, agent.tools),
-                state=state,
-                next_user=next_user,
-                wrap_model=meter.wrap,
-            )
-            meter.costs += [step.cost for step in episode.steps if step.kind == "tool" and step.cost]
-            replayed = [step for step in episode.steps if step.is_model_call and step.data.get("cached")]
-            if saved := sum(step.latency_ms or 0 for step in replayed):
-                episode = replace(episode, latency_ms=(episode.latency_ms or 0) + saved)
+            episode = await self._agent.run(Task(case, job.spec, meter, job.episode_id, state, next_user))
         episode = _labelled(episode, job, state)
         if rubrics := self._suite.rubrics(case):  # the analyzer titles failures by them
             episode = replace(episode, meta=episode.meta | {"rubrics": rubrics})
@@ -128,23 +96,6 @@ class Worker:
         return JobResult(
             replace(episode, scores=episode.scores + scores), known_sum(meter.costs), meter.failure
         )
-
-    async def _agent(self, spec: AgentSpec) -> Agent:
-        if (key := spec.hash) not in self._agents:
-            self._agents[key] = asyncio.get_running_loop().create_future()
-            self._holders.append(asyncio.create_task(self._hold(spec, self._agents[key])))
-        return await asyncio.shield(self._agents[key])
-
-    async def _hold(self, spec: AgentSpec, opened: asyncio.Future[Agent]) -> None:
-        """An agent outlives the job that opened it, and must be closed by the task that did."""
-        try:
-            async with Agent(self._project, spec, self._tools) as agent:
-                opened.set_result(agent)
-                await self._closing.wait()
-        except Exception as error:
-            if opened.done():
-                raise
-            opened.set_exception(error)
 
 
 def not_run(job: Job, error: str) -> Episode:

@@ -49,17 +49,17 @@ class Agent:
     def __init__(self, folder: Path | str = ".") -> None:
         self._project = Project.load(folder)
         self._spec = self._project.spec()
-        self._agent = runtime.Agent(self._project, self._spec)
+        self._runtime = runtime.Runtime(self._project, self._spec)
         self._store = Store(self._project)
         self._conversations = Conversations(self._project)
         self._tool_health: dict[str, Any] = {}
 
     async def __aenter__(self) -> Self:
-        await self._agent.__aenter__()
+        await self._runtime.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._agent.__aexit__()
+        await self._runtime.__aexit__()
 
     async def run(
         self,
@@ -128,22 +128,22 @@ class Agent:
 
     async def _execute(self, journal: Journal, on_event: OnEvent | None) -> Episode:
         task, saved = msgspec.convert(journal["task"], _Task), copy.deepcopy(journal.snapshot)
-        ongoing = self._agent.new_episode(journal.path.stem, saved.get("state", task.state), on_event)
+        ongoing = self._runtime.new_episode(journal.path.stem, saved.get("state", task.state), on_event)
         ongoing.journal, ongoing.user, ongoing.started_at = journal, task.user, task.run.created_at
         ongoing.isolated, ongoing.tool_health = False, self._tool_health
         ongoing.notes, ongoing.budget.seconds = saved.get("notes", {}), saved.get("seconds", 0.0)
         self._store.note_start(ongoing.id, task.run.id)
-        session = self._agent.begin(ongoing, task.history, task.vars)
+        session = self._runtime.begin(ongoing, task.history, task.vars)
         earlier = len(session.history)
         session.add(Step("user", task.text))
         try:
-            episode = await self._agent.finish(session)
+            episode = await self._runtime.finish(session)
         except RatchetError as error:
             reason: StopReason = (
                 "provider_error" if isinstance(error, FatalProviderError) else "harness_error"
             )
             await self._save(
-                self._agent.record(session, Stop(reason, error=str(error))), task, session, earlier
+                self._runtime.record(session, Stop(reason, error=str(error))), task, session, earlier
             )
             raise
         return await self._save(episode, task, session, earlier)

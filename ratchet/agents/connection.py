@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -31,16 +30,13 @@ class Route:
 
 
 @dataclass(frozen=True)
-class Session:
+class Connection:
     """The agent, for the turns of one episode."""
 
     send: Send
     route: Route = field(default_factory=Route)
     remembers: bool = False  # whether the agent may keep the conversation itself
     id: str = field(default_factory=new_id)
-
-
-OpenSession = Callable[[], AbstractAsyncContextManager[Session]]
 
 
 class Crash(Exception):
