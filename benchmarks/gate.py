@@ -20,12 +20,12 @@ import ratchet
 from ratchet.cases import Case
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.evalsets.duplicates import with_shared_units
-from ratchet.evalsets.splits import leaks
 from ratchet.gating.holdout import gate
 from ratchet.gating.sequential import HoldoutPlan
 from ratchet.gating.trials import Trial, cases_of, units_of
 from ratchet.optimizer.search.race import Candidate, race
 from ratchet.spec import AgentSpec
+from ratchet.splits import leaks
 from ratchet.stats import bounded, sequential
 
 BASE, NEW = AgentSpec(prompt="base"), AgentSpec(prompt="new")

@@ -55,7 +55,7 @@ def _load(target: str | None, *, with_tools: bool = False) -> "Suite":
 def check(target: Target = None, as_json: JsonFlag = False) -> None:
     """Read the cases and say what was found, without running them."""
     from ratchet.evalsets.duplicates import sets_in
-    from ratchet.evalsets.splits import describe_leaks
+    from ratchet.splits import describe_leaks
 
     suite = _load(target, with_tools=True)
     if crossing := describe_leaks(suite.cases):

@@ -4,6 +4,8 @@ from pydantic import Field
 
 from ratchet.spec import Section
 
+ENGLISH_MODEL = "local:Xenova/all-MiniLM-L6-v2"
+
 
 class Thresholds(Section):
     """When a health figure raises an alert. `null` turns one off."""
@@ -32,5 +34,5 @@ class AnalysisConfig(Section):
     thresholds: Thresholds = Thresholds()
     detectors: tuple[str, ...] = ()
     """Functions of your own, as `file.py:name`, that take an episode and name what is wrong with it."""
-    topics_model: str = Field("local:Xenova/all-MiniLM-L6-v2", pattern="^(local:.+|lexical)$")
+    topics_model: str = Field(ENGLISH_MODEL, pattern="^(local:.+|lexical)$")
     """What `ratchet topics` groups requests by: a local ONNX embedding model, or `lexical` for wording."""

@@ -14,10 +14,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ratchet.cases import Case
+from ratchet.grouping.words import WORD
 from ratchet.text import normalize
 
-_UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # scripts in which each character counts as a word
-_WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0900-\u0dff])+|[+*/=<>%^$€£]|-(?=\d)")
 _CLAUSE_END = re.compile(r"[.,:;!?\n()…—–。、]+|\s-+\s")
 _NUMBER = re.compile(r"\d+")
 _FILLER = frozenset(
@@ -88,16 +87,12 @@ def rewordings(texts: Sequence[str], cases: Iterable[Case]) -> set[str]:
     return {case.text for case in asked if case.request in requests}
 
 
-def words_of(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
-
-
 def _said(case: Case) -> str:
     return unicodedata.normalize("NFKC", "\n".join([case.text, *case.turns, case.user or ""]))
 
 
 def _read(case: Case) -> _Request:
-    clauses = [words for part in _CLAUSE_END.split(_said(case)) if (words := _WORD.findall(part))]
+    clauses = [words for part in _CLAUSE_END.split(_said(case)) if (words := WORD.findall(part))]
     expected = normalize(case.expected) if isinstance(case.expected, str) else case.expected
     return _Request(
         case,

@@ -19,12 +19,12 @@ from ratchet.evalsets.loaders import load_cases
 from ratchet.evalsets.scorers import DEFAULTS, parse_scorer
 from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer
 from ratchet.evalsets.scorers.judge import Judge, ModelScorer
-from ratchet.evalsets.splits import SPLITS
 from ratchet.evalsets.templating import rubric_variables, template_warnings
 from ratchet.files import read_text
 from ratchet.keys import BLANK
 from ratchet.records import OUTSIDE_FAULTS, Episode, Score
 from ratchet.source.imports import imported_files
+from ratchet.splits import SPLITS
 from ratchet.text import digest, listed, normalize, shorten
 from ratchet.variables import variable_names
 

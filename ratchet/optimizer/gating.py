@@ -13,7 +13,6 @@ from ratchet.config import Project
 from ratchet.config.prices import Prices
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.running.runner import Runner
-from ratchet.evalsets.splits import describe_leaks
 from ratchet.evalsets.templating import refuse_unfilled
 from ratchet.gating.arms.versions import Versions
 from ratchet.gating.budget import Budget
@@ -29,6 +28,7 @@ from ratchet.optimizer.proposals.proposals import Proposal
 from ratchet.optimizer.proposals.writing import write_up
 from ratchet.optimizer.search.checkpoint import Checkpoint
 from ratchet.recorder.store.store import Store
+from ratchet.splits import describe_leaks
 from ratchet.stats.paired import Verdict, differences
 from ratchet.stats.rates import Interval
 from ratchet.stats.sequential import passing_point

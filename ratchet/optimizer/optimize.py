@@ -14,7 +14,6 @@ from ratchet.config import Project
 from ratchet.config.optimize import CommandProposer
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.running.runner import Executor, Runner
-from ratchet.evalsets.splits import describe_leaks
 from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.templating import refuse_unfilled
 from ratchet.gating.arms import candidates
@@ -41,6 +40,7 @@ from ratchet.optimizer.search.reflector import reflect
 from ratchet.optimizer.search.search import Search
 from ratchet.optimizer.search.training import imported_episodes
 from ratchet.recorder.store.store import Store
+from ratchet.splits import describe_leaks
 from ratchet.text import plural
 
 _FEW_CASES = 200  # in a suite, below which half of it shows only large gains

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from ratchet.cases import Case
 from ratchet.errors import RatchetError
-from ratchet.evalsets.splits import SPLITS, describe_leaks, leaks
 from ratchet.evalsets.suite import Suite
 from ratchet.gating import guardrails
 from ratchet.gating.ledger import WORN_AFTER, Ledger, case_key
@@ -19,6 +18,7 @@ from ratchet.gating.trials import Unit, cases_of, units_of, within
 from ratchet.optimizer.search.race import FEWEST_CASES
 from ratchet.records import Split
 from ratchet.spec import AgentSpec
+from ratchet.splits import SPLITS, describe_leaks, leaks
 from ratchet.stats.power import MOST_CASES, cases_to_settle, detectable_gain, fewest_for_margin
 from ratchet.stats.sequential import schedule
 from ratchet.text import plural

@@ -3,8 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from ratchet.analyzer.topics import clustering, vectors
+from ratchet.analyzer.topics import vectors
 from ratchet.errors import RatchetError
+from ratchet.grouping import clustering
 from ratchet.records import Episode, Step
 from tests.analyzer.clinc import nmi_of_sample
 from tests.analyzer.shop import judged, stored
@@ -95,3 +96,12 @@ def test_a_long_template_does_not_hide_the_request(cli, folder):
     stored(folder, bare=traffic(), wrapped=wrapped)
     bare, wrapped = (cli("topics", run, "--lexical", "--json").json["topics"] for run in ("bare", "wrapped"))
     assert {(t["id"], t["episodes"]) for t in bare} == {(t["id"], t["episodes"]) for t in wrapped}
+
+
+def test_a_script_that_the_default_model_cannot_read_is_grouped_by_wording_under_whole_words(cli, folder):
+    subjects = ["पार्सल कहाँ", "पासवर्ड बदलना", "पैसे वापसी"]
+    texts = [f"{subject} {end}" for subject in subjects for end in ("अभी", "कृपया", "जल्दी", "आज", "कल", "फिर")]
+    stored(folder, live=[judged(None, Step("user", text)) for text in texts])
+    document = cli("topics", "--json").json
+    assert document["method"] == "lexical" and "cannot read their script" in document["notes"][0]
+    assert {topic["title"] for topic in document["topics"]} >= set(subjects)

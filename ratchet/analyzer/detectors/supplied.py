@@ -1,7 +1,7 @@
 """Findings that come from outside: the user's own detectors, and the labels of `--explain`."""
 
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,16 +48,22 @@ def custom_findings(
     for start in range(0, len(ids), _BATCH):
         for episode in read_episodes(connection, ids[start : start + _BATCH]):
             for reference, function in functions.items():
-                try:
-                    found = function(episode)
-                    found = list(found) if isinstance(found, list | Iterator) else [found]
-                except (Exception, SystemExit) as error:
-                    cause = shorten(f"{type(error).__name__}: {error}", 300)
-                    raise RatchetError(
-                        f"Detector {reference} raised {cause} on episode {episode.id}."
-                    ) from None
-                for title, step in (_finding(reference, episode, one) for one in found if one):
-                    yield Computed("custom", eps[episode.id], step, variant=shorten(title, 120))
+                for title, step in run_detector(reference, function, episode):
+                    yield Computed("custom", eps[episode.id], step, variant=title)
+
+
+def run_detector(
+    reference: str, function: Callable[[Episode], Any], episode: Episode
+) -> list[tuple[str, int | None]]:
+    """The title and the step of each finding of the user's function `reference`."""
+    try:
+        found = function(episode)
+        found = list(found) if isinstance(found, list | Iterator) else [found]
+    except (Exception, SystemExit) as error:
+        cause = shorten(f"{type(error).__name__}: {error}", 300)
+        raise RatchetError(f"Detector {reference} raised {cause} on episode {episode.id}.") from None
+    findings = (_finding(reference, episode, one) for one in found if one)
+    return [(shorten(title, 120), step) for title, step in findings]
 
 
 def _finding(reference: str, episode: Episode, found: Any) -> tuple[str, int | None]:

@@ -1,15 +1,17 @@
 """What users ask for, grouped into topics, and how often each topic fails."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from ratchet.analyzer.scope import Scope, Selection
-from ratchet.analyzer.topics.clustering import Group, group_texts
 from ratchet.analyzer.topics.requests import Request, read_requests
 from ratchet.analyzer.topics.vectors import LEXICAL, stored_embeddings
 from ratchet.config import Project
+from ratchet.config.analysis import ENGLISH_MODEL
 from ratchet.errors import RatchetError
+from ratchet.grouping.clustering import SAMPLE, Group, group_texts
 from ratchet.recorder.store.store import Store
 from ratchet.stats.association import FALSE_DISCOVERY_RATE, Case, Population, q_values
 from ratchet.stats.rates import Interval, clustered_wilson
@@ -67,6 +69,12 @@ def find_topics(
     blank = members.pop("", [])
     notes, embed = [], None
     method = LEXICAL if lexical else project.config.analysis.topics_model
+    if method == ENGLISH_MODEL and not _is_latin(members):
+        method = LEXICAL
+        notes.append(
+            "Requests were grouped by their wording, since the default model cannot read their script. "
+            "To use a multilingual model, set analysis.topics_model."
+        )
     if method != LEXICAL and members:
         try:
             embed = stored_embeddings(project, method)
@@ -89,6 +97,12 @@ def find_topics(
         method=method,
         notes=notes,
     )
+
+
+def _is_latin(texts: Iterable[str]) -> bool:
+    """Whether at least four in five of the texts are mostly in the Latin alphabet."""
+    letters = [[c < "\u0250" for c in text if c.isalpha()] for text in islice(texts, SAMPLE)]
+    return sum(2 * sum(latin) >= len(latin) for latin in letters) >= 0.8 * len(letters)
 
 
 def _cases(requests: Sequence[Request]) -> dict[int, tuple[int, int]]:

@@ -1,7 +1,7 @@
 """A random sample of a run to label, and the pass rate that its labels and a judge give together."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,9 +30,9 @@ from ratchet.recorder.store.reviews import (
 )
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode
+from ratchet.splits import shuffled
 from ratchet.stats.corrected import Estimate, corrected_rate, labelled_rate
 from ratchet.stats.rates import Interval
-from ratchet.text import digest
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,6 @@ class SampleProgress:
     needed: int  # more labels, before there is a rate
     first_gap: str | None  # an episode without a label that keeps later labels from counting
     estimate: Estimate | None
-
-
-def shuffled(run_id: str, episode_ids: Iterable[str], purpose: str) -> list[str]:
-    """The same order at every call, so that drawing again cannot pick a sample that one likes better."""
-    return sorted(episode_ids, key=lambda name: digest([purpose, run_id, name]))
 
 
 def review_sample(store: Store, run_id: str, size: int = 30, scorer: str = "judge") -> list[str]:

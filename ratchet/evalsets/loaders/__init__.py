@@ -21,8 +21,8 @@ from ratchet.evalsets.loaders.fields import READERS, read_input
 from ratchet.evalsets.loaders.rows import BadValue, Row, Source
 from ratchet.evalsets.loaders.tables import read_csv
 from ratchet.evalsets.loaders.workbooks import read_workbook
-from ratchet.evalsets.splits import refuse_leaks, split_of
 from ratchet.files import NotText, decode
+from ratchet.splits import refuse_leaks, split_of
 from ratchet.values import BadRecord
 
 _MAX_BYTES = 256 << 20

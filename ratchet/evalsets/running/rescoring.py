@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from ratchet.agents.cache import Meter
 from ratchet.cases import Case
 from ratchet.errors import CannotJudge, RatchetError
-from ratchet.evalsets.judges.sample import shuffled
 from ratchet.evalsets.running.cost_cap import CostCap
 from ratchet.evalsets.scorers.base import Attempt, CannotScore
 from ratchet.evalsets.scorers.judge import ModelScorer, Question
@@ -24,6 +23,7 @@ from ratchet.llm.models import wrap_asked
 from ratchet.llm.request import CHARS_PER_TOKEN
 from ratchet.recorder.store.store import Store
 from ratchet.records import AGENT_FAULTS, OUTSIDE_FAULTS, Episode, Run, Score, known_sum
+from ratchet.splits import shuffled
 from ratchet.stats.summary import CaseCounts, Summary, summarise
 from ratchet.text import digest, plural
 

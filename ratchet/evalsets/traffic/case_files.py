@@ -10,9 +10,9 @@ from filelock import FileLock
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.splits import SPLITS
 from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.files import decode, state_path, write
+from ratchet.splits import SPLITS
 
 
 @dataclass

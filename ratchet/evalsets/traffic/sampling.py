@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from ratchet.cases import Case
 from ratchet.evalsets.duplicates import near_duplicates
-from ratchet.evalsets.splits import split_of
 from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.traffic.case_files import Added, every_case
 from ratchet.evalsets.traffic.conversion import Converter
 from ratchet.keys import BLANK
 from ratchet.records import Episode, Split
+from ratchet.splits import split_of
 from ratchet.text import digest
 
 _PREFIX = "traffic-"

@@ -14,11 +14,11 @@ from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.project import FILE_NAME
 from ratchet.errors import RatchetError
-from ratchet.evalsets.duplicates import words_of
 from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.gating.arms.copies import Tree, commit_of
 from ratchet.gating.arms.executor import ArmExecutor, agent_process, scorer_process
 from ratchet.gating.arms.process import WorkerProcess
+from ratchet.grouping.words import words_of
 from ratchet.optimizer.edits import strings
 from ratchet.optimizer.proposals.files import Change, git_patch, read_exact
 from ratchet.optimizer.proposals.proposals import FOLDER

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ratchet.analyzer.words import FILLERS
+from ratchet.grouping.words import FILLERS
 from ratchet.matching import example_value
 from ratchet.optimizer.edits import Edit
 from ratchet.optimizer.proposers.descriptions import described

@@ -1,15 +1,16 @@
-"""Which split a case is in. It follows from the case alone, so adding cases moves none."""
+"""Which split a case or a conversation is in. It follows from that one alone, so adding more moves none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ratchet.cases import Case
 from ratchet.config.suites import Shares
 from ratchet.errors import RatchetError
-from ratchet.records import Split
+from ratchet.records import Episode, Split
 from ratchet.text import digest, plural, shorten
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "holdout")
 _SHOWN = 3
+_USER_KEYS = ("user", "user_id", "userId", "customer_id")  # in an episode's meta
 
 
 def split_of(key: str, shares: Shares) -> Split:
@@ -17,6 +18,25 @@ def split_of(key: str, shares: Shares) -> Split:
     if position < shares.train:
         return "train"
     return "validation" if position < shares.train + shares.validation else "holdout"
+
+
+def conversation_unit(episode: Episode) -> str:
+    """What conversations share if they are not independent: a group, a user or a task."""
+    users = (f"user {user}" for key in _USER_KEYS if (user := episode.meta.get(key)))
+    return episode.group or next(users, None) or episode.case_id or episode.id
+
+
+def conversation_split(episode: Episode) -> Split:
+    """An episode of a suite's case has that case's split. Traffic is shared out as cases are by default."""
+    return episode.split or split_of(conversation_unit(episode), Shares())
+
+
+def shuffled(run_id: str, episode_ids: Iterable[str], purpose: str = "review") -> list[str]:
+    """The same order at every call, so that drawing again cannot pick a sample that one likes better.
+
+    People and the audit take their samples in one order, so that a person's labels can check the audit.
+    """
+    return sorted(episode_ids, key=lambda name: digest([purpose, run_id, name]))
 
 
 def refuse_leaks(cases: Sequence[Case]) -> None:

@@ -5,6 +5,8 @@ import pytest
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import load_suite
+from ratchet.records import Episode
+from ratchet.splits import conversation_split
 
 
 @pytest.fixture
@@ -59,3 +61,12 @@ def test_shares_can_be_set_and_an_explicit_split_wins(splits):
 def test_straddling_splits_is_refused(splits, one, other):
     with pytest.raises(RatchetError, match=r"line 1 and a.jsonl, line 2 .* train and the other in holdout"):
         splits([one | {"split": "train"}, other | {"split": "holdout"}])
+
+
+def test_the_conversations_of_one_user_or_one_task_share_a_split():
+    for shared in ({"meta": {"user_id": 7}}, {"case_id": "refund"}, {"group": "g"}):
+        alike = [Episode(**{"case_id": f"chat {n}"} | shared) for n in range(20)]
+        assert len(set(map(conversation_split, alike))) == 1
+    splits = [conversation_split(Episode(str(n))) for n in range(1000)]
+    assert [round(splits.count(name), -2) for name in ("train", "validation", "holdout")] == [300, 200, 500]
+    assert {conversation_split(Episode(split="holdout")) for _ in range(20)} == {"holdout"}
