@@ -23,7 +23,10 @@ class StepData(TypedDict, total=False):
     api: str  # chat, responses, messages or gemini
     requested_model: str  # `Step.model` is the name in the reply, which a server may not take
     params: dict[str, Any]  # such as temperature, as that API spells them. Empty if it set none
+    tools: list[str]  # those that it offered, if they are not the episode's
+    replaces: bool  # of a system step: it takes the place of the prompt before it
     # Replies
+    items: list[dict[str, Any]]  # the parts that Ratchet does not understand, with long strings cut
     reasoning: str
     reasoning_content: Any  # this and the next four go back to the server as they came
     reasoning_details: Any

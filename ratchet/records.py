@@ -62,6 +62,11 @@ AGENT_FAULTS: tuple[StopReason, ...] = (
     "crashed",
 )
 OUTSIDE_FAULTS: tuple[StopReason, ...] = ("provider_error", "harness_error")
+# The finish reasons of a reply that the provider stopped for what it said: OpenAI's, Anthropic's, Gemini's.
+FILTERED = (
+    *("content_filter", "refusal", "SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"),
+    *("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "MODEL_ARMOR", "JAILBREAK"),
+)
 
 _Number = TypeVar("_Number", int, float)
 

@@ -14,6 +14,7 @@ from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
 from ratchet.llm.errors import ProviderError, classify
 from ratchet.llm.wire import messages
+from ratchet.llm.wire.blocks import tool_call
 from ratchet.llm.wire.results import result_error
 from ratchet.llm.wire.usage import read_usage
 from ratchet.records import Episode, Record, Step
@@ -168,7 +169,7 @@ def _new_steps(steps: list[Step], history: Sequence[Step]) -> list[Step]:
 
 
 def _call_steps(entry: Json) -> list[Step]:
-    call = messages.tool_call(entry)
+    call = tool_call(entry)
     steps = [Step("assistant", calls=(call,))]
     if error := entry.get("error"):
         steps.append(Step("tool", _as_text(error), name=call.name, call_id=call.id, error="tool_error"))

@@ -14,7 +14,7 @@ from ratchet.facts.fact import Fact, as_json, clip, last_turn
 from ratchet.facts.fields import expected_object, field_facts
 from ratchet.llm.jsontext import without_thinking
 from ratchet.matching import is_choice
-from ratchet.records import CallResult, Episode
+from ratchet.records import FILTERED, CallResult, Episode
 from ratchet.text import normalize
 
 LONGEST_LABEL = 60
@@ -43,7 +43,7 @@ def answer_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact
         calls[-1].call.name if calls else None,
         key=template(episode.error) if episode.error else None,
     )
-    if last is not None and episode.steps[last].finish_reason == "content_filter":
+    if last is not None and episode.steps[last].finish_reason in FILTERED:
         yield Fact(last, "filtered")
         return
     if unsaid := episode.meta.get("missing_outputs"):

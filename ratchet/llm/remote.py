@@ -14,6 +14,7 @@ from ratchet.llm.wire import chat_api, messages_api, responses_api
 from ratchet.llm.wire.images import text_of
 from ratchet.llm.wire.replies import own_reply, ran_out_thinking, reported_error
 from ratchet.llm.wire.streams import StreamJoiner
+from ratchet.llm.wire.usage import cost_of, usage_of
 from ratchet.llm.workarounds import USE_RESPONSES, adapted, mentions, suggested
 from ratchet.records import Step
 from ratchet.values import BadRecord, Json
@@ -99,6 +100,8 @@ class RemoteModel:
     async def _send(self, request: Request, path: str, body: Json) -> Step:
         started_at, began = time.time(), time.perf_counter()
         first_token: list[float] = []
+        prices = self._config.prices
+        price = prices.get(request.model)
 
         async def join(response: Response) -> Json:
             joiner = StreamJoiner()
@@ -118,12 +121,11 @@ class RemoteModel:
                 document = await join(response) if streamed else decode(await response.aread())
                 if error := reported_error(document):
                     raise BadReply(error)
-                return own_reply(document, body)
+                return replace(own_reply(document, body), cost=cost_of(usage_of(document), price, prices))
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError, BadRecord) as error:
                 raise BadReply(f"it is not a completion ({type(error).__name__}: {error})") from None
 
         reply, retries = await self._endpoint.post(path, body, read)
-        price = self._config.prices.get(request.model)
         return replace(
             reply,
             model=request.model,
@@ -131,7 +133,6 @@ class RemoteModel:
             latency_ms=(time.perf_counter() - began) * 1000,
             first_token_ms=first_token[0] if first_token else None,
             retries=retries,
-            cost=price.cost(reply.input_tokens, reply.output_tokens, reply.cached_tokens) if price else None,
         )
 
 

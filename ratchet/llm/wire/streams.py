@@ -1,14 +1,17 @@
 """Joins a streamed reply into the document that would have come without streaming."""
 
+import re
 from typing import Any
 
 from ratchet.llm import jsontext
-from ratchet.llm.wire.messages import split_content
-from ratchet.values import Json, mapping, objects, text
+from ratchet.llm.wire.blocks import split_content
+from ratchet.values import Json, dig, first, mapping, objects, text
+
+_PATH = re.compile(r"""\[(\d+)\]|\[['"](.*?)['"]\]|\.([^.\[]+)""")
 
 
 class StreamJoiner:
-    """For chat completions, the Responses API and Anthropic's messages, which it tells apart by itself.
+    """For chat completions, Responses, Anthropic's messages and Gemini, which it tells apart by itself.
 
     `feed` it server-sent events as they arrive, or `add` events that are already parsed. Neither raises:
     look at `error` and `complete` after `close`.
@@ -20,7 +23,7 @@ class StreamJoiner:
         self._unread: list[bytes] = []
         self._head: Json = {}
         self._choices: dict[int, _Choice] = {}
-        self._parts: dict[int, Json] = {}  # Anthropic's content blocks, or the Responses API's items
+        self._parts: dict[int, Json] = {}  # Anthropic's blocks, the Responses API's items or Gemini's parts
 
     def feed(self, data: bytes) -> list[str]:
         """The answer's new text, delta by delta. A delta of thinking or of a call gives an empty string."""
@@ -55,6 +58,8 @@ class StreamJoiner:
             kind = text(event.get("type"))
             if event.get("error") or kind == "error":
                 self.error = event.get("error") or event
+            if not event.keys().isdisjoint(("candidates", "promptFeedback", "usageMetadata")):
+                return self._add_candidates(event)
             if "choices" in event or not kind:
                 return self._add_chunk(event)
             return self._add_response(kind, event) if "." in kind else self._add_message(kind, event)
@@ -69,11 +74,15 @@ class StreamJoiner:
             return self._head | {"content": parts}
         if self._head.get("object") == "response":
             return self._head | {"output": self._head.get("output") or parts}
+        if "candidates" in self._head:
+            return self._head | {"candidates": [self._head["candidates"][0] | {"content": {"parts": parts}}]}
         choices = [choice.document(index) for index, choice in sorted(self._choices.items())]
         return self._head | {"object": "chat.completion", "choices": choices or [_Choice().document(0)]}
 
     def _add_chunk(self, chunk: Json) -> str | None:
         self._head |= {key: chunk[key] for key in ("id", "model", "created", "usage") if chunk.get(key)}
+        if usage := dig(chunk, "x_groq", "usage"):
+            self._head.setdefault("usage", usage)
         said = None
         for piece in objects(chunk.get("choices")):
             index = _position(piece.get("index"))
@@ -83,6 +92,23 @@ class StreamJoiner:
                 said, self.complete = delta, self.complete or bool(choice.ending)
         return said
 
+    def _add_candidates(self, event: Json) -> str | None:
+        """Each of Gemini's events is a whole response, with the next parts and the usage so far."""
+        candidate = next((one for one in objects(event.get("candidates")) if not one.get("index")), {})
+        self._head |= event | {"candidates": [self._head.get("candidates", [{}])[0] | candidate]}
+        self.complete |= bool(candidate.get("finishReason") or dig(event, "promptFeedback", "blockReason"))
+        parts = objects(dig(candidate, "content", "parts"))
+        for part in parts:
+            last = self._parts.get(len(self._parts) - 1, {})
+            if "text" in part and "text" in last and part.get("thought") == last.get("thought"):
+                last |= part | {"text": last["text"] + part["text"]}
+                continue
+            if not ("functionCall" in part and dig(last, "functionCall", "willContinue")):
+                last = self._parts[len(self._parts)] = dict(part)
+            if "functionCall" in part:
+                last["functionCall"] = _continued(last["functionCall"], part["functionCall"])
+        return "".join(text(part.get("text")) for part in parts if not part.get("thought")) if parts else None
+
     def _add_response(self, kind: str, event: Json) -> str | None:
         self._head |= mapping(event.get("response")) | {"object": "response"}
         self.complete |= kind in ("response.completed", "response.incomplete", "response.failed")
@@ -90,7 +116,7 @@ class StreamJoiner:
         index = _position(event.get("output_index"))
         if kind.startswith("response.output_item."):
             self._parts[index] = dict(event["item"])
-        elif kind == "response.output_text.delta":
+        elif kind in ("response.output_text.delta", "response.refusal.delta"):
             item = self._parts.setdefault(index, {"type": "message", "role": "assistant"})
             item["content"] = item.get("content") or [{"type": "output_text"}]
             return _append(item["content"][-1], "text", event["delta"])
@@ -111,7 +137,7 @@ class StreamJoiner:
             self._parts[index] = dict(event["content_block"])
         elif kind == "content_block_delta":
             block = self._parts[index]
-            for key in delta.keys() & {"text", "thinking", "signature"}:
+            for key in delta.keys() & {"text", "thinking", "signature", "content"}:
                 _append(block, key, delta[key])
             if "partial_json" in delta:  # the input stays JSON text, which may have been cut off
                 _append(block, "input", delta["partial_json"])
@@ -126,6 +152,26 @@ def _position(index: Any) -> int:
 def _append(target: Json, key: str, piece: Any) -> str:
     target[key] = (target.pop(key, None) or "") + text(piece)
     return text(piece)
+
+
+def _continued(call: Json, piece: Json) -> Json:
+    """Vertex may stream a call's arguments value by value, each with a path such as `$.stops[0].city`."""
+    arguments = call.get("args") or {}
+    for partial in objects(piece.get("partialArgs")):
+        path = [int(n) if n else quoted or name for n, quoted, name in _PATH.findall(partial["jsonPath"])]
+        holder: Any = arguments
+        for key, inner in zip(path, [*path[1:], None], strict=True):
+            if isinstance(holder, list) and key == len(holder):
+                holder.append(None)
+            known = holder[key] if isinstance(holder, list) else holder.get(key)
+            if inner is not None:
+                holder[key] = known or ([] if isinstance(inner, int) else {})
+                holder = holder[key]
+            elif "stringValue" in partial:
+                holder[key] = (known or "") + partial["stringValue"]
+            else:
+                holder[key] = first(partial, "numberValue", "boolValue")
+    return call | {"args": arguments, "willContinue": piece.get("willContinue")}
 
 
 class _Choice:
@@ -155,8 +201,8 @@ class _Choice:
                 _append(self._message, key, more)
         for detail in objects(delta.get("reasoning_details")):
             self._add_detail(detail)
-        legacy = delta.get("function_call")
-        calls = objects(delta.get("tool_calls")) or ([{"function": legacy}] if legacy else [])
+        legacy = mapping(delta.get("function_call"))
+        calls = objects(delta.get("tool_calls")) or ([{"function": legacy}] if any(legacy.values()) else [])
         for call in calls:
             self._add_call(call)
         return said if calls or any(texts.values()) else None

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratchet.llm import jsontext, schemas
-from ratchet.llm.wire.messages import read_call
+from ratchet.llm.wire.blocks import read_call
 from ratchet.llm.wire.replies import call_error
 from ratchet.records import Step, ToolCall, ToolSchema
 

@@ -1,9 +1,10 @@
-"""Token counts, under every name that providers, frameworks and tracing conventions give them."""
+"""Token counts and cost, under every name that providers, frameworks and tracing conventions give them."""
 
 from typing import Any
 
+from ratchet.config.prices import Price, Prices
 from ratchet.records import known_sum
-from ratchet.values import Json, count, mapping
+from ratchet.values import Json, count, dig, first, mapping, number, objects, text
 
 _NAMES = {
     "input": """prompt_tokens input_tokens inputTokens promptTokens promptTokenCount prompt_token_count
@@ -12,7 +13,7 @@ _NAMES = {
         candidates_token_count completion eval_count""",
     "total": "total_tokens totalTokens totalTokenCount total_token_count total",
     "cached": """cached_tokens cache_read cache_read_tokens cachedInputTokens prompt_cache_hit_tokens
-        cachedContentTokenCount cached_content_token_count cache_read.input_tokens
+        num_cached_tokens cachedContentTokenCount cached_content_token_count cache_read.input_tokens
         prompt_details.cache_read details.cache_read_tokens""",
     "written": "cache_write_tokens cache_creation.input_tokens prompt_details.cache_write",
     # Anthropic, Bedrock and Inspect count these apart from the input, and Gemini these apart from the output.
@@ -33,14 +34,13 @@ def read_usage(usage: Any, *, cache_in_input: bool = False) -> Json:
     """
     if not isinstance(usage, dict):
         return {}
-    found: dict[str, int] = {}
-    for source in (usage, *(usage[key] for key in _DETAILS if key in usage)):
-        for name, value in mapping(source).items():
-            if name in _MEANING and (tokens := count(value)) is not None:
-                found[_MEANING[name]] = found.get(_MEANING[name]) or tokens
+    if passes := objects(usage.get("iterations")):  # Anthropic's totals leave out advisors and compaction
+        each = [read_usage(one) for one in passes]
+        return {name: known_sum(tokens[name] for tokens in each) for name in each[0]}
+    found = _counts(usage)
     taken, made = found.get("input"), found.get("output")
-    if "thinking" in found:
-        made = (made or 0) + found["thinking"]
+    if "thinking" in found or "promptTokenCount" in usage:  # Gemini leaves out a count of 0
+        made = (made or 0) + found.get("thinking", 0)
     if taken is not None:
         taken += found.get("tool_input", 0)
         apart = found.get("cached_apart", 0) + found.get("written_apart", 0)
@@ -54,6 +54,51 @@ def read_usage(usage: Any, *, cache_in_input: bool = False) -> Json:
             taken, made = taken + uncounted, (made or 0) + extra - uncounted
     cached = found.get("cached_apart", found.get("cached"))
     return {"input_tokens": taken, "output_tokens": made, "cached_tokens": cached}
+
+
+def _counts(usage: Json) -> dict[str, int]:
+    """By their meaning."""
+    found: dict[str, int] = {}
+    for source in (usage, *(usage[key] for key in _DETAILS if key in usage)):
+        for name, value in mapping(source).items():
+            if name in _MEANING and (tokens := count(value)) is not None:
+                found[_MEANING[name]] = found.get(_MEANING[name]) or tokens
+    return found
+
+
+def usage_of(response: Json) -> Json:
+    return mapping(first(response, "usage", "usageMetadata", "usage_metadata"))
+
+
+def stated_cost(usage: Json) -> float | None:
+    """In US dollars, as OpenRouter, Perplexity, DeepInfra and xAI give it."""
+    if (ticks := number(usage.get("cost_in_usd_ticks"))) is not None:
+        return ticks / 1e10
+    cost = number(dig(usage, "cost", "total_cost") or first(usage, "cost", "estimated_cost"))
+    if cost is not None and usage.get("is_byok"):  # OpenRouter's fee. The provider bills the user's own key
+        return known_sum([cost, number(dig(usage, "cost_details", "upstream_inference_cost"))])
+    return cost
+
+
+def cost_of(usage: Json, price: Price | None, prices: Prices) -> float | None:
+    """What the reply states, or else its tokens at `price`. `prices` is for an advisor's model."""
+    if (stated := stated_cost(usage)) is not None:
+        return stated
+    passes = objects(usage.get("iterations")) or [usage]
+    return known_sum(
+        _priced(one, prices.get(text(one["model"])) if one.get("model") else price) for one in passes
+    )
+
+
+def _priced(usage: Json, price: Price | None) -> float | None:
+    if price is None:
+        return None
+    tokens, found = read_usage(usage), _counts(usage)
+    written = found.get("written_apart") or found.get("written") or 0
+    for_an_hour = count(dig(usage, "cache_creation", "ephemeral_1h_input_tokens")) or 0
+    cost = price.cost(**tokens, written_tokens=written - for_an_hour)
+    # Anthropic charges twice the input price for those.
+    return cost and cost + for_an_hour * price.for_length(tokens["input_tokens"]).input / 1e6
 
 
 def span_usage(attributes: Json) -> Json:

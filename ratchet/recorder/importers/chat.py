@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ratchet.llm.errors import provider_stop
 from ratchet.llm.wire import messages
+from ratchet.llm.wire.blocks import content_text, tool_call
 from ratchet.llm.wire.parameters import logged_api, parameters, request_data, usual_parameters
 from ratchet.llm.wire.replies import response_steps
 from ratchet.llm.wire.usage import read_usage
@@ -75,7 +76,7 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
         raise BadRecord("it has no messages")
     prompt = first(request, "system", "instructions")
     if prompt and messages.role_of(history[0]) != "system":
-        history = [{"role": "system", "content": messages.content_text(prompt)}, *history]
+        history = [{"role": "system", "content": content_text(prompt)}, *history]
     steps = with_text_actions(messages.conversation(history))
     response = dig(record, "response", "body") or record.get("response")
     response = response or (record if "choices" in record else None)
@@ -166,6 +167,6 @@ def reference_calls(listed: object) -> tuple[ExpectedCall, ...] | None:
         given = first(entry, "arguments", "kwargs", "args", "function")
         if entry.get("compare_args") == []:  # tau2's way to accept any arguments
             given = None
-        call = messages.tool_call(entry | {"arguments": given} if "kwargs" in entry else entry)
+        call = tool_call(entry | {"arguments": given} if "kwargs" in entry else entry)
         calls.append(ExpectedCall(call.name, None if given is None else call.arguments))
     return tuple(calls)

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratchet.llm.wire import messages
+from ratchet.llm.wire.blocks import content_text, is_blocks, result_step
 from ratchet.llm.wire.parameters import logged_api, request_data, usual_parameters
 from ratchet.llm.wire.replies import response_steps
 from ratchet.llm.wire.usage import itemized_usage, span_usage
@@ -191,7 +192,7 @@ def _model(span: Span, attributes: Json, events: list[tuple[str, Json]]) -> Span
     history = _flat_messages(attributes, "llm.input_messages.", "gen_ai.prompt.") or logged
     inputs = messages.request_steps(first(attributes, *_HISTORY) or history or first(attributes, *_INPUT))
     if prompt := attributes.get("gen_ai.system_instructions"):
-        inputs = [Step("system", messages.content_text(_content(prompt))), *inputs]
+        inputs = [Step("system", content_text(_content(prompt))), *inputs]
     choice = dict(events).get("gen_ai.choice", {})
     answer = first(attributes, *_ANSWER)
     answer = answer or _flat_messages(attributes, "llm.output_messages.", "gen_ai.completion.")
@@ -272,10 +273,10 @@ def as_tool(span: Span, name: str, call_id: str, arguments: Any, result: Any) ->
         given = None if arguments is None else {"input": given}
     body = unwrap(result)
     wrapped = mapping(body)
-    if wrapped.get("type") == "tool" or messages.is_blocks(wrapped.get("content")):  # LangChain or MCP
-        step = messages.result_step(mapping(wrapped.get("data")) or wrapped)
+    if wrapped.get("type") == "tool" or is_blocks(wrapped.get("content")):  # LangChain or MCP
+        step = result_step(mapping(wrapped.get("data")) or wrapped)
     else:
-        step = messages.result_step({"content": body if isinstance(body, str) else _content(result)})
+        step = result_step({"content": body if isinstance(body, str) else _content(result)})
     name = name.removeprefix("running tool: ").removeprefix("execute_tool ")
     call = ToolCall(name, bounded(given), call_id or text(wrapped.get("tool_call_id")))
     return replace(span, kind="tool", call=call, outputs=(step,))

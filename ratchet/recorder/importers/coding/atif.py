@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ratchet.llm.wire import messages
+from ratchet.llm.wire.blocks import content_text, tool_call
 from ratchet.llm.wire.usage import read_usage
 from ratchet.recorder.importers.base import Files, Found, Reading
 from ratchet.recorder.importers.coding.common import MAX_NESTING, episode_of, nest
@@ -100,7 +101,7 @@ class _Reader:
                     inner: list[Step] = []
                     self._add(inner, self._subagent(reference, trajectory), depth + 1)
                     nest(steps, inner, parent, step.calls[0].name if step.calls else "subagent")
-                said = messages.content_text(result.get("content"))
+                said = content_text(result.get("content"))
                 if step.calls:
                     # Terminus shows one screen after all the commands of a turn.
                     call = step.calls[max(-len(step.calls), position - len(results))]
@@ -121,7 +122,7 @@ class _Reader:
 
 
 def _step(entry: Json, *, opening: bool) -> Step:
-    said, when = messages.content_text(entry.get("message")), moment(entry.get("timestamp"))
+    said, when = content_text(entry.get("message")), moment(entry.get("timestamp"))
     if entry.get("source") == "user":
         return Step("user", said, started_at=when)
     if entry.get("source") != "agent":
@@ -130,9 +131,7 @@ def _step(entry: Json, *, opening: bool) -> Step:
             if opening
             else Step("event", said, name="system", started_at=when)
         )
-    calls = [
-        messages.tool_call({"name": c.get("function_name")} | c) for c in objects(entry.get("tool_calls"))
-    ]
+    calls = [tool_call({"name": c.get("function_name")} | c) for c in objects(entry.get("tool_calls"))]
     # Terminus may log its reply as it was written, with the commands inside.
     typed = (text(command.get("keystrokes")) for command in objects(dig(unwrap(said), "commands")))
     calls = calls or [

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ratchet.llm.wire import messages
+from ratchet.llm.wire.blocks import content_text
 from ratchet.recorder.importers.base import Files, Found, Reading
 from ratchet.recorder.importers.coding.common import MAX_NESTING, episode_of, joined, nest
 from ratchet.records import Step
@@ -93,7 +94,7 @@ class _Session:
 
     def _reply(self, row: Json, message: Json, when: float | None) -> None:
         if row.get("isApiErrorMessage") or message.get("model") == "<synthetic>":
-            said = messages.content_text(message.get("content"))
+            said = content_text(message.get("content"))
             failed = Step("event", said, name="model_error", error="provider", started_at=when)
             self.steps.append(failed if row.get("isApiErrorMessage") else Step("event", said, name="notice"))
             return

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ratchet.llm.wire import messages
+from ratchet.llm.wire.blocks import content_text
 from ratchet.llm.wire.replies import response_steps
 from ratchet.recorder.importers.base import Found, repeat_of
 from ratchet.recorder.importers.coding.common import episode_of
@@ -56,7 +57,7 @@ def _steps(message: Json) -> list[Step]:
     extra = mapping(message.get("extra"))
     if extra.get("interrupt_type") == "FormatError":  # version 2 logs the complaint and drops the reply
         reply = _measured(Step("assistant", text(extra.get("model_response"))), extra)
-        complaint = Step("event", messages.content_text(message.get("content")), name="format_error")
+        complaint = Step("event", content_text(message.get("content")), name="format_error")
         return [replace(reply, error="unparseable"), complaint]
     steps = (
         response_steps(message) if message.get("object") == "response" else messages.message_steps(message)

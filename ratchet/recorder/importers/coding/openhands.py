@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ratchet.llm.wire import messages
+from ratchet.llm.wire.blocks import content_text, tool_call
 from ratchet.llm.wire.replies import response_steps
 from ratchet.recorder.importers.base import Files, Found, Reading
 from ratchet.recorder.importers.coding.common import episode_of, joined
@@ -149,17 +149,17 @@ class _Events:
         if kind == "SystemPromptEvent":
             return Step("system", text(dig(event, "system_prompt", "text")))
         if kind == "MessageEvent":
-            said = messages.content_text(dig(event, "llm_message", "content") or "")
+            said = content_text(dig(event, "llm_message", "content") or "")
             return Step("assistant" if event.get("source") == "agent" else "user", said)
         if kind == "ActionEvent":
             made = {"name": event.get("tool_name"), "arguments": event.get("action")} | mapping(
                 event.get("tool_call")
             )
-            call = replace(messages.tool_call(made), id=call_id or "")
-            return Step("assistant", messages.content_text(event.get("thought") or ""), (call,))
+            call = replace(tool_call(made), id=call_id or "")
+            return Step("assistant", content_text(event.get("thought") or ""), (call,))
         if kind == "ObservationEvent":
             seen = mapping(event.get("observation"))
-            said = messages.content_text(first(seen, "content", "output", "message") or "")
+            said = content_text(first(seen, "content", "output", "message") or "")
             failed = seen.get("is_error") or seen.get("error")
             return Step("tool", said, call_id=call_id, error="tool_error" if failed else _exit_error(seen))
         if kind == "AgentErrorEvent":
