@@ -56,6 +56,11 @@ class Case(Record, frozen=True, dict=True):
         said = [step for step in self.input if step.kind == "user"] or self.input
         return "\n".join(step.content for step in said)
 
+    @property
+    def from_traffic(self) -> bool:
+        """Whether `cases sample` or `cases add` made it out of an episode."""
+        return self.id.startswith(("traffic-", "regression-"))
+
     @cached_property
     def request(self) -> str:
         """A hash of everything said to the agent, with case and spacing normalized."""

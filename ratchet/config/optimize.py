@@ -66,6 +66,8 @@ class OptimizeConfig(Section):
     """What no patch may change: headings, named prompts, or `prompt`, `examples` or `descriptions`."""
     max_growth: int = Field(3000, ge=0)
     """Characters that one patch may add to the prompt, the examples and the descriptions together."""
+    quote_traffic: bool = False
+    """Text from traffic may go into the agent's prompt and examples, where other users' requests meet it."""
     guardrails: Guardrails = Guardrails()
 
     @field_validator("proposers", mode="before")

@@ -22,6 +22,7 @@ from ratchet.evalsets.scorers.judge import Judge, ModelScorer
 from ratchet.evalsets.templating import rubric_variables, template_warnings
 from ratchet.files import read_text
 from ratchet.keys import BLANK
+from ratchet.personal import disguise, has_stand_in
 from ratchet.records import OUTSIDE_FAULTS, Episode, Score
 from ratchet.source.imports import imported_files
 from ratchet.splits import SPLITS
@@ -160,9 +161,13 @@ class Suite:
 
     def case_of(self, episode: Episode) -> Case | None:
         """The case that an episode ran or, for traffic, the one with the same input."""
-        if episode.case_hash is None:
-            return self._by_text.get(normalize(episode.input))
-        return self._by_id.get(episode.case_id or "")
+        if episode.case_hash is not None:
+            return self._by_id.get(episode.case_id or "")
+        if same := self._by_text.get(normalize(episode.input)):
+            return same
+        # Real traffic cannot be held to a made-up address.
+        case = self._by_text.get(normalize(disguise(episode.input)))
+        return None if case and has_stand_in([case.expected, case.expected_calls]) else case
 
     @cached_property
     def _by_id(self) -> dict[str, Case]:

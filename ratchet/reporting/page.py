@@ -1,11 +1,13 @@
 """One self-contained HTML file. It has no script, and its policy forbids loading anything."""
 
+import re
 import time
 from importlib.resources import files
 from pathlib import Path
 
 from ratchet.files import write
 from ratchet.keys import hide_keys
+from ratchet.personal import Disguise
 from ratchet.reporting.amounts import moment
 from ratchet.reporting.markup import Content, Html, tag
 from ratchet.results import PathLike
@@ -26,4 +28,6 @@ def page(title: str, *content: Content) -> str:
 
 
 def save(path: PathLike, made: str) -> None:
-    write(Path(path), hide_keys(made).encode())
+    """The file is for passing on, so it holds no key, and no one's address or number."""
+    shown = re.split("<[^>]*>", made)
+    write(Path(path), Disguise(shown)(hide_keys(made)).encode())

@@ -28,6 +28,12 @@ class Attempt(NamedTuple):
         return without_thinking(self.episode.output or "")
 
     @property
+    def transcript(self) -> str:
+        """All that was said in the episode, but for the agent's instructions."""
+        said = (step.content for step in self.episode.steps if step.kind != "system")
+        return "\n".join([*said, self.output, *self.contexts])
+
+    @property
     def contexts(self) -> list[str]:
         """The retrieved text that the agent reported, or else the case's."""
         reported: Any = self.episode.meta.get("contexts", self.case.contexts)

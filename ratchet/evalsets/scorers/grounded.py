@@ -1,7 +1,6 @@
 """The scorer of answers from retrieved text: a model checks each claim against that text."""
 
 import json
-from contextlib import suppress
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -9,8 +8,7 @@ from pydantic import Field
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers.base import Attempt, CannotScore, Verdict
 from ratchet.evalsets.scorers.judge import ModelScorer, Question
-from ratchet.evalsets.scorers.verdicts import lowered, truth
-from ratchet.llm import jsontext
+from ratchet.evalsets.scorers.verdicts import lowered, own_values, truth
 from ratchet.text import plural, shorten
 
 _INSTRUCTIONS = """\
@@ -54,8 +52,8 @@ class Grounded(ModelScorer):
             return Verdict(False, "The answer is empty, so no judge was asked.")
         return await super().check(attempt)
 
-    def read(self, reply: str) -> Verdict | None:
-        claims = _claims(reply)
+    def read(self, reply: str, attempt: Attempt) -> Verdict | None:
+        claims = _claims(reply, attempt.transcript)
         if claims is None:
             return None
         if not claims:
@@ -71,15 +69,14 @@ def _sources(attempt: Attempt) -> list[str]:
     return list(dict.fromkeys([*attempt.contexts, *results]))
 
 
-def _claims(reply: str) -> list[tuple[str, bool]] | None:
+def _claims(reply: str, judged: str) -> list[tuple[str, bool]] | None:
     """None unless the reply holds one list of claims, each with a verdict."""
     lists: list[Any] = []
-    with suppress(ValueError):
-        for value in jsontext.values(reply):
-            if isinstance(value, dict):
-                lists.append(lowered(value).get("claims"))
-            elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
-                lists.append(value)
+    for value in own_values(reply, judged):
+        if isinstance(value, dict):
+            lists.append(lowered(value).get("claims"))
+        elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            lists.append(value)
     lists = [found for found in lists if isinstance(found, list)]
     if len(lists) != 1:
         return None

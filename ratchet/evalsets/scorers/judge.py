@@ -79,7 +79,7 @@ class ModelScorer(Scorer):
     def question(self, attempt: Attempt) -> Question:
         raise NotImplementedError
 
-    def read(self, reply: str) -> Verdict | None:
+    def read(self, reply: str, attempt: Attempt) -> Verdict | None:
         raise NotImplementedError
 
     def formerly(self, attempt: Attempt) -> tuple[str, str, dict[str, Any]] | None:
@@ -92,7 +92,7 @@ class ModelScorer(Scorer):
                 False, f"The agent did not finish ({attempt.episode.stop}), so no judge was asked."
             )
         reply = await self.ask(attempt.project, self.question(attempt), self.formerly(attempt))
-        if verdict := self.read(reply):
+        if verdict := self.read(reply, attempt):
             return verdict
         raise CannotScore(f"The judge gave no readable verdict: {show(reply)}")
 
@@ -167,8 +167,8 @@ class Judge(ModelScorer):
         material = _exchange(said, attempt.episode.output or "", attempt.case)
         return _INSTRUCTIONS.format(rubric=self.rubric), _as_json(material), self._former_params()
 
-    def read(self, reply: str) -> Verdict | None:
-        return read_verdict(reply)
+    def read(self, reply: str, attempt: Attempt) -> Verdict | None:
+        return read_verdict(reply, attempt.transcript)
 
     def _former_params(self) -> dict[str, Any]:
         return self.params if "params" in self.model_fields_set else _FORMER_PARAMS

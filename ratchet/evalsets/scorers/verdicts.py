@@ -15,6 +15,7 @@ _WORDS |= dict.fromkeys(("fail", "failed", "fails", "false", "no"), False)
 _KEYS = ("verdict", "final_verdict", "pass", "passed", "result", "grade")
 _REASON_KEYS = ("reason", "reasoning", "explanation", "rationale")
 
+_LAYOUT = re.compile(r"""\\[nrt]|[\s"'\\]""")
 _MARKUP = re.compile(r"[*_`#]|\\(?:boxed|text\w*)")
 # "pass" or "fail" is the instructions, repeated.
 _OR_THE_OTHER = r"""(?!["']?\s*(?:or|/|\|)\s*["']?(?:pass|fail|true|false|no)\b)"""
@@ -39,20 +40,36 @@ _ALONE = re.compile(
 )
 
 
-def read_verdict(reply: str) -> Verdict | None:
+def read_verdict(reply: str, judged: str = "") -> Verdict | None:
+    """A verdict that is also written in `judged`, the text that was graded, is a quotation."""
     text = jsontext.without_thinking(reply).strip()
-    objects: list[dict[str, Any]] = []
-    with suppress(ValueError):
-        objects = [lowered(value) for value in jsontext.values(text) if isinstance(value, dict)]
+    if text.isalpha():  # one word quotes nothing
+        judged = ""
+    judged = judged.replace('\\"', '"')
+    objects = [lowered(value) for value in own_values(text, judged) if isinstance(value, dict)]
     found = {truth(members[key]) for members in objects for key in _keys(members)}
     if not found:
-        found = {truth(value) for value in _MEMBER.findall(text)}
+        found = set(map(truth, _MEMBER.findall(text))) - set(map(truth, _MEMBER.findall(judged)))
     if not (found and text.startswith("{") and text.endswith("}")):
-        found |= _in_prose(text)
+        found |= _in_prose(text, judged)
     if len(found) != 1 or None in found:
         return None
     reasons = (members[key] for members in objects for key in _REASON_KEYS if members.get(key))
     return Verdict(True in found, shorten(as_text(next(reasons, text)), 500))
+
+
+def own_values(reply: str, judged: str) -> list[Any]:
+    """The JSON values of a reply, without those that it copied from the text that it graded."""
+    values: list[Any] = []
+    with suppress(ValueError):
+        values = list(jsontext.values(reply))
+    source = _LAYOUT.sub("", judged).casefold()
+    return [value for value in values if _LAYOUT.sub("", as_text(value)).casefold() not in source]
+
+
+def _words(text: str) -> str:
+    """So that a quotation is found whatever its case, quotes, escapes and spacing."""
+    return " {} ".format(" ".join(re.findall(r"[^\W_]+", re.sub(r"\\[nrt]", " ", text.casefold()))))
 
 
 def truth(value: Any) -> bool | None:
@@ -71,11 +88,20 @@ def _keys(members: dict[str, Any]) -> list[str]:
     return keys or [key for key in _KEYS[4:] if truth(members.get(key)) is not None]
 
 
-def _in_prose(text: str) -> set[bool | None]:
+def _in_prose(text: str, judged: str) -> set[bool | None]:
     """A line labelled as the verdict outranks those that grade one criterion each."""
+    text, judged = _unmarked(text), _unmarked(judged)
+    words = _words(judged)
+    for pattern in _LABELLED:
+        if own := {_says(match) for match in pattern.finditer(text) if _words(match[0]) not in words}:
+            return own
+    return set(map(_says, _ALONE.finditer(text))) - set(map(_says, _ALONE.finditer(judged)))
+
+
+def _unmarked(text: str) -> str:
     text = _MARKUP.sub("", fold(text).replace("\r", ""))
-    text = re.sub(r"<(verdict|result)>", r"\n\1: ", text, flags=re.IGNORECASE)
-    for pattern in (*_LABELLED, _ALONE):
-        if words := [match[match.lastindex or 1] for match in pattern.finditer(text)]:
-            return {word.lower() == "pass" for word in words}
-    return set()
+    return re.sub(r"<(verdict|result)>", r"\n\1: ", text, flags=re.IGNORECASE)
+
+
+def _says(match: re.Match[str]) -> bool | None:
+    return truth(match[match.lastindex or 1])

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ratchet.cases import Case, ToolResult
 from ratchet.evalsets.suite import Suite
 from ratchet.matching import value_matches
+from ratchet.personal import disguise
 from ratchet.records import Episode, Step, ToolSchema
 from ratchet.runtime.tools.tool import load_tools
 
@@ -24,11 +25,17 @@ class Converter:
     def __init__(self, suite: Suite, read_only: Collection[str]) -> None:
         self._suite, self._agent = suite, suite.project.config.agent
         self._own = {tool.name: tool.schema for tool in load_tools(suite.project, suite.config.tools)}
+        self._settings = suite.project.spec().to_dict()
         declared = {name for name, tool in self._own.items() if tool.mutates is False}
         self._read_only = {*read_only, *declared} - {name for name, t in self._own.items() if t.mutates}
 
+    def disguised(self, episode: Episode, source: Case | None = None) -> Episode:
+        """With made-up addresses and numbers, but for those that the agent or the episode's case holds."""
+        return disguise(episode, keep=[self._settings, episode.tools, source])
+
     def case_from(self, episode: Episode) -> Case | None:
         """None if the user said nothing. Whatever the agent said before the user spoke is given."""
+        episode = self.disguised(episode)
         steps = [s for s in episode.steps if s.kind != "event" and not s.data.get("subagent")]
         spoke = next((i for i, s in enumerate(steps) if s.kind == "user" and s.content.strip()), None)
         if spoke is None:

@@ -10,6 +10,7 @@ from ratchet.evalsets.traffic.case_files import Added, every_case
 from ratchet.evalsets.traffic.conversion import CORRECTION, Converter
 from ratchet.evalsets.traffic.replay import made_to_hold
 from ratchet.evalsets.traffic.sampling import origin_of, origins
+from ratchet.personal import disguise
 from ratchet.records import Episode
 from ratchet.text import normalize
 
@@ -20,11 +21,12 @@ async def add_regressions(suite: Suite, episodes: Iterable[Episode], converter: 
     """Append the new cases to the suite's regressions file. Doing it again adds nothing."""
     result, known, cases = Added(suite.config.regressions), _Known(suite, converter), []
     for episode in episodes:
-        made = known.admit(episode)
+        source = known.source_of(episode)
+        made = known.admit(episode, source)
         if isinstance(made, str):
             result.skipped[episode.id] = made
             continue
-        case, doubt = await made_to_hold(suite, made, episode)
+        case, doubt = await made_to_hold(suite, made, converter.disguised(episode, source))
         cases.append(case)
         if doubt:
             result.doubts[case.id] = doubt
@@ -44,29 +46,31 @@ class _Known:
         self._held_out_openings = {_opening(case) for case in held_out}
         self._held_out_groups = {case.group for case in held_out if case.group}
         self._held_out_origins = origins(held_out)
-        self._present = {case.request for case in suite.cases}
+        self._present = {disguise(case).request for case in suite.cases}
 
-    def admit(self, episode: Episode) -> Case | str:
+    def source_of(self, episode: Episode) -> Case | None:
+        by_id = self._by_id.get((episode.case_id or "", _plain(episode.input)))
+        return self._by_hash.get(episode.case_hash or "") or by_id
+
+    def admit(self, episode: Episode, source: Case | None) -> Case | str:
         """The case to add, or the reason not to."""
         corrected = any(score.name == CORRECTION and score.reason for score in episode.scores)
         if episode.outcome in ("passed", "errored") and not corrected:
             return f"it {episode.outcome}, which is no failure of the agent's"
-        source = self._by_hash.get(episode.case_hash or "") or self._by_id.get(
-            (episode.case_id or "", normalize(episode.input))
-        )
-        case = self._converter.reviewed(source, episode) if source else self._converter.case_from(episode)
+        seen = self._converter.disguised(episode, source)
+        case = self._converter.reviewed(source, seen) if source else self._converter.case_from(seen)
         if case is None:
             return "it has no user message"
         if (
             episode.split in ("validation", "holdout")
             or origin_of(episode) in self._held_out_origins
-            or not self._held_out_openings.isdisjoint((_opening(case), *map(normalize, case.turns)))
+            or not self._held_out_openings.isdisjoint((_opening(case), *map(_plain, case.turns)))
             or not self._held_out_groups.isdisjoint((case.group, episode.group))
         ):
             return "its request or group is in validation or holdout, and must stay out of train"
-        if case.request in self._present:
+        if (request := disguise(case).request) in self._present:
             return "the suite has that case already" + ("; correct `expected` there" if corrected else "")
-        self._present.add(case.request)
+        self._present.add(request)
         tags = tuple(dict.fromkeys((*case.tags, _TAG)))
         return replace(case, id=f"{_TAG}-{case.likeness}", split="train", tags=tags)
 
@@ -76,4 +80,9 @@ def _opening(case: Case) -> str:
     said = (
         [case.input] if isinstance(case.input, str) else [s.content for s in case.input if s.kind == "user"]
     )
-    return normalize(said[0] if said else case.text)
+    return _plain(said[0] if said else case.text)
+
+
+def _plain(text: str) -> str:
+    """The same for a request and for the case that was made of it."""
+    return normalize(disguise(text))

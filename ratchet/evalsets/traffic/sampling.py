@@ -13,6 +13,7 @@ from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.traffic.case_files import Added, every_case
 from ratchet.evalsets.traffic.conversion import Converter
 from ratchet.keys import BLANK
+from ratchet.personal import disguise
 from ratchet.records import Episode, Split
 from ratchet.splits import split_of
 from ratchet.text import digest
@@ -105,10 +106,11 @@ class _Draw:
             return "another attempt at the same task was drawn"
         self._origins.add(origin)
         usual = split_of(case.group or case.request, self._suite.config.splits)
-        split = self._splits.get(case.group or origin, usual)
+        split = self._splits.get(episode.group or origin) or self._splits.get(case.group or origin, usual)
         return replace(case, id=f"{_PREFIX}{origin}-{case.likeness[:4]}", split=split)
 
 
 def _words_only(case: Case, name: str) -> Case:
     """What the user says, without what was expected or what the tools answered."""
-    return Case(name, case.text, turns=case.turns, user=case.user)
+    text, turns = disguise((case.text, case.turns))
+    return Case(name, text, turns=turns, user=case.user)

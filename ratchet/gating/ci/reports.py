@@ -12,6 +12,7 @@ from ratchet.evalsets.running.result import EvalResult
 from ratchet.evalsets.running.rows import Row
 from ratchet.gating.ci.baseline import Baseline
 from ratchet.gating.ci.build import STATUS
+from ratchet.personal import disguise
 from ratchet.text import markdown_text, printable, shorten, spreadsheet_cell
 
 _JUNIT_TAGS = {"failed": "failure", "errored": "error", "unscored": "skipped"}
@@ -42,7 +43,8 @@ def write(evaluation: Evaluation, files: Mapping[str, Path]) -> None:
 
 def _in_order(evaluation: Evaluation) -> list[Row]:
     position = {case.id: index for index, case in enumerate(evaluation.plan.cases)}
-    return sorted(evaluation.tally.rows, key=lambda row: (position[row.case], row.repeat))
+    rows = sorted(evaluation.tally.rows, key=lambda row: (position[row.case], row.repeat))
+    return list(map(disguise, rows))
 
 
 def _junit(evaluation: Evaluation) -> str:
@@ -59,7 +61,7 @@ def _junit(evaluation: Evaluation) -> str:
     properties = add(suite, "properties")
     add(properties, "property", name="run_id", value=run.id)
     for check in evaluation.checks:
-        add(properties, "property", name=check.name, value=f"{check.status}: {check.message}")
+        add(properties, "property", name=check.name, value=f"{check.status}: {disguise(check.message)}")
     for row in _in_order(evaluation):
         name = f"{row.case}[{row.repeat}]" if run.meta["repeats"] > 1 else row.case
         test = add(
@@ -85,8 +87,8 @@ def _markdown(result: EvalResult) -> str:
         f"| {rate} | {interval} | {result.passed} | {result.failed} | {result.errored} "
         f"| {result.unscored} | `{result.run_id}` |",
         "",
-        *(f"- **{c.name}** {c.status}: {markdown_text(c.message)}" for c in result.checks),
-        *(f"- {markdown_text(note)}" for note in result.notes),
+        *(f"- **{c.name}** {c.status}: {markdown_text(disguise(c.message))}" for c in result.checks),
+        *(f"- {markdown_text(disguise(note))}" for note in result.notes),
     ]
     if result.cached:
         lines.append(f"- Replies from the cache: {result.cached:,}")
@@ -94,11 +96,14 @@ def _markdown(result: EvalResult) -> str:
         lines.append(f"- Accuracy {labels.accuracy:.1%}, macro F1 {labels.macro_f1:.3f}")
     if len(result.slices) > 1:
         lines += ["", "| Slice, the weakest first | Cases | Pass rate |", "|---|---|---|"]
-        lines += [f"| {markdown_text(s.name)} | {s.cases} | {s.pass_rate:.1%} |" for s in result.slices[:50]]
+        lines += [
+            f"| {markdown_text(disguise(s.name))} | {s.cases} | {s.pass_rate:.1%} |"
+            for s in result.slices[:50]
+        ]
     if examples := result.examples["errored"] + result.examples["failed"]:
         lines += ["", "| Case | Outcome | Input | Why |", "|---|---|---|---|"]
         for row in examples:
-            cells = row.case, row.outcome, row.input, row.reason
+            cells = disguise((row.case, row.outcome, row.input, row.reason))
             lines.append(f"| {' | '.join(markdown_text(shorten(cell, 200)) for cell in cells)} |")
         if more := result.failed + result.errored - len(examples):
             lines += ["", f"{more:,} more did not pass."]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from ratchet.cases import Case
@@ -15,7 +16,9 @@ from ratchet.keys import BLANK
 from ratchet.optimizer import edits, prompt_text
 from ratchet.optimizer.edits import Edit, Refused
 from ratchet.optimizer.proposals.files import changes_for, sources_of
+from ratchet.optimizer.search.quoting import TrafficText, runs_of, words_of
 from ratchet.optimizer.search.race import Candidate
+from ratchet.personal import disguise
 from ratchet.recorder.redaction import Redactor
 from ratchet.records import Episode
 from ratchet.runtime.agent import first_request
@@ -28,17 +31,6 @@ _RUN = 8  # words in a row that count as copied
 _SINGLE_BRACES = re.compile(r"(?<!\{)\{([A-Za-z_]\w*)\}(?!\})|\$\{(\w+)\}")
 
 
-def _words(text: str) -> tuple[str, ...]:
-    """Scripts that are written without spaces count each character as a word."""
-    return tuple(
-        re.findall(r"[\u0e00-\u0eff\u2e80-\u9fff]|[^\W\u0e00-\u0eff\u2e80-\u9fff]+", text.casefold())
-    )
-
-
-def _runs(words: Sequence[str], length: int) -> Iterator[tuple[str, ...]]:
-    return (tuple(words[i : i + length]) for i in range(len(words) - length + 1))
-
-
 def _texts(case: Case) -> Iterator[str]:
     yield from edits.strings([case.text, case.turns, case.user, case.expected, case.vars])
     yield from edits.strings([call.arguments for call in case.expected_calls or ()])
@@ -49,24 +41,26 @@ class HeldOutText:
 
     def __init__(self, held_out: Sequence[Case], seen: Iterable[str], redact: Callable[[str], str]) -> None:
         def forms(texts: Iterable[str]) -> Iterator[tuple[str, ...]]:
-            return (_words(form) for text in texts for form in {text, redact(text)})
+            return (words_of(form) for text in texts for form in {text, redact(text)})
 
         self._requests = set(forms(case.text for case in held_out))
         self._phrases: set[tuple[str, ...]] = set()
         for words in forms(text for case in held_out for text in _texts(case)):
             if len(words) >= 3:
-                self._phrases.update(_runs(words, min(_RUN, len(words))))
+                self._phrases.update(runs_of(words, min(_RUN, len(words))))
         for words in forms(seen):
             self._phrases.difference_update(self._found(words))
 
     def _found(self, words: Sequence[str]) -> list[tuple[str, ...]]:
-        return [run for length in range(3, _RUN + 1) for run in _runs(words, length) if run in self._phrases]
+        return [
+            run for length in range(3, _RUN + 1) for run in runs_of(words, length) if run in self._phrases
+        ]
 
     def is_request(self, text: str) -> bool:
-        return bool(words := _words(text)) and words in self._requests
+        return any(words and words in self._requests for words in map(words_of, {text, disguise(text)}))
 
     def found_in(self, text: str) -> bool:
-        return bool(self._found(_words(text)))
+        return bool(self._found(words_of(text)))
 
 
 def held_out_text(suite: Suite, base: AgentSpec) -> HeldOutText:
@@ -82,8 +76,8 @@ def _common_phrases(cases: Iterable[Case]) -> list[str]:
     """Those that several different cases have."""
     owners: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for case in cases:
-        for words in filter(None, map(_words, _texts(case))):
-            for run in _runs(words, min(_RUN, len(words))):
+        for words in filter(None, map(words_of, _texts(case))):
+            for run in runs_of(words, min(_RUN, len(words))):
                 owners[run].add(case.unit)
     return [" ".join(run) for run, units in owners.items() if len(units) > 1]
 
@@ -105,6 +99,8 @@ class Constraints:
         tools = () if self._external else load_tools(project, suite.config.tools)
         self._tools = {tool.schema.name: tool for tool in tools}
         self.held_out = held_out_text(suite, base)
+        self._suite = suite
+        self._traffic = self._traffic_in(())
         self.rejected = {edit.id: edit for edit in rejected}
         for name in self._config.frozen:
             if not self._frozen(base, name) and name not in _PARTS:
@@ -113,16 +109,32 @@ class Constraints:
                     f"(a line such as `# {name}`) or one of {', '.join(_PARTS)}."
                 )
 
-    def learn_tools(self, episodes: Iterable[Episode]) -> None:
-        """Tools that come with a case or from a server are known only once they have been offered."""
+    def learn(self, episodes: Sequence[Episode]) -> None:
+        """What proposers are about to read. A case's or a server's tools are known only once offered."""
+        self._traffic = self._traffic_in(episodes)
         for schema in (
             schema for episode in episodes if episode.split == "train" for schema in episode.tools
         ):
             if schema.name not in self._tools and (self._sources or not self._external):
                 self._tools[schema.name] = Tool.from_schema(schema, lambda **_: None)
 
+    def _traffic_in(self, episodes: Sequence[Episode]) -> TrafficText:
+        units = {case.own_unit for case in self._suite.cases if case.from_traffic}  # with their drafts
+        cases = [case for case in self._suite.cases if case.own_unit in units and case.split == "train"]
+        written = [case for case in self._suite.cases if case.own_unit not in units]
+        hashes = {case.hash for case in written}
+        tools = {tool.name: tool for episode in episodes for tool in episode.tools}.values()
+        own = [self._base.to_dict(), to_builtins(list(tools)), [list(_texts(case)) for case in written]]
+        traffic = [episode for episode in episodes if episode.case_hash not in hashes]
+        return TrafficText(cases, traffic, list(edits.strings(own)))
+
     def trimmed(self, edit: Edit) -> Edit:
-        """A pool loses the examples that would be refused on their own, and keeps the rest."""
+        """A pool loses the examples that would be refused on their own, and keeps the rest.
+
+        Where traffic may be quoted, its addresses and numbers give way to made-up ones.
+        """
+        if self._config.quote_traffic and edit.kind != "remove_example":
+            edit = replace(edit, value=self._traffic.disguise(edit.value))
         if edit.kind != "retrieve":
             return edit
         kept = []
@@ -143,6 +155,9 @@ class Constraints:
             raise Refused("it contains validation or holdout text")
         if any(BLANK in text for text in added):
             raise Refused("it quotes redacted text")
+        is_example = edit.kind == "add_example" and self._traffic.is_message(edit.value["input"])
+        if not self._config.quote_traffic and (is_example or any(map(self._traffic.found_in, added))):
+            raise Refused("it quotes traffic, which needs `optimize.quote_traffic: true`")
 
     def candidate(self, patch: Sequence[Edit]) -> Candidate:
         base = self._base

@@ -204,7 +204,7 @@ class Search:
             raise CannotJudge(f"Every training episode errored. {why_errored(own[0])}")
         read = set(ids.values())  # `--from` may name the run that these came from
         episodes = own + self.store.episodes([name for name in self.imported if name not in read])
-        self.constraints.learn_tools(episodes)
+        self.constraints.learn(episodes)
         rejected = [Attempt((edit,), "rejected by a person") for edit in self.constraints.rejected.values()]
         return replace(
             evidence_from(self.store, self.suite, leader.spec, train, episodes),

@@ -11,6 +11,7 @@ from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.traffic.sampling import origin_of, origins
 from ratchet.optimizer.proposers.evidence import Evidence
 from ratchet.optimizer.search.constraints import HeldOutText
+from ratchet.personal import disguise
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode, Run
 from ratchet.spec import AgentSpec
@@ -72,7 +73,8 @@ def imported_episodes(store: Store, run: Run, suite: Suite, held_out: HeldOutTex
     reworded = rewordings([episode.input for episode in episodes], hidden)
     for episode in episodes:
         said = [step.content for step in episode.steps if step.kind == "user"]
-        named = episode.case_id in marks or episode.case_hash in marks or episode.group in groups
+        group = episode.group, disguise(episode.group)
+        named = episode.case_id in marks or episode.case_hash in marks or not groups.isdisjoint(group)
         quoted = any(held_out.is_request(text) or held_out.found_in(text) for text in said)
         if not (named or quoted or episode.input in reworded or origin_of(episode) in sampled):
             kept.append(episode.id)

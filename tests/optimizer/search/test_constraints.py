@@ -5,6 +5,7 @@ from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import load_suite
 from ratchet.optimizer.edits import Edit, Refused
 from ratchet.optimizer.search.constraints import Constraints
+from ratchet.records import Episode, Step
 from tests.support.shop import shop_cases, write_shop
 
 PROMPT = (
@@ -88,3 +89,44 @@ def test_held_out_text_is_known_in_its_redacted_form_too(folder):
     assert constraints.held_out.found_in("If she pays by the month, say so.")
     with pytest.raises(Refused, match="quotes redacted text"):
         constraints.check_edit(Edit("add_example", {"input": "Refund [REDACTED]", "output": "Done."}))
+
+
+SAID = "Since my husband Obadiah left I cannot pay for parcel ZX4471, so write to pat@mail.com"
+
+
+def after_traffic(folder, allowed):
+    cases = [*shop_cases(), {"id": "traffic-1-a", "input": "Howdy", "expected": "x", "split": "train"}]
+    write_shop(folder, "http://127.0.0.1:9/v1", cases, f"optimize: {{quote_traffic: {allowed}}}\n")
+    project = Project.load(folder)
+    constraints = Constraints(project, project.spec(), load_suite(project))
+    found = Step("tool", "the flat above the old bakery on the left side of the square")
+    constraints.learn([Episode(steps=(Step("user", SAID), found, Step("user", "stop charging me")))])
+    return constraints
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        Edit("add_example", {"input": SAID, "output": "billing"}),
+        Edit("add_example", {"input": "Howdy", "output": "billing"}),
+        Edit("add_rule", 'Be gentle if told "left, I cannot pay for parcel".'),
+        Edit("add_rule", "Billing is for: stop charging me."),
+        Edit("add_rule", "Billing is for requests that mention obadiah or pay."),
+        Edit("describe", "Such as ZX4471.", "find_order"),
+        Edit("add_rule", "Copy in pat@mail.com."),
+        Edit("add_rule", "Deliver to the flat above the old bakery on the left."),
+    ],
+)
+def test_traffic_is_quoted_only_if_allowed(folder, edit):
+    with pytest.raises(Refused, match="quote_traffic"):
+        after_traffic(folder, "false").check_edit(edit)
+    allowing = after_traffic(folder, "true")
+    allowing.check_edit(kept := allowing.trimmed(edit))
+    assert "pat@mail.com" not in str(kept.value)
+
+
+def test_a_pool_keeps_only_written_cases_and_a_general_rule_is_allowed(folder):
+    constraints = after_traffic(folder, "false")
+    constraints.check_edit(Edit("add_rule", "If the user cannot pay for a parcel, offer a plan."))
+    pool = [{"input": text, "output": "x"} for text in (SAID, "Howdy", "Is the shop open?")]
+    assert constraints.trimmed(Edit("retrieve", {"examples": pool})).value == {"examples": pool[2:]}
