@@ -1,5 +1,6 @@
 """`Case`: one task, and what counts as doing it right."""
 
+import re
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,8 @@ from ratchet.records import ExpectedCall, Record, Split, Step, ToolSchema
 from ratchet.spec import Limits
 from ratchet.text import digest, normalize
 
+# The id of a case that is from traffic unless it says otherwise.
+MADE_FROM_EPISODE = re.compile(r"traffic-[0-9a-f]{8}-[0-9a-f]{4}|regression-[0-9a-f]{12}")
 _SETTING = ("vars", "tools", "tool_results", "state")
 _TASK = ("input", "turns", "user", *_SETTING)
 _EXPECTATIONS = ("expected", "expected_calls", "expected_state", "scorers", "choices")
@@ -44,6 +47,7 @@ class Case(Record, frozen=True, dict=True):
     contexts: tuple[str, ...] = ()  # retrieved text, for judges; not in `hash`, which older baselines hold
     scorers: tuple[Any, ...] = ()  # in addition to the suite's, written the same way
     max_steps: int | None = None  # raises the agent's limit, for a long conversation; not part of any hash
+    from_traffic: bool = False  # it holds an end user's words; not part of any hash
     place: str = ""  # file and row, for messages
     idle_vars: tuple[str, ...] = ()  # those that never reach the agent
     shared_unit: str | None = None  # set by the suite, if the case has near-duplicates
@@ -55,11 +59,6 @@ class Case(Record, frozen=True, dict=True):
             return self.input
         said = [step for step in self.input if step.kind == "user"] or self.input
         return "\n".join(step.content for step in said)
-
-    @property
-    def from_traffic(self) -> bool:
-        """Whether `cases sample` or `cases add` made it out of an episode."""
-        return self.id.startswith(("traffic-", "regression-"))
 
     @cached_property
     def request(self) -> str:
@@ -109,6 +108,8 @@ class Case(Record, frozen=True, dict=True):
             fields.pop(derived, None)
         if not isinstance(self.input, str):
             fields["input"] = [_message(step) for step in self.input]
+        if MADE_FROM_EPISODE.fullmatch(self.id):
+            fields["from_traffic"] = self.from_traffic
         return fields | {"split": self.split}
 
     def _digest(self, names: tuple[str, ...]) -> str:

@@ -118,7 +118,7 @@ def _stand_ins(value: object) -> dict[str, str]:
 
 
 def _made_up_card(card: str) -> str:
-    """It keeps the brand, whether its check digit is right, and the last four, by which people name a card."""
+    """It keeps the brand, whether the check digit is right, and the last four, which people quote."""
     start = card[:2] + _CARD_MARK + _hashed(card, len(card))[: len(card) - 13]
     return next(new for digit in range(10) if _luhn(new := f"{start}{digit}{card[-4:]}") == _luhn(card))
 

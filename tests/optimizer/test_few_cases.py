@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+SETTINGS = "agent: {entry: 'app:answer'}\nsuites: {main: {cases: cases.jsonl}}\n"
+
 
 def request(n):
     return f"Could you work out for me what twice the number {n} comes to?"
@@ -16,7 +18,7 @@ def project(write, cli):
             n = int(text.split()[-3])
             return str(2 * n if examples or n % 2 else 0)
     """)  # fmt: skip
-    write("ratchet.yaml", "agent: {entry: 'app:answer'}\nsuites: {main: {cases: cases.jsonl}}\n")
+    write("ratchet.yaml", SETTINGS + "optimize: {quote_traffic: true}\n")
     write("cases.jsonl", [{"input": request(n), "expected": str(2 * n)} for n in range(101, 141)])
 
     def chat(text, n):
@@ -54,3 +56,9 @@ def test_the_design_can_be_refused_and_needs_traffic(project, cli):
     assert "--from" in cli("optimize", "--whole-suite").err
     (proposal,) = cli("optimize", "--from", "live", "--no-whole-suite", "--json").json["proposals"]
     assert (proposal["whole_suite"], proposal["cases"] < 30) == (False, True)
+
+
+def test_by_default_no_logged_request_becomes_an_example(project, cli, write):
+    write("ratchet.yaml", SETTINGS)
+    result = cli("optimize", "--from", "live", "--json")
+    assert (result.json["proposals"], "quote_traffic" in str(result.json["refused"])) == ([], True)

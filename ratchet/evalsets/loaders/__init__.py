@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from ratchet.cases import Case
+from ratchet.cases import MADE_FROM_EPISODE, Case
 from ratchet.config.project import FILE_NAME
 from ratchet.config.suites import GivenSuite, SuiteConfig
 from ratchet.errors import RatchetError
@@ -51,6 +51,11 @@ def load_cases(
             f'{source.name} has no cases. Add one, such as {{"input": "Hi"}}, '
             "or draw some from traffic with `ratchet cases sample`."
         )
+    units = {case.own_unit for case in cases if case.from_traffic}  # a draft is in its source's unit
+    cases = [
+        replace(case, from_traffic=True) if case.id.startswith("draft-") and case.group in units else case
+        for case in cases
+    ]
     cases = checks.with_ids(cases)
     refuse_leaks(cases)
     return cases, [*source.warnings.values(), *checks.warnings(cases)]
@@ -185,6 +190,8 @@ def _case(row: Row, config: SuiteConfig, folders: tuple[Path, ...]) -> Case:
             raise BadValue(f"`{name}` {error}") from None
     if config.loose and "expected_calls" in fields:
         fields["expected_calls"] = tuple(replace(call, loose=True) for call in fields["expected_calls"])
+    is_made = config.cases.endswith(".sampled.jsonl") or MADE_FROM_EPISODE.fullmatch(fields["id"])
+    fields.setdefault("from_traffic", bool(is_made))
     case = Case(**{"input": "", **fields}, place=row.place)
     if not case.text.strip():
         raise BadValue("`input` is empty. Add what the user asks, or remove the row")

@@ -237,6 +237,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "group": _label,
     "vars": lambda value: {name: as_text(item) for name, item in _object(value).items()},
     "must_pass": _flag,
+    "from_traffic": _flag,
     "turns": _turns,
     "user": _label,
     "tools": lambda value: tuple(map(_tool, _items(value))),

@@ -51,9 +51,9 @@ class Converter:
             group=episode.group,
             turns=tuple(s.content for s in steps[first:] if s.kind == "user" and s.content.strip()),
             max_steps=self._steps_for(episode),
+            from_traffic=True,
         )
-        if not self._agent.intercept:  # whose tools run for real
-            case = _with_recording(case, episode, self._own)
+        case = _with_recording(case, episode, self._own)
         return self.reviewed(self._with_references(case, episode), episode)
 
     def reviewed(self, case: Case, episode: Episode) -> Case:

@@ -119,9 +119,8 @@ class Constraints:
                 self._tools[schema.name] = Tool.from_schema(schema, lambda **_: None)
 
     def _traffic_in(self, episodes: Sequence[Episode]) -> TrafficText:
-        units = {case.own_unit for case in self._suite.cases if case.from_traffic}  # with their drafts
-        cases = [case for case in self._suite.cases if case.own_unit in units and case.split == "train"]
-        written = [case for case in self._suite.cases if case.own_unit not in units]
+        cases = [case for case in self._suite.cases if case.from_traffic and case.split == "train"]
+        written = [case for case in self._suite.cases if not case.from_traffic]
         hashes = {case.hash for case in written}
         tools = {tool.name: tool for episode in episodes for tool in episode.tools}.values()
         own = [self._base.to_dict(), to_builtins(list(tools)), [list(_texts(case)) for case in written]]

@@ -47,9 +47,7 @@ class TrafficText:
     def __init__(self, cases: Sequence[Case], episodes: Sequence[Episode], own: Sequence[str]) -> None:
         said = [[case.text, *case.turns] for case in cases]
         said += [[step.content for step in episode.steps if step.kind == "user"] for episode in episodes]
-        whole = [
-            [case.text, *strings([case.expected, [r.result for r in case.tool_results]])] for case in cases
-        ]
+        whole = [list(strings(case.to_dict())) for case in cases]
         whole += [[text for step in episode.steps for text in _texts(step)] for episode in episodes]
         self._own, self._said, self._whole = _Index([text] for text in own), _Index(said), _Index(whole)
         self._messages = {words_of(text) for texts in said for text in texts} - set(map(words_of, own))

@@ -7,6 +7,7 @@ from ratchet.api.cases import add_cases
 from ratchet.cases import ToolResult
 from ratchet.config import Project
 from ratchet.evalsets.suite import load_suite
+from ratchet.personal import disguise
 from ratchet.records import Episode, ExpectedCall, Run, Score, Step, ToolCall
 from tests.analyzer.shop import exchange
 from tests.support.server import reply
@@ -153,7 +154,7 @@ def test_airline_cases_fail_on_the_replayed_fault_and_pass_when_corrected(write,
     write("ratchet.yaml", "agent: {model: m}\nsuites: {main: {cases: none.jsonl}}")
     write("none.jsonl", "")
     cli("import", shared / "traces/tau-bench/gpt-4o-airline.json")
-    failed = [e for e in store.run_episodes(store.run().id) if e.outcome == "failed"]
+    failed = [disguise(e) for e in store.run_episodes(store.run().id) if e.outcome == "failed"]
     doubts = cli("cases", "add", "--json").json["doubts"]
     cases = load_suite(Project.load()).cases
     by_words = {tuple(s.content for s in e.steps if s.kind == "user"): e for e in failed}

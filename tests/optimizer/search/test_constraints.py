@@ -95,7 +95,7 @@ SAID = "Since my husband Obadiah left I cannot pay for parcel ZX4471, so write t
 
 
 def after_traffic(folder, allowed):
-    cases = [*shop_cases(), {"id": "traffic-1-a", "input": "Howdy", "expected": "x", "split": "train"}]
+    cases = [*shop_cases(), {"from_traffic": True, "input": "Howdy", "expected": "x", "split": "train"}]
     write_shop(folder, "http://127.0.0.1:9/v1", cases, f"optimize: {{quote_traffic: {allowed}}}\n")
     project = Project.load(folder)
     constraints = Constraints(project, project.spec(), load_suite(project))
