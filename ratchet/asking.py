@@ -43,10 +43,10 @@ class CapReached(RatchetError):
 class Journal:
     """Results that were paid for, appended as they come. It holds nothing that the store would redact."""
 
-    def __init__(self, project: Project, path: Path) -> None:
+    def __init__(self, project: Project, path: Path | None) -> None:
         self._path, self._redactor = path, Redactor(project.config)
         self._kept: dict[str, msgspec.Raw] = {}
-        for line in path.read_bytes().splitlines() if path.exists() else ():
+        for line in path.read_bytes().splitlines() if path and path.exists() else ():
             with suppress(ValueError):  # a line that was cut short
                 self._kept |= msgspec.json.decode(line, type=dict[str, msgspec.Raw])
 
@@ -58,12 +58,14 @@ class Journal:
 
     def add(self, key: str, result: object) -> None:
         self._kept[key] = msgspec.Raw(msgspec.json.encode(self._redactor.value(result)))
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with self._path.open("ab") as file:
-            file.write(b"\n" + msgspec.json.encode({key: self._kept[key]}))
+        if self._path:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("ab") as file:
+                file.write(b"\n" + msgspec.json.encode({key: self._kept[key]}))
 
     def delete(self) -> None:
-        self._path.unlink(missing_ok=True)
+        if self._path:
+            self._path.unlink(missing_ok=True)
 
 
 class Asker:
@@ -76,7 +78,7 @@ class Asker:
     def __init__(
         self,
         project: Project,
-        journal: Path,
+        journal: Path | None = None,
         *,
         max_cost: float | None = None,
         concurrency: int = 8,

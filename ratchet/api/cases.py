@@ -8,6 +8,7 @@ from ratchet.analyzer.roles import role_from_name
 from ratchet.analyzer.topics import find_topics
 from ratchet.api.waiting import wait
 from ratchet.config import Project
+from ratchet.config.analyst import ServedModel
 from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.traffic import drafting, sampling
@@ -64,8 +65,8 @@ def draft_cases(
     """`about` is the id of a pattern, or the id or title of a topic."""
     store = Store(project)
     with locked_suite(project, suite_name) as suite:
-        if not (model := model or suite.config.judge_model or project.config.agent.model):
-            raise RatchetError("Name the model that writes the drafts, with --model.")
+        named = model or suite.config.judge_model
+        writer = ServedModel(model=named) if named else project.analyst()
         found = (suite.case_of(episode) for episode in store.episodes(_episodes_of(project, run, about)))
         usable = {
             case.id: case
@@ -80,7 +81,7 @@ def draft_cases(
                 f"The suite has no training case of {about!r} to start from. "
                 "Add some with `ratchet cases add` or `ratchet cases sample`."
             )
-        return wait(drafting.draft(suite, list(usable.values()), count, model))
+        return wait(drafting.draft(suite, list(usable.values()), count, writer))
 
 
 def keep_drafts(project: Project, suite_name: str | None) -> Added:

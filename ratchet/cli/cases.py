@@ -158,7 +158,7 @@ def draft(
     about: Annotated[str, Argument(metavar="PATTERN_OR_TOPIC", help="A pattern's id, or a topic's title.")],
     run: RunArgument = None,
     count: Annotated[int, Option("--n", min=1, max=200, help="How many to write.")] = 10,
-    model: Annotated[str | None, Option(help="Default: the suite's judge_model, or the agent's.")] = None,
+    model: Annotated[str | None, Option(help="Default: the suite's judge_model, or the analyst.")] = None,
     suite: SuiteOption = None,
     as_json: JsonFlag = False,
 ) -> None:

@@ -1,5 +1,6 @@
 """What models cost: the `prices` block of ratchet.yaml, and list prices for known models."""
 
+import re
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,8 @@ from ratchet.spec import Section
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-# A model with open weights costs whatever its host asks, so only these makers' closed models are known.
-_MAKERS = ("openai", "anthropic", "google", "x-ai")
-_OPEN_WEIGHTS = ("gpt-oss", "gemma")
+# A model with open weights costs whatever its host asks, so only closed models are looked up.
+_CLOSED = re.compile(r"gpt-(?!oss)|chatgpt|o\d|codex|text-embedding|claude|gemini|grok", re.I)
 
 
 class Price(Section):
@@ -79,15 +79,15 @@ def context_window(model: str) -> int | None:
 
 @lru_cache(1000)
 def _known(model: str) -> "ModelInfo | None":
-    if model.startswith("local:") or any(name in model.lower() for name in _OPEN_WEIGHTS):
+    name = model.rpartition("/")[2]  # gateways put the maker first, as in openai/gpt-4o
+    if model.startswith("local:") or not _CLOSED.match(name):
         return None
     from genai_prices.data_snapshot import get_snapshot
 
-    try:  # gateways put the maker first, as in openai/gpt-4o
-        maker, known = get_snapshot().find_provider_model(model.rpartition("/")[2], None, None, None)
+    try:
+        return get_snapshot().find_provider_model(name, None, None, None)[1]
     except LookupError:
         return None
-    return known if maker.id in _MAKERS else None
 
 
 @lru_cache(1000)

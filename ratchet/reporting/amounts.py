@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 from ratchet.analyzer.health import Measure
+from ratchet.asking import Estimate
 from ratchet.stats.rates import Interval
 
 UNKNOWN = "–"
@@ -34,6 +35,14 @@ def cost(value: float | None) -> str:
     if value is None:
         return UNKNOWN
     return f"{value:,.2f}" if value >= 1 else format(Decimal(f"{value:.3g}"), "f")
+
+
+def estimated_cost(estimate: Estimate) -> str:
+    """The end of a sentence that says what is about to be asked."""
+    tokens = f"about {estimate.input_tokens:,} input tokens"
+    if estimate.cost is None:
+        return f"{tokens}, and an unknown cost: add the model to `prices`"
+    return f"{tokens}, and a cost of about {cost(float(f'{estimate.cost:.2g}'))}, or more if the model thinks"
 
 
 def moment(seconds: float | None, style: str = "%Y-%m-%d %H:%M UTC") -> str:

@@ -1,17 +1,18 @@
 """Drafts a judge's rubric from half of a run's labels, and measures it on the other half."""
 
-import asyncio
 import json
 import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from ratchet.asking import Asker
 from ratchet.cases import Case
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.judges.agreement import Agreement, Judged, agreement_of
@@ -148,15 +149,12 @@ async def _write(suite: Suite, judge: Judge, examples: list[dict[str, str]]) -> 
 
 
 async def _verdicts(suite: Suite, judge: Judge, episodes: Sequence[Episode]) -> list[bool | None]:
-    room = asyncio.Semaphore(suite.config.concurrency or 8)
+    verdicts: dict[str, bool | None] = {}
 
-    async def one(episode: Episode) -> bool | None:
+    async def judge_one(episode: Episode) -> None:
         case = suite.case_of(episode) or Case(episode.id, episode.input)
-        attempt = Attempt(suite.project, case, episode, None)
-        async with room:
-            try:
-                return (await judge.check(attempt)).passed
-            except CannotScore:
-                return None
+        with suppress(CannotScore):
+            verdicts[episode.id] = (await judge.check(Attempt(suite.project, case, episode, None))).passed
 
-    return await asyncio.gather(*map(one, episodes))
+    await Asker(suite.project, concurrency=suite.config.concurrency or 8).each(episodes, judge_one)
+    return [verdicts.get(episode.id) for episode in episodes]

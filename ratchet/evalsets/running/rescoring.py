@@ -1,34 +1,29 @@
 """Scores a run's stored episodes again, with the suite's cases and scorers as they are now."""
 
-import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
-from ratchet.agents.cache import Meter
+from ratchet.asking import Asker, Estimate
 from ratchet.cases import Case
 from ratchet.errors import CannotJudge, RatchetError
-from ratchet.evalsets.running.cost_cap import CostCap
 from ratchet.evalsets.scorers.base import Attempt, CannotScore
-from ratchet.evalsets.scorers.judge import ModelScorer, Question
+from ratchet.evalsets.scorers.judge import ModelScorer
 from ratchet.evalsets.suite import Suite
-from ratchet.llm.models import wrap_asked
-from ratchet.llm.request import CHARS_PER_TOKEN
+from ratchet.llm.models import question
+from ratchet.llm.request import Request
 from ratchet.recorder.store.store import Store
-from ratchet.records import AGENT_FAULTS, OUTSIDE_FAULTS, Episode, Run, Score, known_sum
+from ratchet.records import AGENT_FAULTS, OUTSIDE_FAULTS, Episode, Run, Score
 from ratchet.splits import shuffled
 from ratchet.stats.summary import CaseCounts, Summary, summarise
 from ratchet.text import digest, plural
 
 _BATCH = 500
-_REPLY_TOKENS = 150  # a guess: a model that thinks writes many more
 _OUTDATED = """
 SELECT count(*) AS episodes FROM (
     SELECT episode_id FROM data.scores JOIN data.counted USING (episode_id)
@@ -36,40 +31,19 @@ SELECT count(*) AS episodes FROM (
 
 
 @dataclass
-class Estimate:
+class Expected:
     """What the judges are about to be asked."""
 
     episodes: int
-    already_judged: int = 0  # by an earlier `rescore` that did not finish
-    judge_calls: int = 0
-    input_tokens: int = 0
-    cost: float | None = 0.0  # None if a judge's model has no price
+    already_judged: int  # by an earlier `rescore` that did not finish
+    judges: Estimate
 
 
 class _Work(NamedTuple):
     episode: Episode
     case: Case
-    questions: list[tuple[str, Question]]  # each with its model's name
+    requests: list[Request]
     key: str  # in the journal
-
-
-class _Journal:
-    """Scores that were paid for, appended as they come, so that an interrupted rescoring can resume."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.scores: dict[str, tuple[Score, ...]] = {}
-        for line in path.read_bytes().splitlines() if path.exists() else ():
-            with suppress(ValueError):  # a line that was cut short
-                self.scores |= msgspec.json.decode(line, type=dict[str, tuple[Score, ...]])
-
-    def add(self, key: str, scores: list[Score]) -> None:
-        self._path.parent.mkdir(exist_ok=True)
-        with self._path.open("ab") as file:
-            file.write(b"\n" + msgspec.json.encode({key: scores}))
-
-    def delete(self) -> None:
-        self._path.unlink(missing_ok=True)
 
 
 class Rescoring:
@@ -92,24 +66,31 @@ class Rescoring:
         if sample and run.kind == "eval":
             raise RatchetError("--sample is for recorded or imported traffic. An eval run is rescored whole.")
         self.store, self.suite, self.run = store, suite, run
-        self.cap = CostCap(max_cost)
         self.rescored = 0
         self.changed = 0  # outcomes
         self.first_scored = 0  # those of the changed that were unscored
         self.skipped = Counter[str]()  # episodes that keep their scores, by reason
-        self.stopped = ""  # why, if the cost cap left episodes unscored
-        self.spent: float | None = 0.0
         rows = store.query("SELECT episode_id FROM data.counted WHERE run_id = ? ORDER BY ep", [run.id])
         self.total = len(rows)
         self.episode_ids: list[str] = [row["episode_id"] for row in rows]  # the order that reads fastest
         if sample or max_cost:
             self.episode_ids = shuffled(run.id, self.episode_ids, "rescore")[:sample]
-        self._journal = _Journal(store.folder / "rescoring" / f"{digest(run.id)}.jsonl")
+        self.asker = Asker(
+            suite.project,
+            store.folder / "rescoring" / f"{digest(run.id)}.jsonl",
+            max_cost=max_cost,
+            concurrency=suite.config.concurrency or 8,
+            reply_tokens=150,
+        )
         self._began = time.time()
         self._scores: list[tuple[str, Score]] = []
         self._revised: list[Episode] = []
         self._outcomes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._broken: list[str] = []
+
+    @property
+    def is_sample(self) -> bool:
+        return bool(self.asker.stopped) or len(self.episode_ids) < self.total
 
     @property
     def summary(self) -> Summary:
@@ -118,58 +99,22 @@ class Rescoring:
             for (unit, _), counts in self._outcomes.items()
         )
 
-    def estimate(self) -> Estimate:
+    def estimate(self) -> Expected:
         """Asks no model."""
-        estimate = Estimate(len(self.episode_ids))
-        for episode in self._episodes() if self.suite.judges() else ():
-            work = self._work(episode)
-            if isinstance(work, str):
-                continue
-            if work.key in self._journal.scores:
-                estimate.already_judged += 1
-                continue
-            for model, question in work.questions:
-                tokens = sum(map(len, question)) // CHARS_PER_TOKEN
-                price = self.suite.project.config.prices.get(model)
-                estimate.judge_calls += 1
-                estimate.input_tokens += tokens
-                estimate.cost = known_sum(
-                    [estimate.cost, price.cost(tokens, _REPLY_TOKENS, 0) if price else None]
-                )
-        return estimate
+        answered = 0
+
+        def unanswered() -> Iterator[Request]:
+            nonlocal answered
+            for work in map(self._work, self._episodes() if self.suite.judges() else ()):
+                if isinstance(work, _Work):
+                    answered += work.key in self.asker.journal
+                    yield from () if work.key in self.asker.journal else work.requests
+
+        judges = self.asker.estimate(unanswered())
+        return Expected(len(self.episode_ids), answered, judges)
 
     async def score(self, advance: Callable[[], None] = lambda: None) -> None:
-        concurrency = self.suite.config.concurrency or 8
-        running: set[asyncio.Task[None]] = set()
-
-        async def wait_for_one() -> None:
-            done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            running.difference_update(done)
-            await asyncio.gather(*done)
-            self._stop_in_outage(len(self.episode_ids))
-
-        try:
-            for episode in self._episodes():
-                work = self._work(episode)
-                if isinstance(work, str):
-                    self.skipped.update([work] if work else [])
-                    self._count(episode)
-                    advance()
-                    continue
-                is_paid = work.questions and work.key not in self._journal.scores
-                while running and len(running) >= (self.cap.room(concurrency) if is_paid else concurrency):
-                    await wait_for_one()
-                if is_paid and not self.cap.room(concurrency):
-                    self.stopped = self.cap.reason()
-                    break
-                running.add(task := asyncio.create_task(self._again(work)))
-                task.add_done_callback(lambda _: advance())
-            while running:
-                await wait_for_one()
-        finally:
-            for task in running:
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
+        await self.asker.each(self._episodes(), self._again, advance)
         self._stop_in_outage(self.rescored)
 
     def _episodes(self) -> Iterator[Episode]:
@@ -197,17 +142,22 @@ class Rescoring:
                 return "what a scorer reads was redacted"
         except RatchetError as error:  # such as a rubric that needs a case's variables
             return str(error).removesuffix(".")
-        attempt, questions = Attempt(self.suite.project, case, episode, None), []
+        attempt, questions, requests = Attempt(self.suite.project, case, episode, None), [], []
         for scorer in scorers:
             if isinstance(scorer, ModelScorer) and episode.stop not in AGENT_FAULTS:
                 with suppress(CannotScore):  # scoring reports it
-                    questions.append((scorer.model_name, scorer.question(attempt)))
+                    questions.append((scorer.model_name, asked := scorer.question(attempt)))
+                    requests.append(question(scorer.served, *asked))
         key = digest([episode.id, self.suite.scorer_hash, case.hash, questions], 24) if questions else ""
-        return _Work(episode, case, questions, key)
+        return _Work(episode, case, requests, key)
 
-    async def _again(self, work: _Work) -> None:
-        episode, case = work.episode, work.case
-        scores = self._journal.scores.get(work.key) or await self._fresh_scores(work)
+    async def _again(self, episode: Episode) -> None:
+        if isinstance(work := self._work(episode), str):
+            self.skipped.update([work] if work else [])
+            self._count(episode)
+            return
+        case = work.case
+        scores = self.asker.journal.get(work.key, tuple[Score, ...]) or await self._fresh_scores(work)
         scores = scores or (Score("none", reason="The case has nothing to score it by."),)
         # The newest set counts, even if the clock that stamped the last one ran ahead.
         at = max([time.time(), *(score.at + 1e-3 for score in episode.current_scores())])
@@ -223,16 +173,12 @@ class Rescoring:
         self.changed += after.outcome != episode.outcome
         self.first_scored += episode.outcome == "unscored" and after.outcome != "unscored"
         self._count(after)
+        self._stop_in_outage(len(self.episode_ids))
 
     async def _fresh_scores(self, work: _Work) -> tuple[Score, ...]:
-        meter = Meter(work.case.id, 0, None)
-        wrap_asked.set(meter.wrap)  # each episode is a task, and so has its own context
         scores = await self.suite.score(work.case, work.episode)
-        if meter.costs:
-            self.spent = known_sum([self.spent, *meter.costs])
-            self.cap.add(known_sum(meter.costs), Episode(scores=scores))
         if work.key and not any(score.error for score in scores):
-            self._journal.add(work.key, [replace(s, reason=self.store.redact(s.reason)) for s in scores])
+            self.asker.journal.add(work.key, scores)
         return scores
 
     def _count(self, episode: Episode) -> None:
@@ -252,18 +198,19 @@ class Rescoring:
         return int(self.store.query(_OUTDATED, [self.run.id, since])[0]["episodes"])
 
     def save(self) -> None:
-        if self.stopped and self.run.kind == "eval":
-            raise CannotJudge(f"{self.stopped} The old scores were kept. Run it again to go on from here.")
+        if self.asker.stopped and (self.run.kind == "eval" or not self.rescored):
+            raise CannotJudge(
+                f"{self.asker.stopped} The old scores were kept. Run it again to go on from here."
+            )
         if not self.rescored:
             why = ", or ".join(self.skipped) or "none of them finished"
             raise RatchetError(
                 f"The suite {self.suite.name} can score no episode of this run: {why}. Run `ratchet eval`."
             )
-        is_whole = not self.stopped and len(self.episode_ids) == self.total
         meta = self.run.meta.copy()
         if meta.get("scorer_hash", self.suite.scorer_hash) != self.suite.scorer_hash:
             # With some episodes left on their old scores, the run matches neither set of scorers.
-            is_mixed = self.skipped or not is_whole
+            is_mixed = self.skipped or self.is_sample
             mixed = digest([meta["scorer_hash"], self.suite.scorer_hash])
             meta["scorer_hash"] = mixed if is_mixed else self.suite.scorer_hash
             meta["scorers"] = {} if is_mixed else self.suite.scorer_parts
@@ -274,5 +221,5 @@ class Rescoring:
             meta["rescored"] = {"by": by, "since": self._began, "rubrics": self.suite.rubrics()}
         self.store.write(episodes=self._revised, scores=self._scores, runs=[replace(self.run, meta=meta)])
         self.store.flush()
-        if is_whole and not self._broken:
-            self._journal.delete()
+        if not (self.is_sample or self._broken):
+            self.asker.journal.delete()

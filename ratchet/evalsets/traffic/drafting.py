@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ratchet.asking import Asker
 from ratchet.cases import Case
+from ratchet.config import Project
+from ratchet.config.analyst import ServedModel
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import RatchetError
 from ratchet.evalsets.duplicates import rewordings
@@ -12,7 +15,7 @@ from ratchet.evalsets.loaders import load_cases
 from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.traffic.case_files import Added, every_case
 from ratchet.llm import jsontext
-from ratchet.llm.models import ask
+from ratchet.llm.models import question
 from ratchet.text import normalize
 
 TAG = "model-written"
@@ -22,7 +25,7 @@ same response. Keep every name, number and fact. Vary the wording, tone, length 
 Reply with a JSON list of {count} strings and nothing else."""
 
 
-async def draft(suite: Suite, sources: Sequence[Case], count: int, model: str) -> Added:
+async def draft(suite: Suite, sources: Sequence[Case], count: int, model: ServedModel) -> Added:
     """Writes up to `count` drafts to the drafts file, with one request to the model for each source."""
     result = Added(suite.config.drafts)
     waiting = _drafts(suite)
@@ -30,10 +33,8 @@ async def draft(suite: Suite, sources: Sequence[Case], count: int, model: str) -
     known = {normalize(case.text) for case in (*every, *waiting)}
     held_out = [case for case in every if case.split != "train"]
     drafts = []
-    for position, source in enumerate(sources[:count]):
-        wanted = len(range(position, count, len(sources)))
-        reply = await ask(suite.project, model, _TASK.format(count=wanted), source.text)
-        if not (texts := _texts(reply.content)[:wanted]):
+    for source, texts in await _wordings(suite.project, sources, count, model):
+        if not texts:
             result.skipped[source.id] = "the model's reply held no list of requests"
         leaks = rewordings(texts, held_out)
         for number, text in enumerate(texts, 1):
@@ -49,6 +50,24 @@ async def draft(suite: Suite, sources: Sequence[Case], count: int, model: str) -
     result.save(suite, drafts)
     result.notes = [f"{case.id}: {case.text}" for case in drafts]
     return result
+
+
+async def _wordings(
+    project: Project, sources: Sequence[Case], count: int, model: ServedModel
+) -> list[tuple[Case, list[str]]]:
+    """`count` in all, shared out among the sources."""
+    written: dict[int, list[str]] = {}
+
+    async def reword(position: int) -> None:
+        wanted = len(range(position, count, len(sources)))
+        reply = await asker.ask(model, question(model, _TASK.format(count=wanted), sources[position].text))
+        written[position] = _texts(reply.content)[:wanted]
+
+    async with Asker(project) as asker:
+        await asker.each(range(min(count, len(sources))), reword)
+    if asker.errors and not written:
+        raise asker.errors[0]
+    return [(source, written.get(position, [])) for position, source in enumerate(sources[:count])]
 
 
 def keep_drafts(suite: Suite) -> Added:

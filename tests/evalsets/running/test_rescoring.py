@@ -105,7 +105,7 @@ def test_a_sample_is_random_and_a_larger_one_pays_only_for_the_rest(judged_traff
 
 def test_the_cost_cap_keeps_what_was_judged_and_a_second_run_goes_on(judged_traffic, cli):
     capped = cli("rescore", "--max-cost", "0.245", "--json")
-    assert (capped.status, capped.json["rescored"], len(judged_traffic.requests)) == (3, 25, 25)
+    assert (capped.status, capped.json["rescored"], len(judged_traffic.requests)) == (3, 24, 24)
     whole = cli("rescore", "--json").json
     assert (whole["passed"], whole["failed"], len(judged_traffic.requests)) == (50, 50, 100)
     assert cli("rescore", "--estimate", "--json").json["estimate"]["judge_calls"] == 100  # finished: afresh
@@ -124,8 +124,9 @@ def test_a_cap_needs_a_price_and_another_rubric_starts_again(judged_traffic, cli
     cli("rescore", "--sample", "10")
     make_project(write, [{"input": "Hi"}], judged_traffic, {"scorers": [{"judge": "Better"}]})
     unpriced = cli("rescore", "--max-cost", "5")
-    assert unpriced.status == 3 and "100 judge calls" in unpriced.err and "cost is unknown" in unpriced.err
-    assert len(judged_traffic.requests) == 11
+    assert unpriced.status == 2 and "needs the price of m" in unpriced.err
+    assert len(judged_traffic.requests) == 10
+    assert "100 judge calls" in cli("rescore", "--estimate").out
 
 
 def test_an_eval_run_is_rescored_whole_or_not_at_all(write, serve, cli, store):
