@@ -20,8 +20,8 @@ import ratchet
 from ratchet.cases import Case
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.evalsets.duplicates import with_shared_units
-from ratchet.gating.holdout import gate
-from ratchet.gating.sequential import HoldoutPlan
+from ratchet.gating.holdout import HoldoutPlan
+from ratchet.gating.look import take_look
 from ratchet.gating.trials import Trial, cases_of, units_of
 from ratchet.optimizer.search.race import Candidate, race
 from ratchet.spec import AgentSpec
@@ -227,7 +227,7 @@ async def simulate(scenario, trials):
             finalist = best.candidate.spec
         order = random.Random(seed).sample(holdout, len(holdout)) if scenario.tags else holdout
         plan = HoldoutPlan(look_id="", suite="", units=order, config=config, spare=spare)
-        test = await gate(evaluator, BASE, finalist, plan, NO_LEDGER)
+        test = await take_look(evaluator, BASE, finalist, plan, NO_LEDGER)
         result = sequential.evidence(test.pairs, len(holdout))
         # Simulated episodes have no cost, so the check for a saving would block every test with a margin.
         blocked = any(not guard.ok for guard in test.guardrails if guard.name != "cheaper")

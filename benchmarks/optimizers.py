@@ -105,7 +105,7 @@ def with_ratchet(project, budget, seed):
     edits = [edit for proposal in outcome.proposals if proposal.passed for edit in proposal.edits]
     return apply(project.spec(), edits), {
         "episodes": outcome.episodes,
-        "message": outcome.message,
+        "message": outcome.message or outcome.proposals[0].verdict,
         "edits": list(map(str, edits)),
     }
 

@@ -117,7 +117,11 @@ def with_ratchet(subject, budget):
     options = Options(budget=budget, concurrency=AT_ONCE)
     outcome = asyncio.run(Optimizer(subject.project, subject.suite, options).run())
     edits = [edit for proposal in outcome.proposals if proposal.passed for edit in proposal.edits]
-    facts = {"episodes": outcome.episodes, "message": outcome.message, "edits": list(map(str, edits))}
+    facts = {
+        "episodes": outcome.episodes,
+        "message": outcome.message or outcome.proposals[0].verdict,
+        "edits": list(map(str, edits)),
+    }
     return apply(subject.spec, edits), facts
 
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_MARKDOWN = re.compile(r"([!-/:-@\[-`{-~])")
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&@#$]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
+_LIST_MARKER = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]))")
 
 
 def digest(value: object, length: int = 12) -> str:
@@ -35,7 +36,7 @@ def shorten(text: str, width: int) -> str:
 
 def markdown_text(text: str) -> str:
     """One line that Markdown shows literally: no markup, link, image or HTML takes effect."""
-    return _MARKDOWN.sub(r"\\\1", printable(" ".join(text.split())))
+    return _LIST_MARKER.sub(r"\1\\", _MARKDOWN.sub(r"\\\g<0>", printable(" ".join(text.split()))))
 
 
 def spreadsheet_cell(value: object) -> object:

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from ratchet import files
-from ratchet.optimizer.proposals.files import read_exact, write_exact
+from ratchet.gating.changes import read_exact, write_exact
 
 TEXT = "Grüße from the café: it costs €5.\nBye\n"
 

@@ -10,13 +10,14 @@ from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.running.runner import Runner
 from ratchet.evalsets.suite import Suite, load_suite
-from ratchet.gating.budget import Budget
+from ratchet.gating.allowance import Allowance
+from ratchet.gating.design import scored_units
 from ratchet.gating.evaluator import StoreEvaluator
 from ratchet.gating.ledger import one_look_at_a_time
+from ratchet.gating.resuming import Checkpoint
 from ratchet.gating.trials import OutOfBudget, cases_of
 from ratchet.optimizer import plan
 from ratchet.optimizer.brief import history, pages
-from ratchet.optimizer.search.checkpoint import Checkpoint
 from ratchet.optimizer.search.constraints import held_out_text
 from ratchet.optimizer.search.training import evidence_from, imported_episodes, stored_episodes
 from ratchet.recorder.store.store import Store
@@ -51,7 +52,7 @@ def brief(
     if from_run:
         imported, dropped = imported_episodes(store, store.run(from_run), loaded, held_out)
         note(f"{plural(dropped, 'episode')} of {from_run} matched held-out cases and are left out.")
-    train = cases_of(plan.scored_units(loaded, "train"))
+    train = cases_of(scored_units(loaded, "train"))
     stored = stored_episodes(store, loaded, spec, train)
     missing = [case for case in train if case.id not in stored][:budget]
     spent = 0
@@ -81,7 +82,7 @@ async def _run(suite: Suite, store: Store, cases: list[Case]) -> int:
     """Returns how many episodes were spent."""
     project = suite.project
     checkpoint = Checkpoint(project, ["brief", new_id()])
-    budget = Budget(checkpoint, len(cases), project.config.optimize.max_cost, project.config.prices)
+    budget = Allowance(checkpoint, len(cases), project.config.optimize.max_cost, project.config.prices)
     async with Runner(project, suite, store) as runner:
         with progress("Episodes", len(cases)) as tick:
             evaluator = StoreEvaluator(runner, suite, store, budget=budget, seed=0, tick=tick)

@@ -1,7 +1,7 @@
 """`ratchet.gate`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +11,15 @@ from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.gating.arms.copies import scratch_folder
 from ratchet.gating.arms.versions import Versions
+from ratchet.gating.holdout_result import Guardrail
 from ratchet.gating.ledger import one_look_at_a_time
-from ratchet.optimizer.gating import Cases, ChangeGate, GateOptions, GateOutcome
-from ratchet.optimizer.proposals import report
-from ratchet.optimizer.proposals.proposals import Guardrail
+from ratchet.gating.working_tree import Cases, ChangeGate, GateOptions, GateOutcome
 from ratchet.recorder.store.store import Store
 from ratchet.reporting import page, pages
 from ratchet.reporting.paths import prepare_html
+from ratchet.reporting.verdict import VerdictReport
+from ratchet.reporting.verdict_wording import headline, of_holdout
 from ratchet.results import PathLike, frame_of, plain
-from ratchet.text import markdown_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -45,17 +45,15 @@ class GateResult(GateOutcome):
     def judges(self) -> Sequence[str]:
         return self.record.judges if self.record else ()
 
-    @property
-    def evidence(self) -> list[tuple[str, str]]:
-        """The lines under the verdict, each with its label."""
-        return report.evidence(self.record) if self.record else []
+    def report(self) -> VerdictReport:
+        if self.record:
+            return of_holdout(self.record)
+        title = f"Gate against {self.against[:8]}"
+        return VerdictReport(title=title, headline=self.message, tone="warn", warnings=self.warnings)
 
     def markdown(self) -> str:
         """For a pull request."""
-        if self.record:
-            return report.markdown(self.record)
-        lines = [f"## Ratchet gate against {self.against[:8]}", f"**{markdown_text(self.message)}**"]
-        return "\n\n".join([*lines, *map(markdown_text, self.warnings)]) + "\n"
+        return self.report().markdown()
 
     def frame(self) -> "DataFrame":
         """One row for each slice."""
@@ -106,14 +104,13 @@ def gate(
         versions = Versions(project.root, against, suite, scratch)
         with one_look_at_a_time(project):
             try:
-                result = GateResult(**vars(wait(ChangeGate(project, versions, options, note).run(progress))))
+                found = wait(ChangeGate(project, versions, options, note).run(progress))
             except KeyboardInterrupt:
                 note("Interrupted. Every finished episode is kept; the same command goes on from here.")
                 raise
-    if html and result.record:
-        page.save(html, pages.of_proposal(result.record, Store(project), result.warnings))
-    elif html:
-        page.save(
-            html, pages.of_message(f"Gate against {result.against[:8]}", result.message, result.warnings)
-        )
+    result = GateResult(**vars(found))
+    if found.record:
+        result = replace(result, message=headline(found.record))
+    if html:
+        page.save(html, pages.of_verdict(result.report(), Store(project), result.record))
     return result

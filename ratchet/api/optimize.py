@@ -1,15 +1,18 @@
 """`ratchet.optimize`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ratchet.api.given import Cases, open_project
 from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait
 from ratchet.evalsets.suite import load_suite
+from ratchet.files import write
 from ratchet.optimizer.optimize import Optimizer, Options, Outcome
-from ratchet.optimizer.proposals import report
+from ratchet.optimizer.proposals.proposals import path_of
+from ratchet.reporting import verdict_wording
+from ratchet.reporting.proposal_readme import readme
 from ratchet.results import PathLike, frame_of
 
 if TYPE_CHECKING:
@@ -27,7 +30,7 @@ class OptimizeResult(Outcome):
         return frame_of(self.to_dict()["proposals"])
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"proposals": [report.summary(proposal) for proposal in self.proposals]}
+        return vars(self) | {"proposals": [verdict_wording.summary(proposal) for proposal in self.proposals]}
 
 
 def optimize(
@@ -65,7 +68,12 @@ def optimize(
     for warning in loaded.warnings:
         note(warning)
     try:
-        return OptimizeResult(**vars(wait(Optimizer(project, loaded, options, note).run(progress))))
+        found = wait(Optimizer(project, loaded, options, note).run(progress))
     except KeyboardInterrupt:
         note("Interrupted. Every finished episode is kept; the same command goes on from here.")
         raise
+    message = found.message
+    for proposal in found.proposals:
+        write(path_of(project, proposal.id).with_name("README.md"), readme(proposal).encode())
+        message = verdict_wording.headline(proposal)
+    return replace(OptimizeResult(**vars(found)), message=message)

@@ -56,9 +56,7 @@ def command(
     if as_json:
         print_json(result.to_dict())
     else:
-        say(result.message)
-        for label, text in result.evidence:
-            say(f"  {label}: {text}")
+        say(result.report().text() if result.record else result.message)
         if result.record:
             say("\nThe change passed." if result.passed else "\nThe change did not pass.")
     if markdown:

@@ -54,7 +54,7 @@ def command(
 
 
 def show(outcome: "OptimizeResult", as_json: bool) -> None:
-    from ratchet.optimizer.proposals import report
+    from ratchet.reporting.verdict_wording import of_proposal
 
     if as_json:
         print_json(outcome.to_dict())
@@ -64,10 +64,10 @@ def show(outcome: "OptimizeResult", as_json: bool) -> None:
     cost = "" if outcome.cost is None else f" (cost {outcome.cost:.4g})"
     raced = f" and raced {plural(outcome.candidates, 'candidate')}" if outcome.candidates else ""
     say(f"Spent {plural(outcome.episodes, 'episode')}{cost}{raced}.\n")
-    say(outcome.message)
+    if not outcome.proposals:
+        say(outcome.message)
     for proposal in outcome.proposals:
-        for label, text in report.evidence(proposal):
-            say(f"  {label}: {text}")
+        say(of_proposal(proposal).text())
         say(f"\nSee the diff:  ratchet proposals show {proposal.id}")
         say(
             f"Accept it:     ratchet proposals accept {proposal.id}"

@@ -1,12 +1,12 @@
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ratchet.cli._output import HtmlOption, JsonFlag, note, print_json, say, table
-from ratchet.text import plural
 
 if TYPE_CHECKING:
-    from ratchet.optimizer.proposals.proposals import Proposal
+    from ratchet.api.proposals import Proposal
 
 app = typer.Typer(help="Read, accept, reject and revert the optimizer's patches.", no_args_is_help=True)
 
@@ -16,28 +16,17 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="A proposal's id, or the s
 @app.command("list")
 def list_(as_json: JsonFlag = False) -> None:
     """List the proposals, newest first."""
+    from ratchet.api.proposals import list_proposals
     from ratchet.config import Project
-    from ratchet.optimizer.proposals import apply, proposals, report
+    from ratchet.reporting.verdict_wording import PROPOSAL_COLUMNS, proposal_row
 
-    project = Project.load()
-    found = proposals.load_all(project, warn=lambda problem: note(f"Warning: {problem}"))
-    stale = apply.stale_reasons(project, found)
+    found = list_proposals(Project.load(), warn=lambda problem: note(f"Warning: {problem}"))
     if as_json:
-        print_json([report.summary(proposal) | {"stale": stale.get(proposal.id)} for proposal in found])
+        print_json([view.summary() for view in found])
     elif not found:
         say("There are no proposals yet. Run `ratchet optimize`.")
     else:
-        header = ["id", "suite", "status", "verdict", "gain in points", "at least (95%)", "patch"]
-        table(header, (_row(proposal, stale=proposal.id in stale) for proposal in found))
-
-
-def _row(p: "Proposal", *, stale: bool) -> list[str]:
-    gain = least = ""
-    if p.delta is not None and p.interval and p.verdict != "invalid":
-        gain, least = f"{p.delta * 100:+.1f}", f"{p.interval[0] * 100:+.1f}"
-    status = f"{p.status}, stale" if stale else p.status
-    verdict = p.verdict + ("" if all(guardrail.ok for guardrail in p.guardrails) else ", guardrail broken")
-    return [p.id, p.suite, status, verdict, gain, least, plural(len(p.edits), "edit")]
+        table(PROPOSAL_COLUMNS, (proposal_row(view.proposal, view.stale) for view in found))
 
 
 @app.command()
@@ -49,32 +38,20 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """Show a proposal's verdict, evidence and diff."""
-    import sys
-
-    import msgspec
-
+    from ratchet.api.proposals import show_proposal
     from ratchet.config import Project
-    from ratchet.optimizer.proposals import proposals, report
 
-    project = Project.load()
-    proposal = proposals.load(project, proposal_id)
-    if html:
-        from ratchet.recorder.store.store import Store
-        from ratchet.reporting import page, pages, paths
-
-        paths.prepare_html(project, html)
-        page.save(html, pages.of_proposal(proposal, Store(project)))
+    view = show_proposal(Project.load(), proposal_id, html)
     if as_json:
-        print_json(msgspec.to_builtins(proposal) | report.summary(proposal))
+        print_json(view.to_dict())
     elif patch:
-        sys.stdout.buffer.write(proposal.diff.encode())
+        sys.stdout.buffer.write(view.proposal.diff.encode())
     elif markdown:
-        say(report.markdown(proposal))
+        say(view.markdown())
     else:
-        say(f"Proposal {proposal.id} for {proposal.suite} ({proposal.status})\n\n{report.headline(proposal)}")
-        for label, text in report.evidence(proposal):
-            say(f"  {label}: {text}")
-        say("\n" + proposal.diff.replace("\r\n", "\n").rstrip())
+        report = view.report()
+        say(f"{report.title} ({view.proposal.status})\n\n{report.text()}")
+        say("\n" + report.diff.replace("\r\n", "\n").rstrip())
 
 
 @app.command()
@@ -86,10 +63,10 @@ def accept(
     as_json: JsonFlag = False,
 ) -> None:
     """Apply a proposal to your files."""
+    from ratchet.api import proposals
     from ratchet.config import Project
-    from ratchet.optimizer.proposals import apply
 
-    proposal = apply.accept(Project.load(), proposal_id, force=force)
+    proposal = proposals.accept(Project.load(), proposal_id, force=force)
     if len(proposal.history) > 1 and (earlier := proposal.history[-2]).status == "rejected":
         note(f"It had been rejected{': ' + earlier.reason if earlier.reason else '.'}")
     _done(proposal, as_json, f"To undo it: ratchet proposals revert {proposal.id}")
@@ -102,25 +79,25 @@ def reject(
     as_json: JsonFlag = False,
 ) -> None:
     """Turn a proposal down, so that its edits are not proposed again."""
+    from ratchet.api import proposals
     from ratchet.config import Project
-    from ratchet.optimizer.proposals import apply
 
-    _done(apply.reject(Project.load(), proposal_id, reason), as_json)
+    _done(proposals.reject(Project.load(), proposal_id, reason), as_json)
 
 
 @app.command()
 def revert(proposal_id: Id, as_json: JsonFlag = False) -> None:
     """Restore the files that accepting a proposal changed."""
+    from ratchet.api import proposals
     from ratchet.config import Project
-    from ratchet.optimizer.proposals import apply
 
-    _done(apply.revert(Project.load(), proposal_id), as_json)
+    _done(proposals.revert(Project.load(), proposal_id), as_json)
 
 
 def _done(proposal: "Proposal", as_json: bool, more: str = "") -> None:
-    from ratchet.optimizer.proposals import report
+    from ratchet.reporting.verdict_wording import decided, summary
 
     if as_json:
-        print_json(report.summary(proposal))
+        print_json(summary(proposal))
     else:
-        say(f"{report.decided(proposal)} {more}".strip())
+        say(f"{decided(proposal)} {more}".strip())

@@ -10,7 +10,7 @@ from ratchet.dashboard.charts import share_bar
 from ratchet.dashboard.data import Data, Site
 from ratchet.dashboard.drawing import show
 from ratchet.errors import RatchetError
-from ratchet.optimizer.proposals.proposals import FOLDER
+from ratchet.gating.ledger import FOLDER
 from ratchet.reporting.markup import Html, joined, link, muted, notice, tag
 from ratchet.text import plural
 

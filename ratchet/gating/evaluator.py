@@ -12,13 +12,12 @@ from ratchet.cases import Case
 from ratchet.evalsets.running.runner import Job, Runner, why_errored
 from ratchet.evalsets.scorers.judge import ModelScorer
 from ratchet.evalsets.suite import Suite
-from ratchet.gating.budget import Budget
-from ratchet.gating.trials import OutOfBudget, Stage, Trial, Trials
+from ratchet.gating.allowance import Allowance
+from ratchet.gating.trials import OutOfBudget, Stage, Trial, Trials, run_id
 from ratchet.metadata import RunMeta
 from ratchet.recorder.store.store import Store
 from ratchet.records import OUTSIDE_FAULTS, Episode, Run, known_sum
 from ratchet.spec import AgentSpec
-from ratchet.text import digest
 
 Tick = Callable[[], None]  # called for each episode
 Progress = Callable[[str, int | None], AbstractContextManager[Tick]]  # shows a bar, given its label and total
@@ -26,16 +25,11 @@ _RETRIES = 2
 _UNBILLED = (*OUTSIDE_FAULTS, "crashed", "max_seconds")  # these can end before any usage is reported
 
 
-def run_id(experiment: str, stage: Stage, spec: AgentSpec) -> str:
-    """Each stage of each agent is a run of its own, so no result crosses from one stage to another."""
-    return digest([experiment, stage, spec.hash], 16)
-
-
 class StoreEvaluator:
     """The `Evaluator` that runs real episodes and keeps them in the store."""
 
     def __init__(
-        self, runner: Runner, suite: Suite, store: Store, *, budget: Budget, seed: int, tick: Tick
+        self, runner: Runner, suite: Suite, store: Store, *, budget: Allowance, seed: int, tick: Tick
     ) -> None:
         self.suite, self.store, self.budget, self.repeats = suite, store, budget, suite.repeats
         self._runner, self._checkpoint = runner, budget.checkpoint

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ratchet.cases import Case
-from ratchet.gating import slices
-from ratchet.gating.sequential import HoldoutTest
+from ratchet.gating import slice_guard
+from ratchet.gating.holdout import HoldoutTest
+from ratchet.gating.holdout_result import Guardrail
 from ratchet.gating.trials import Evaluator, OutOfBudget, Trial, cases_of, pair, spend, trials_in, usage
-from ratchet.optimizer.proposals.proposals import Guardrail
 from ratchet.slices import SAME
 from ratchet.stats.bounded import p_greater
 from ratchet.stats.paired import differences
@@ -65,11 +65,11 @@ def _cheaper(test: HoldoutTest, amounts: tuple[float, float] | None) -> Guardrai
 
 async def _slices(evaluator: Evaluator, test: HoldoutTest) -> list[Guardrail]:
     """One broken guardrail for each slice that clearly got worse. A tag with its own limit goes by that."""
-    await slices.complete(evaluator, test)
+    await slice_guard.complete(evaluator, test)
     limited = {f"tag {tag}" for tag in test.plan.config.guardrails.tags}
     return [
         Guardrail(f"slice {found.name}", False, f"clearly worse, {found}")
-        for found in slices.compare(test)
+        for found in slice_guard.compare(test)
         if found.worse and limited.isdisjoint(found.name.split(SAME))
     ]
 

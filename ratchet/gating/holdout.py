@@ -1,35 +1,94 @@
-"""The gate: the ledger, the sequential test and the guardrails, for any two arms."""
+"""The sequential test: two agents on fresh episodes of cases that no proposer saw."""
 
-import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from ratchet.gating import guardrails, slices
-from ratchet.gating.ledger import Ledger, Look, case_key
-from ratchet.gating.sequential import HoldoutPlan, HoldoutTest
-from ratchet.gating.trials import Evaluator, cases_of
+from ratchet.cases import Case
+from ratchet.config.optimize import OptimizeConfig
+from ratchet.gating.holdout_result import Guardrail, Measure
+from ratchet.gating.trials import Evaluator, OutOfBudget, Trial, Unit, cases_of, pair, trials_in
 from ratchet.spec import AgentSpec
+from ratchet.stats import sequential
+from ratchet.stats.paired import Pair, Verdict, differences
+from ratchet.stats.slices import Slice
 
 
-async def gate(
-    evaluator: Evaluator, base: AgentSpec, new: AgentSpec, plan: HoldoutPlan, ledger: Ledger
-) -> HoldoutTest:
-    """Record the look, test `new` against `base`, and check the guardrails if it passed."""
-    keys = sorted({case_key(case) for case in cases_of(plan.units)})
-    ledger.record(
-        Look(
-            id=plan.look_id,
-            at=time.time(),
-            suite=plan.suite,
-            cases=keys,
-            override=plan.override,
-            whole_suite=plan.whole_suite,
-            repeats=evaluator.repeats,
-            against=plan.against,
-        )
-    )
-    test = HoldoutTest(plan, base, new)
-    await test.run(evaluator, keep=guardrails.reserve(plan.must_pass))
-    if test.verdict in ("better", "equivalent"):
-        test.guardrails = await guardrails.check(evaluator, test)
-    if test.verdict != "invalid":
-        test.slices = slices.compare(test)
-    return test
+@dataclass(frozen=True, kw_only=True)
+class HoldoutPlan:
+    """One look at the holdout, fixed before any of its results is known."""
+
+    look_id: str
+    suite: str
+    units: Sequence[Unit]  # in a random order
+    config: OptimizeConfig
+    holdout: Sequence[Case] = ()  # whose wear is reported, worn cases included; by default the units'
+    must_pass: Sequence[Case] = ()
+    spare: Sequence[Case] = ()  # training and validation cases, for a closer look at a rare slice
+    max_errored: float = 0.05
+    override: bool = False  # worn cases are among the units
+    whole_suite: bool = False
+    against: str | None = None  # the commit that the base arm comes from
+    unit: str = "case"  # what the report calls a `Case`
+    measure: Measure | None = None  # what a score is, if not `config.metric`
+
+
+@dataclass
+class HoldoutTest:
+    """A test of one agent against another, as far as it went."""
+
+    plan: HoldoutPlan
+    base_spec: AgentSpec
+    new_spec: AgentSpec
+    verdict: Verdict = "inconclusive"
+    out_of_budget: bool = False
+    unsound: str = ""  # why the arms could not be compared
+    pairs: list[Pair] = field(default_factory=list)  # of the plan's leading units
+    base: dict[str, Sequence[Trial]] = field(default_factory=dict)
+    new: dict[str, Sequence[Trial]] = field(default_factory=dict)
+    guardrails: Sequence[Guardrail] = ()
+    slices: Sequence[Slice] = ()
+
+    @property
+    def seen(self) -> Sequence[Unit]:
+        return self.plan.units[: len(self.pairs)]
+
+    @property
+    def unreached(self) -> bool:
+        """Whether the patch changed none of the requests that the agent sent to its model."""
+        return {trial.reached for trial in trials_in(self.new, cases_of(self.seen))} - {None} == {False}
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict in ("better", "equivalent") and all(guardrail.ok for guardrail in self.guardrails)
+
+    def void(self, why: str) -> None:
+        """Take back the verdict. `why` is one or more sentences."""
+        self.verdict, self.unsound, self.guardrails, self.slices = "invalid", why, (), ()
+
+    def trail(self) -> list[sequential.Peek]:
+        """The evidence at each peek. The last is the result."""
+        total = len(self.plan.units)
+        points = [n for n in sequential.schedule(total) if n <= len(self.pairs)]
+        return [sequential.evidence(self.pairs[:n], total) for n in points]
+
+    async def run(self, evaluator: Evaluator, keep: int) -> None:
+        """Run blocks of units until there is a verdict, leaving `keep` episodes of the budget."""
+        units, max_errored, specs = self.plan.units, self.plan.max_errored, [self.base_spec, self.new_spec]
+        for point in sequential.schedule(len(units)):
+            so_far = units[:point]
+            later = 2 * evaluator.repeats * len(cases_of(units[point:]))
+            try:
+                base, new = await evaluator.measure("holdout", specs, cases_of(so_far), keep=keep + later)
+                # Rather than end as invalid, spend the later cases' episodes on retries.
+                if differences([pair(base, new, unit) for unit in so_far]).errored > max_errored:
+                    base, new = await evaluator.measure("holdout", specs, cases_of(so_far), keep=keep)
+            except OutOfBudget:
+                self.out_of_budget = True
+                return
+            self.base |= base
+            self.new |= new
+            self.pairs = [pair(base, new, unit) for unit in so_far]
+            margin = self.plan.config.margin
+            if verdict := sequential.decide(self.pairs, len(units), margin=margin, max_errored=max_errored):
+                self.verdict = "invalid" if self.unreached else verdict
+                return

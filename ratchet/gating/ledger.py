@@ -17,7 +17,8 @@ from ratchet.records import Record
 from ratchet.stats.sequential import ALPHA
 from ratchet.text import digest, normalize
 
-FILE = "proposals/ledger.jsonl"
+FOLDER = "proposals"
+FILE = f"{FOLDER}/ledger.jsonl"
 WORN_AFTER = 5  # looks
 
 

@@ -9,6 +9,7 @@ from ratchet.cases import Case
 from ratchet.records import known_sum
 from ratchet.spec import AgentSpec
 from ratchet.stats.paired import Pair
+from ratchet.text import digest
 
 Stage = Literal["train", "validation", "holdout", "guard"]
 Unit = Sequence[Case]  # the cases of one group, or the copies of one request
@@ -45,6 +46,11 @@ class Evaluator(Protocol):
         `keep` episodes of the budget are left untouched. `repeats` overrides the suite's.
         """
         ...
+
+
+def run_id(experiment: str, stage: Stage, spec: AgentSpec) -> str:
+    """Each stage of each agent is a run of its own, so no result crosses from one stage to another."""
+    return digest([experiment, stage, spec.hash], 16)
 
 
 def units_of(cases: Iterable[Case]) -> list[Unit]:

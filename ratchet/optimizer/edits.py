@@ -47,8 +47,7 @@ class Edit(Record, frozen=True):
 
     @property
     def id(self) -> str:
-        parts = [self.kind, self.target, self.argument, self.value]
-        return digest([*parts, self.prompt] if self.prompt else parts)
+        return digest([self.kind, self.target, self.argument, self.value, self.prompt])
 
     def __str__(self) -> str:
         return f"Prompt {self.prompt}: {self._summary()}" if self.prompt else self._summary()

@@ -8,32 +8,33 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ratchet.config import Project
 from ratchet.config.optimize import CommandProposer
 from ratchet.errors import CannotJudge, RatchetError
+from ratchet.evalsets.judges.trust import describe_judges
 from ratchet.evalsets.running.runner import Executor, Runner
 from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.templating import refuse_unfilled
-from ratchet.gating.arms import candidates
-from ratchet.gating.budget import Budget
+from ratchet.gating import design
+from ratchet.gating.allowance import Allowance
+from ratchet.gating.changes import git_patch
 from ratchet.gating.evaluator import Progress, StoreEvaluator
-from ratchet.gating.holdout import gate
 from ratchet.gating.ledger import Ledger, one_look_at_a_time
+from ratchet.gating.look import take_look
+from ratchet.gating.resuming import Checkpoint, fingerprints
 from ratchet.gating.trials import Stage, Unit
-from ratchet.optimizer import plan, proposers
-from ratchet.optimizer.proposals import proposals, report
-from ratchet.optimizer.proposals.apply import fingerprints
-from ratchet.optimizer.proposals.files import changes_for, git_patch
+from ratchet.gating.write_up import write_up
+from ratchet.optimizer import candidate_copies, plan, proposers
+from ratchet.optimizer.proposals import proposals
+from ratchet.optimizer.proposals.files import changes_for
 from ratchet.optimizer.proposals.proposals import Proposal
 from ratchet.optimizer.proposals.targets import targets_of
-from ratchet.optimizer.proposals.writing import publish, write_up
 from ratchet.optimizer.proposers import Proposer
 from ratchet.optimizer.proposers.command import Command
 from ratchet.optimizer.proposers.plugins import from_function
 from ratchet.optimizer.proposers.with_gepa import Gepa
-from ratchet.optimizer.search.checkpoint import Checkpoint
 from ratchet.optimizer.search.constraints import Constraints, held_out_text
 from ratchet.optimizer.search.race import Candidate
 from ratchet.optimizer.search.reflector import reflect
@@ -67,7 +68,7 @@ class Outcome:
     candidates: int  # raced
     refused: dict[str, int]  # edits, by reason
     proposals: list[Proposal]
-    message: str
+    message: str  # why nothing was proposed
 
 
 class Optimizer:
@@ -104,7 +105,7 @@ class Optimizer:
         splits = self._splits(ledger, checkpoint.id)
         limit = options.budget or config.budget or splits.default_budget(config.rounds)
         self._announce(splits, limit, checkpoint)
-        budget = Budget(checkpoint, limit, options.max_cost or config.max_cost, project.config.prices)
+        budget = Allowance(checkpoint, limit, options.max_cost or config.max_cost, project.config.prices)
         async with Runner(project, suite, self.store, options.concurrency, self._executor()) as runner:
             with progress("Episode budget", limit) as advance:
                 evaluator = StoreEvaluator(runner, suite, self.store, budget=budget, seed=seed, tick=advance)
@@ -136,7 +137,6 @@ class Optimizer:
                 f"candidates could not be judged. The holdout was not used. {evaluator.why_errored()}"
             )
         refused = sum((Counter(round_.refused) for round_ in search.rounds), Counter[str]())
-        message = report.headline(found[0]) if found else _nothing_found(search)
         return Outcome(
             episodes=budget.episodes,
             cost=budget.cost,
@@ -144,7 +144,7 @@ class Optimizer:
             candidates=len(search.tried),
             refused=dict(refused),
             proposals=found,
-            message=message,
+            message="" if found else _nothing_found(search),
         )
 
     def _choose_the_design(self) -> list[str]:
@@ -157,7 +157,7 @@ class Optimizer:
         run = self.store.run(options.from_run)
         suits = len(suite.cases) < _FEW_CASES and self.config.goal == "better"
         if options.whole_suite or (options.whole_suite is None and suits):
-            whole = plan.all_held_out(suite, self.base, options.budget or self.config.budget)
+            whole = design.all_held_out(suite, self.base, options.budget or self.config.budget)
             imported, dropped = imported_episodes(self.store, run, whole, held_out_text(whole, self.base))
             if options.whole_suite or len(imported) >= _FEWEST_IMPORTED:
                 self.suite = whole
@@ -173,7 +173,7 @@ class Optimizer:
         suite, seed, use_worn = self.suite, self.options.seed, self.options.use_worn
         if not self.whole_suite:
             return plan.split(suite, ledger, look_id=look_id, seed=seed, use_worn=use_worn)
-        units = plan.scored_units(suite, "holdout")
+        units = design.scored_units(suite, "holdout")
         units = random.Random(seed).sample(units, len(units))
         return plan.without_search(suite, units, ledger.counts(besides=look_id), use_worn=use_worn)
 
@@ -182,7 +182,7 @@ class Optimizer:
             return self.options.executor
         if self.options.executor != "local":
             raise RatchetError("A command's edits are tried on this machine only. Leave out --executor.")
-        return candidates.executor(self.suite)
+        return candidate_copies.executor(self.suite)
 
     def _plugins(self, evaluator: StoreEvaluator, constraints: Constraints, keep: int) -> Iterator[Proposer]:
         for named in self.config.proposers or ():
@@ -200,24 +200,29 @@ class Optimizer:
         project, look_id = self.project, search.budget.checkpoint.id
         where = "the whole suite" if self.whole_suite else "the holdout"
         self.say(f"Testing the finalist ({plural(len(finalist.edits), 'edit')}) on {where}.")
-        look = plan.look_at(
-            search.splits, search.holdout, self.suite, look_id=look_id, use_worn=self.options.use_worn
-        )
+        override = self.options.use_worn and search.splits.worn > 0
+        look = design.look_at(self.suite, search.holdout, look_id=look_id, override=override)
         look = dataclasses.replace(look, whole_suite=self.whole_suite)
-        test = await gate(search.evaluator, self.base, finalist.spec, look, ledger)
+        test = await take_look(search.evaluator, self.base, finalist.spec, look, ledger)
         patterns = {key: value for r in reversed(search.rounds) for key, value in r.patterns.items()}
-        proposal = replace(
-            write_up(test, self._as_written, self.store, ledger, proposals.load_all(project)),
+        result = write_up(test, ledger, self.store.redact, proposals.load_all(project))
+        result = replace(
+            result,
             diff=git_patch(project, changes_for(project, finalist.spec)),
+            judges=describe_judges(self.store, self.suite, result.base.run_id, result.new.run_id),
+        )
+        proposal = Proposal(
+            **asdict(result),
+            fingerprints=fingerprints(self.base, self._as_written),
             edits=finalist.edits,
             targets=targets_of(finalist.edits, patterns, test, self.store, project.config),
         )
-        publish(project, proposal)
+        proposals.publish(project, proposal)
         return proposal
 
     def _announce(self, splits: plan.Splits, limit: int, checkpoint: Checkpoint) -> None:
         holdout = splits.holdout_for(limit)
-        cases = plural(len(splits.holdout), f"holdout {plan.noun(splits.holdout)}")
+        cases = plural(len(splits.holdout), f"holdout {design.noun(splits.holdout)}")
         if self.whole_suite:
             cases = f"every split is held out, which makes {cases}"
         else:
@@ -228,7 +233,7 @@ class Optimizer:
         if splits.worn:
             fate = "used by override" if self.options.use_worn else "left out"
             self.say(f"{plural(splits.worn, 'worn holdout case')} {fate}.")
-        self.say(plan.power_advice(holdout, self.config.margin))
+        self.say(design.power_advice(holdout, self.config.margin))
         if checkpoint.resumed:
             self.say("Resuming the interrupted run. Its episodes are not run again.")
 
@@ -246,7 +251,7 @@ class Optimizer:
                     units = splits.holdout_for(covered)
                     self.say(
                         f"The cost limit covers about {plural(covered, 'episode')}. "
-                        f"{plan.power_advice(units, self.config.margin)}"
+                        f"{design.power_advice(units, self.config.margin)}"
                     )
             return [unit[0].unit for unit in random.Random(self.options.seed).sample(units, len(units))]
 

@@ -8,8 +8,7 @@ from ratchet.config import Config
 from ratchet.evalsets.running.classification import Classification
 from ratchet.evalsets.running.result import EvalResult
 from ratchet.gating.ci.build import STATUS
-from ratchet.optimizer.proposals import report as proposal_words
-from ratchet.optimizer.proposals.proposals import Proposal
+from ratchet.gating.holdout_result import HoldoutResult
 from ratchet.recorder.store.store import Store
 from ratchet.reporting import amounts, traces, wording
 from ratchet.reporting.markup import TONES, Content, Html, Tone, facts, notice, table, tag, ticked
@@ -17,8 +16,8 @@ from ratchet.reporting.models import ModelComparison
 from ratchet.reporting.page import page
 from ratchet.reporting.plots import Estimate, plot
 from ratchet.reporting.summary import summary_line
+from ratchet.reporting.verdict import VerdictReport, section, slice_plot
 from ratchet.stats.rates import Interval
-from ratchet.stats.slices import Slice
 
 _PATTERNS = 8
 _EXAMPLES = 2  # of each pattern
@@ -38,10 +37,10 @@ def of_eval(result: EvalResult, config: Config) -> str:
         _verdict(_STATUS_TONES[result.exit_status] if gated else "info", verdict + summary_line(result)),
         facts((f"{check.name}: {check.status}", check.message) for check in result.checks),
         _lines([*wording.eval_facts(result), *result.notes]),
-        _section("Pass rates, with 95% intervals", plot("Pass rates", rates)),
+        section("Pass rates, with 95% intervals", plot("Pass rates", rates)),
         _confusions(result.classification) if result.classification else None,
         _patterns(Report(store, Scope(runs=[result.run_id]), config), store),
-        _section("Errored episodes", [traces.example(episode) for episode in errored]),
+        section("Errored episodes", [traces.example(episode) for episode in errored]),
     )
 
 
@@ -56,7 +55,7 @@ def of_analysis(title: str, report: Report, store: Store) -> str:
         plot("Pass rate", [_rate("Pass rate, 95% interval", summary.pass_rate, summary.interval)]),
         _lines(report.notes),
         _patterns(report, store),
-        _section("Tool calls that succeeded", plot("Tool success", tools[:_ROWS])),
+        section("Tool calls that succeeded", plot("Tool success", tools[:_ROWS])),
     )
 
 
@@ -70,7 +69,7 @@ def of_comparison(found: Comparison, store: Store, config: Config) -> str:
         plot("On the shared cases", rates),
         _lines([*wording.comparison_facts(found), *wording.left_out(found)]),
         [notice("warn", ticked(warning)) for warning in found.warnings],
-        _slices(found.slices),
+        section("Slices, from before to after (the dot)", slice_plot(found.slices)),
         traces.changed_cases(store, found.base, found.new, found.fixed, found.broken),
         _patterns(Report(store, Scope(runs=[found.new]), config), store, f"What fails in {new}"),
     )
@@ -84,8 +83,8 @@ def of_models(found: ModelComparison) -> str:
         f"Models on {found.runs[0].suite}",
         table(*found.table()),
         _lines(found.notes()),
-        _section("Pass rates, with 95% intervals", plot("Pass rates", rates)),
-        _section(f"Points against {found.models[0]}", plot("Differences", changes, signed=True)),
+        section("Pass rates, with 95% intervals", plot("Pass rates", rates)),
+        section(f"Points against {found.models[0]}", plot("Differences", changes, signed=True)),
         [
             (
                 tag("h2", f"{model} against {found.models[0]}"),
@@ -97,35 +96,12 @@ def of_models(found: ModelComparison) -> str:
     )
 
 
-def of_proposal(proposal: Proposal, store: Store, warnings: Sequence[str] = ()) -> str:
-    """Also for a result of `ratchet gate`, which has the same form."""
-    title = f"Gate against {proposal.against[:8]}" if proposal.against else f"Proposal {proposal.id}"
-    tone = TONES[proposal.verdict]
-    if tone == "good" and not proposal.passed:
-        tone = "bad"
-    peeks = [
-        Estimate(
-            f"After {peek.cases:,} {proposal.noun}s", peek.delta, peek.interval, amounts.points(peek.delta)
-        )
-        for peek in proposal.trail
-    ]
-    evidence = [(label, text) for label, text in proposal_words.evidence(proposal, None) if label != "Slice"]
-    runs = proposal.base.run_id, proposal.new.run_id
-    return page(
-        f"{title} for {proposal.suite}",
-        _verdict(tone, proposal_words.headline(proposal)),
-        [notice("warn", ticked(warning)) for warning in warnings],
-        facts(evidence),
-        _section("Gain in points; each end holds with 95% confidence", plot("The gain", peeks, signed=True)),
-        _slices(proposal.slices),
-        _section("The change", _diff(proposal.diff)),
-        traces.changed_cases(store, *runs, proposal.fixed, proposal.broken),
-    )
-
-
-def of_message(title: str, message: str, warnings: Sequence[str]) -> str:
-    """For a result that has no evidence to show."""
-    return page(title, _verdict("warn", message), _lines(warnings))
+def of_verdict(report: VerdictReport, store: Store, result: HoldoutResult | None) -> str:
+    """With `result`, some of the cases that changed are shown side by side."""
+    if result is None:
+        return page(report.title, report.html())
+    cases = traces.changed_cases(store, result.base.run_id, result.new.run_id, result.fixed, result.broken)
+    return page(report.title, report.html(), cases)
 
 
 def _verdict(tone: Tone, text: str) -> Html:
@@ -134,10 +110,6 @@ def _verdict(tone: Tone, text: str) -> Html:
 
 def _lines(lines: Sequence[str]) -> Content:
     return [tag("p", ticked(line)) for line in lines]
-
-
-def _section(title: str, content: Content) -> Content:
-    return (tag("h2", title), content) if content else None
 
 
 def _rate(label: str, rate: float | None, interval: Interval | None) -> Estimate:
@@ -153,23 +125,9 @@ def _difference(label: str, found: Comparison) -> Estimate:
     return Estimate(label, found.delta, found.interval, figure, TONES[found.verdict])
 
 
-def _slices(slices: Sequence[Slice]) -> Content:
-    rows = [
-        Estimate(
-            f"{one.name}{', clearly worse' if one.worse else ''}",
-            one.after,
-            None if one.before is None or one.after is None else (one.before, one.after),
-            str(one),
-            "bad" if one.worse else "info",
-        )
-        for one in slices[:_ROWS]
-    ]
-    return _section("Slices, from before to after (the dot)", plot("Slices", rows))
-
-
 def _confusions(found: Classification) -> Content:
     rows = [(one.expected, one.predicted or "(no label)", one.episodes) for one in found.confused[:20]]
-    return _section("Confused labels", rows and table(["Expected", "Answered", ">Episodes"], rows))
+    return section("Confused labels", rows and table(["Expected", "Answered", ">Episodes"], rows))
 
 
 def _patterns(report: Report, store: Store, title: str = "Failure patterns") -> Content:
@@ -192,16 +150,8 @@ def _patterns(report: Report, store: Store, title: str = "Failure patterns") -> 
         parts.append((tag("h3", ticked(pattern.title)), words, examples))
     unexplained = store.episodes([failure.episode for failure in report.unexplained[:_EXAMPLES]])
     return (
-        _section(title, parts and (plot(title, bars), parts)),
-        _section(
+        section(title, parts and (plot(title, bars), parts)),
+        section(
             f"Unexplained failures: {len(report.unexplained):,}", [traces.example(e) for e in unexplained]
         ),
     )
-
-
-def _diff(diff: str) -> Html:
-    def line(text: str) -> Html:
-        tone = "" if text.startswith(("+++", "---")) else {"+": ".good", "-": ".bad"}.get(text[:1], "")
-        return tag(tone, text)
-
-    return tag("pre.diff", map(line, diff.splitlines()))

@@ -10,7 +10,7 @@ import pytest
 
 import ratchet
 from ratchet.config import Project
-from ratchet.optimizer.proposals import gate_results
+from ratchet.gating import gate_results
 from tests.support.repository import commit, git
 from tests.support.server import last_user, reply
 from tests.support.shop import answer, order_number, shop_cases

@@ -15,8 +15,9 @@ from msgspec.structs import replace
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.gating.ledger import case_key
-from ratchet.optimizer.proposals import proposals, report
+from ratchet.optimizer.proposals import proposals
 from ratchet.records import Step
+from ratchet.reporting import verdict_wording
 from tests.support.server import last_user, reply
 from tests.support.shop import (
     answer,
@@ -276,8 +277,10 @@ def test_a_killed_run_resumes_without_paying_twice(shop, cli, folder, kill_at):
 def test_a_lower_bound_that_rounds_to_zero_is_put_in_words(optimized):
     proposal = proposals.load(Project.load(), optimized)
     barely = replace(proposal, trail=(dataclasses.replace(proposal.trail[-1], interval=(0.0002, 0.3)),))
-    assert report.headline(proposal).startswith("Better by at least +")
-    assert report.headline(barely).startswith("Better, though perhaps only just, with 95% confidence.")
+    assert verdict_wording.headline(proposal).startswith("Better by at least +")
+    assert verdict_wording.headline(barely).startswith(
+        "Better, though perhaps only just, with 95% confidence."
+    )
 
 
 def test_a_model_that_ignores_its_prompt_gives_no_gain(shop, cli):

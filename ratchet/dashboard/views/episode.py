@@ -15,11 +15,12 @@ from ratchet.dashboard.drawing import show
 from ratchet.dashboard.filters import caveat, selection, tool_error
 from ratchet.dashboard.outline import transcript_of
 from ratchet.dashboard.transcript import Transcript, arguments_text, as_text
-from ratchet.dashboard.views import proposals, review
+from ratchet.dashboard.views import review
 from ratchet.dashboard.views.pattern import episodes_of, patch_button
 from ratchet.errors import RatchetError
 from ratchet.records import AGENT_FAULTS, OUTSIDE_FAULTS, Episode
 from ratchet.reporting import amounts
+from ratchet.reporting.diff import diff_html
 from ratchet.reporting.markup import (
     Content,
     Html,
@@ -148,7 +149,7 @@ def _final_patch(episode: Episode) -> Content:
     if not (isinstance(patch, str) and patch.strip()):
         return None
     cut = len(patch) > _PART and muted(f"The first {_PART:,} of {len(patch):,} characters")
-    return heading("The patch that it submitted", cut), proposals.diff(patch[:_PART].lstrip())
+    return heading("The patch that it submitted", cut), diff_html(patch[:_PART].lstrip())
 
 
 def _offered(data: Data, episode: Episode) -> Content:

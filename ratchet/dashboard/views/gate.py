@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from ratchet.api.proposals import HoldoutResult, gate_results
 from ratchet.dashboard import url
 from ratchet.dashboard.data import Data
 from ratchet.dashboard.drawing import show
 from ratchet.dashboard.views import proposals
 from ratchet.errors import RatchetError
-from ratchet.optimizer.proposals import gate_results, report
-from ratchet.optimizer.proposals.proposals import Proposal
 from ratchet.reporting import amounts
+from ratchet.reporting.diff import diff_html, files_in
 from ratchet.reporting.markup import Content, Html, badge, empty, heading, link, muted, notice, table, tag
+from ratchet.reporting.verdict_wording import headline, of_holdout
 from ratchet.text import plural, shorten
 
 _NO_RESULTS = empty(
@@ -24,7 +25,7 @@ _NO_RESULTS = empty(
 
 def view(data: Data) -> None:
     damaged: list[str] = []
-    results = gate_results.load_all(data.project, damaged.append)
+    results = gate_results(data.project, damaged.append)
     show(notice("warn", problem) for problem in damaged)
     if reference := url.get("id"):
         named = [result for result in results if result.id.startswith(reference)]
@@ -38,22 +39,22 @@ def view(data: Data) -> None:
         show(_NO_RESULTS)
 
 
-def _passed(result: Proposal) -> Html:
-    if result.verdict == "invalid":
+def _passed(result: HoldoutResult) -> Html:
+    if not result.judged:
         return badge("not judged", "warn")
     return badge("passed") if result.passed else badge("did not pass", "bad")
 
 
-def _table(results: Sequence[Proposal]) -> Content:
-    def cells(result: Proposal) -> list[Content]:
-        files = [line[6:] for line in result.diff.splitlines() if line.startswith("+++ b/")]
+def _table(results: Sequence[HoldoutResult]) -> Content:
+    def cells(result: HoldoutResult) -> list[Content]:
+        files = [name for name, _ in files_in(result.diff)]
         return [
             muted(amounts.moment(result.created_at)),
             shorten(result.suite, 30),
             tag("code", (result.against or "")[:8]),
             _passed(result),
             (
-                link(url.to("gate", id=result.id), report.headline(result)),
+                link(url.to("gate", id=result.id), headline(result)),
                 tag(".muted.small", shorten(", ".join(files), 130)),
             ),
         ]
@@ -64,11 +65,12 @@ def _table(results: Sequence[Proposal]) -> Content:
     return table(header, rows), url.pager(len(results), start)
 
 
-def _one(data: Data, result: Proposal) -> None:
-    title = f"Gate against {(result.against or '')[:8]} for {shorten(result.suite, 40)} "
+def _one(data: Data, result: HoldoutResult) -> None:
+    report = of_holdout(result)
+    title = f"{shorten(report.title, 70)} "
     show(
         heading((title, _passed(result)), muted(f"Tested {amounts.moment(result.created_at)}"), level=1),
-        proposals.verdict(result),
+        report.banner(),
     )
-    show(heading("The change"), proposals.diff(result.diff))
-    show(proposals.evidence(data, result))
+    show(heading("The change"), diff_html(result.diff))
+    show(proposals.evidence(data, result, report))

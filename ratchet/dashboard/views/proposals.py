@@ -1,21 +1,19 @@
 """The optimizer's patches: the evidence, the diff, and the decision."""
 
-import re
 from collections.abc import Callable, Sequence
 
 import streamlit as st
 
+from ratchet.api import proposals
+from ratchet.api.proposals import WORN_AFTER, HoldoutResult, Proposal
 from ratchet.dashboard import url
 from ratchet.dashboard.actions import READ_ONLY, action, last_outcome
 from ratchet.dashboard.charts import Mark, interval_chart
 from ratchet.dashboard.data import Data
 from ratchet.dashboard.drawing import show
-from ratchet.gating.ledger import WORN_AFTER, Ledger
-from ratchet.optimizer.proposals import apply, proposals, report
-from ratchet.optimizer.proposals.proposals import Proposal
 from ratchet.reporting import amounts
+from ratchet.reporting.diff import diff_html
 from ratchet.reporting.markup import (
-    TONES,
     Content,
     Html,
     badge,
@@ -31,14 +29,12 @@ from ratchet.reporting.markup import (
     tag,
     ticked,
 )
+from ratchet.reporting.verdict import VerdictReport
+from ratchet.reporting.verdict_wording import decided, of_proposal, risk
 from ratchet.stats.sequential import FIRST_PASS
 from ratchet.text import plural, shorten
 
 _MOST_CASES = 12
-_FILE_HEADER = re.compile(
-    r"^(?:(?:diff --git|new file|index) .*\n)*--- .*\n\+\+\+ b/(.*)\n(?=@@)", re.MULTILINE
-)
-_LINE_STYLES = {"+": ".changed.good", "-": ".changed.bad", "@": ".muted", "\\": ".muted"}
 
 
 def view(data: Data) -> None:
@@ -65,7 +61,7 @@ def view(data: Data) -> None:
 def _table(data: Data, found: Sequence[Proposal]) -> Content:
     start = url.offset()
     shown = found[start : start + url.PAGE_SIZE]
-    stale = apply.stale_reasons(data.project, shown)
+    stale = proposals.stale_reasons(data.project, shown)
 
     def cells(p: Proposal) -> list[Content]:
         address = url.filtered("proposals", id=p.id)
@@ -74,7 +70,7 @@ def _table(data: Data, found: Sequence[Proposal]) -> Content:
             link(address, tag("code", p.id)),
             shorten(p.suite, 30),
             _status(p, stale.get(p.id)),
-            (link(address, report.headline(p)), edits),
+            (link(address, of_proposal(p, stale.get(p.id)).headline), edits),
             muted(amounts.moment(p.created_at)),
         ]
 
@@ -87,7 +83,8 @@ def _status(proposal: Proposal, stale: str | None) -> Html:
 
 
 def _one(data: Data, proposal: Proposal) -> None:
-    stale = apply.stale_reasons(data.project, [proposal]).get(proposal.id)
+    stale = proposals.stale_reasons(data.project, [proposal]).get(proposal.id)
+    report = of_proposal(proposal, stale)
     show(
         len(data.proposals) + len(data.damaged_proposals) > 1
         and link(url.filtered("proposals"), "← All proposals"),
@@ -96,32 +93,26 @@ def _one(data: Data, proposal: Proposal) -> None:
             muted(f"Tested {amounts.moment(proposal.created_at)}"),
             level=1,
         ),
-        verdict(proposal),
+        report.banner(),
         heading("The patch", muted(plural(len(proposal.edits), "edit"))),
-        diff(proposal.diff),
+        diff_html(proposal.diff),
         details("The edits, one by one", (tag("p", shorten(str(edit), 400)) for edit in proposal.edits)),
     )
     if data.site.writable:
         _decide(data, proposal, stale=bool(stale))
     show(
         last_outcome(),
-        bool(proposal.history) and notice("plain", report.decided(proposal)),
-        stale and notice("warn", ticked(f"Stale: {stale}. Run `ratchet optimize` again.")),
+        bool(proposal.history) and notice("plain", decided(proposal)),
         not data.site.writable and READ_ONLY,
-        evidence(data, proposal),
+        evidence(data, proposal, report, _targets(proposal)),
     )
 
 
-def verdict(proposal: Proposal) -> Html:
-    tone = "bad" if TONES[proposal.verdict] == "good" and not proposal.passed else TONES[proposal.verdict]
-    return tag(f".notice.verdict.{tone}", report.headline(proposal))
-
-
-def evidence(data: Data, proposal: Proposal) -> Content:
-    checks = _guardrails(proposal), _wear(data, proposal)
+def evidence(data: Data, result: HoldoutResult, report: VerdictReport, targets: Content = None) -> Content:
+    checks = _guardrails(result), _wear(data, result)
     return (
-        tag(".pair", tag(".card", _trail(proposal)), tag(".card", _figures(proposal))),
-        tag(".pair", tag(".card", _targets(proposal)), tag(".card", checks)),
+        tag(".pair", tag(".card", _trail(result)), tag(".card", _figures(result, report))),
+        tag(".pair", targets and tag(".card", targets), tag(".card", checks)),
     )
 
 
@@ -148,14 +139,14 @@ def _decide(data: Data, proposal: Proposal, *, stale: bool) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         button(
             "Accept",
-            lambda: apply.accept(project, proposal.id, force=force, seen=seen),
+            lambda: proposals.accept(project, proposal.id, force=force, seen=seen),
             possible=not (accepted or stale) and (proposal.passed or force),
         )
-        button("Revert", lambda: apply.revert(project, proposal.id, seen=seen), possible=accepted)
+        button("Revert", lambda: proposals.revert(project, proposal.id, seen=seen), possible=accepted)
         rejectable = proposal.status in ("open", "reverted")
         button(
             "Reject",
-            lambda: apply.reject(project, proposal.id, st.session_state[reason], seen=seen),
+            lambda: proposals.reject(project, proposal.id, st.session_state[reason], seen=seen),
             possible=rejectable,
         )
         hint = "Reason for rejecting (optional)"
@@ -164,7 +155,7 @@ def _decide(data: Data, proposal: Proposal, *, stale: bool) -> None:
         )
 
 
-def _trail(proposal: Proposal) -> Content:
+def _trail(proposal: HoldoutResult) -> Content:
     title = heading("Gain in points, as the test ran")
     if not proposal.trail or proposal.verdict == "invalid":
         return title, muted("The test has no valid result.")
@@ -193,7 +184,7 @@ def _trail(proposal: Proposal) -> Content:
     )
 
 
-def _figures(proposal: Proposal) -> Content:
+def _figures(proposal: HoldoutResult, report: VerdictReport) -> Content:
     def linked(cases: Sequence[str]) -> Content:
         arms = {"base": proposal.base.run_id, "new": proposal.new.run_id}
         links = [
@@ -205,8 +196,8 @@ def _figures(proposal: Proposal) -> Content:
     cases = {"Fixed": proposal.fixed, "Broken": proposal.broken}
     lines = (
         (label, linked(cases[label]) if label in cases else ticked(text))
-        for label, text in report.evidence(proposal)
-        if label not in ("Pattern", "Guardrail", "Holdout")
+        for label, text in report.lines()
+        if label not in ("Pattern", "Guardrail", "Risk")
     )
     return heading("Evidence"), facts(lines)
 
@@ -217,7 +208,7 @@ def _targets(proposal: Proposal) -> Content:
     return heading("Patterns it aims at"), table(header, rows) if rows else muted("None in particular.")
 
 
-def _guardrails(proposal: Proposal) -> Content:
+def _guardrails(proposal: HoldoutResult) -> Content:
     lines = (
         (g.name, (badge("held", "good") if g.ok else badge("broken", "bad"), " ", g.detail))
         for g in proposal.guardrails
@@ -227,29 +218,15 @@ def _guardrails(proposal: Proposal) -> Content:
     )
 
 
-def _wear(data: Data, proposal: Proposal) -> Content:
+def _wear(data: Data, proposal: HoldoutResult) -> Content:
     wear = proposal.wear
-    words = dict(report.evidence(proposal))["Holdout"]
-    later = sum(
-        look.suite == proposal.suite and look.at > proposal.created_at
-        for look in Ledger(data.project).looks.values()
-    )
+    later = proposals.looks_since(data.project, proposal)
     used = tag(
         f".fill.{'bad' if wear.worn else 'info'}", style=f"width:{min(1, wear.looks / WORN_AFTER):.0%}"
     )
     return (
         heading("Holdout wear", muted(plural(wear.cases, "case"))),
         tag(".meter", tag(".track", used), tag("span", f"{wear.looks} of {WORN_AFTER} looks")),
-        tag("p", f"This was {words}."),
+        tag("p", risk(proposal)),
         later > 0 and tag("p", f"The suite's holdout has had {plural(later, 'more look')} since."),
     )
-
-
-def diff(text: str) -> Html:
-    lines = []
-    for number, part in enumerate(_FILE_HEADER.split(text.replace("\r\n", "\n"))):
-        if number % 2:
-            lines.append(tag(".file", part))
-        elif part:
-            lines += [tag(_LINE_STYLES.get(line[:1], ""), line) for line in part.rstrip("\n").split("\n")]
-    return tag("pre.diff", lines)

@@ -18,10 +18,9 @@ from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.gating.arms.copies import Tree, commit_of
 from ratchet.gating.arms.executor import ArmExecutor, agent_process, scorer_process
 from ratchet.gating.arms.process import WorkerProcess
+from ratchet.gating.changes import Change, git_patch, read_exact
+from ratchet.gating.ledger import FOLDER
 from ratchet.grouping.words import words_of
-from ratchet.optimizer.edits import strings
-from ratchet.optimizer.proposals.files import Change, git_patch, read_exact
-from ratchet.optimizer.proposals.proposals import FOLDER
 from ratchet.recorder.redaction import Redactor
 from ratchet.spec import AgentSpec
 from ratchet.text import digest, listed
@@ -39,6 +38,14 @@ def case_files(suite: Suite) -> set[str]:
         for config in suites
         for name in (config.cases, config.regressions, config.sampled)
     }
+
+
+def agent_files(project: Project) -> list[str]:
+    """Those that the settings name, and those that its code imports."""
+    agent = project.config.agent
+    named = [agent.prompt, agent.retrieval.file if agent.retrieval else None]
+    prompts = [place.file for place in project.prompt_places().values()]
+    return list(dict.fromkeys(filter(None, [FILE_NAME, *named, *prompts, *project.code_files()])))
 
 
 class Versions:
@@ -129,9 +136,8 @@ class Versions:
         An untracked file may be a stray log. It counts only if the agent is known to use it, or the change
         starts to mention it or its folder.
         """
-        agent = self.new.config.agent
-        known = {*self.new.code_files(), *strings(agent.model_dump(mode="json"))}
-        unknown = {self._from_project(name) for name in self._tree.untracked} - known
+        known = agent_files(self.new)
+        unknown = {self._from_project(name) for name in self._tree.untracked}.difference(known)
         edits = [change for name, change in self._changes.items() if name not in unknown]
         strays = {name for name in unknown if not any(_starts_to_mention(edit, name) for edit in edits)}
         return {

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from ratchet.config import Project
 from ratchet.config.project import FILE_NAME
-from ratchet.optimizer.proposals import gate_results, proposals
+from ratchet.gating import gate_results
+from ratchet.optimizer.proposals import proposals
 from ratchet.optimizer.proposers.evidence import Attempt
 from ratchet.optimizer.search.constraints import HeldOutText
 from ratchet.text import fenced
@@ -31,8 +32,9 @@ def tried(project: Project, held_out: HeldOutText, attempts: Iterable[Attempt] =
         earlier = [*proposals.load_all(project), *gate_results.load_all(project)]
         for found in sorted(earlier, key=lambda found: -found.created_at)[:_MOST]:
             title = f"{'Passed' if found.passed else 'Did not pass'} the gate ({found.verdict})"
-            parts = [f"## {title}, and was {found.status}" if found.history else f"## {title}"]
-            parts += [f"Reason:\n\n{fenced(safe(d.reason))}" for d in found.history[-1:] if d.reason]
+            decided = found.history[-1:] if isinstance(found, proposals.Proposal) else ()
+            parts = [f"## {title}, and was {decided[0].status}" if decided else f"## {title}"]
+            parts += [f"Reason:\n\n{fenced(safe(d.reason))}" for d in decided if d.reason]
             yield "\n\n".join([*parts, fenced(safe(found.diff)[:_LONGEST], "diff")])
 
     return list(sections())

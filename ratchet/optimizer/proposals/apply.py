@@ -13,20 +13,17 @@ from msgspec.structs import replace
 
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.suite import Suite, load_suite
-from ratchet.files import read_text, state_path
+from ratchet.evalsets.suite import load_suite
+from ratchet.files import state_path
+from ratchet.gating.changes import Change, read_exact, write_exact
+from ratchet.gating.holdout_result import encode, read
+from ratchet.gating.resuming import fingerprints
 from ratchet.optimizer import edits
 from ratchet.optimizer.proposals import proposals
-from ratchet.optimizer.proposals.files import Change, changes_for, is_inside, read_exact, write_exact
+from ratchet.optimizer.proposals.files import changes_for, is_inside
 from ratchet.optimizer.proposals.proposals import Decision, Proposal
 from ratchet.spec import AgentSpec
 from ratchet.text import digest
-
-
-def fingerprints(spec: AgentSpec, suite: Suite) -> dict[str, str]:
-    cases = sorted((case.hash, case.split, case.own_unit, case.must_pass) for case in suite.cases)
-    own = [read_text(suite.project.root, name) for name in suite.config.tools or ()]
-    return {"tool source": digest([spec.code, own]), "scorers": suite.scorer_hash, "cases": digest(cases)}
 
 
 def staleness(project: Project, proposal: Proposal) -> str | None:
@@ -91,7 +88,7 @@ def accept(project: Project, reference: str, *, force: bool = False, seen: int |
 def revert(project: Project, reference: str, *, seen: int | None = None) -> Proposal:
     with _exclusive(project) as project:
         proposal = _load(project, reference, seen)
-        if proposal.status != proposals.read(proposals.path_of(project, proposal.id)).status:
+        if proposal.status != read(proposals.path_of(project, proposal.id), Proposal).status:
             proposals.save(project, proposal)  # it was undone by other means, so only the record is left
             return proposal
         if proposal.status != "accepted":
@@ -151,9 +148,7 @@ def _decide(project: Project, proposal: Proposal, decision: Decision, files: dic
     """Write the files and the record of the decision, all or none."""
     decided = replace(proposal, history=(*proposal.history, decision))
     record = proposals.path_of(project, proposal.id)
-    files = files | {
-        os.path.relpath(record, project.root): Change(read_exact(record), proposals.encode(decided))
-    }
+    files = files | {os.path.relpath(record, project.root): Change(read_exact(record), encode(decided))}
     write_exact(_journal(project), msgspec.json.encode(files).decode())
     try:
         for name, change in files.items():

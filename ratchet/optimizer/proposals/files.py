@@ -1,8 +1,5 @@
 """Turns a patched `AgentSpec` into the smallest change to the user's files."""
 
-import difflib
-import os
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,42 +11,15 @@ from ratchet.config.edit import updated
 from ratchet.config.pool import with_examples
 from ratchet.config.project import FILE_NAME, parse_config
 from ratchet.errors import RatchetError
-from ratchet.files import encoding_of, write
+from ratchet.gating.changes import Change, read_exact
 from ratchet.optimizer.edits import Refused
 from ratchet.optimizer.file_edits import apply_file_edit
 from ratchet.optimizer.proposals.source import Sources
-from ratchet.records import Record
 from ratchet.source import prompts
 from ratchet.spec import AgentSpec
 
 _BOM = "\ufeff"
 _WITHOUT_DEFAULTS: dict[str, Any] = {"examples": [], "descriptions": {}, "retrieval": None}
-
-
-class Change(Record, frozen=True):
-    """A file's exact text, byte-order mark and line endings included. None: the file does not exist."""
-
-    before: str | None
-    after: str | None
-
-
-def read_exact(path: Path) -> str | None:
-    if not path.exists():
-        return None
-    data = path.read_bytes()
-    return data.decode(encoding_of(data, path.name))
-
-
-def write_exact(path: Path, text: str | None) -> None:
-    """The file keeps its encoding, unless only UTF-8 can hold the new text."""
-    if text is None:
-        path.resolve().unlink(missing_ok=True)
-        return
-    try:
-        data = text.encode(encoding_of(path.read_bytes(), path.name))
-    except (FileNotFoundError, UnicodeEncodeError):
-        data = text.encode(errors="surrogateescape")
-    write(path, data)
 
 
 def sources_of(project: Project) -> Sources:
@@ -141,19 +111,3 @@ def _carried(written: Any, old: Any, new: Any) -> Any:
     if isinstance(old, list) and isinstance(new, list) and len(written or ()) == len(old):
         return [written[old.index(item)] if item in old else item for item in new]
     return new
-
-
-def git_patch(project: Project, changes: Mapping[str, Change]) -> str:
-    """A patch for `git apply`, with paths from the project's folder."""
-
-    def lines() -> Iterator[str]:
-        for name, (before, after) in ((name, (c.before, c.after)) for name, c in changes.items()):
-            path = Path(os.path.relpath((project.root / name).resolve(), project.root)).as_posix()
-            source = "/dev/null" if before is None else f"a/{path}"
-            target = "/dev/null" if after is None else f"b/{path}"
-            for line in difflib.unified_diff(
-                prompts.lines_of(before or ""), prompts.lines_of(after or ""), source, target
-            ):
-                yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-
-    return "".join(lines())

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ratchet.analyzer.report import Scope, analyze
 from ratchet.config import Config
-from ratchet.gating.sequential import HoldoutTest
+from ratchet.gating.holdout import HoldoutTest
 from ratchet.gating.trials import cases_of, trials_in
 from ratchet.optimizer.edits import Edit
 from ratchet.optimizer.proposals.proposals import Target

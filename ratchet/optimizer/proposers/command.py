@@ -18,16 +18,16 @@ from ratchet.config.project import FILE_NAME
 from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import Suite
 from ratchet.files import write
-from ratchet.gating.arms.candidates import copy_with
 from ratchet.gating.arms.copies import Tree, scratch_folder, walk
 from ratchet.gating.arms.environment import environment_for
 from ratchet.gating.arms.executor import agent_process
 from ratchet.gating.arms.versions import case_files
+from ratchet.gating.changes import read_exact
+from ratchet.gating.ledger import FOLDER
 from ratchet.optimizer.brief import history, pages
+from ratchet.optimizer.candidate_copies import copy_with
 from ratchet.optimizer.edits import Edit, Refused
 from ratchet.optimizer.file_edits import file_edit
-from ratchet.optimizer.proposals.files import read_exact
-from ratchet.optimizer.proposals.proposals import FOLDER
 from ratchet.optimizer.proposers.evidence import Evidence
 from ratchet.optimizer.proposers.plugins import rewritten
 from ratchet.optimizer.search.constraints import HeldOutText

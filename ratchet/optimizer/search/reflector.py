@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from ratchet.config import Project
-from ratchet.gating.budget import Budget
+from ratchet.gating.allowance import Allowance
 from ratchet.llm.errors import ContextOverflow, ProviderError
 from ratchet.llm.jsontext import without_thinking
 from ratchet.llm.models import ask
@@ -16,7 +16,7 @@ _REPLY_TOKENS = (16_000, 4000, 600)
 
 
 async def reflect(
-    project: Project, budget: Budget, say: Callable[[str], None], system: str, user: str
+    project: Project, budget: Allowance, say: Callable[[str], None], system: str, user: str
 ) -> str | None:
     if not (settings := project.config.optimize.reflection):
         return None

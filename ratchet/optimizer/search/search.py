@@ -10,11 +10,12 @@ from itertools import count
 from ratchet.errors import CannotJudge
 from ratchet.evalsets.running.runner import why_errored
 from ratchet.evalsets.suite import Suite
-from ratchet.gating.budget import Budget
+from ratchet.gating.allowance import Allowance
+from ratchet.gating.design import power_advice
 from ratchet.gating.trials import Evaluator, OutOfBudget, Unit, cases_of
 from ratchet.optimizer import proposers
 from ratchet.optimizer.edits import Edit, Refused, apply
-from ratchet.optimizer.plan import MOST_TRAIN, Splits, power_advice
+from ratchet.optimizer.plan import MOST_TRAIN, Splits
 from ratchet.optimizer.proposers.evidence import Attempt, Evidence
 from ratchet.optimizer.search.constraints import Constraints
 from ratchet.optimizer.search.race import FEWEST_CASES, Candidate, Standing, episodes_to_race, race
@@ -58,7 +59,7 @@ class Search:
     suite: Suite
     store: Store
     evaluator: Evaluator
-    budget: Budget
+    budget: Allowance
     constraints: Constraints
     splits: Splits
     holdout: list[Unit]  # for the test, whose episodes the search leaves; it may shorten the list

@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 
 from ratchet.config import Project
 from ratchet.errors import RatchetError
+from ratchet.gating.changes import git_patch, write_exact
 from ratchet.optimizer.edits import Edit, Refused, apply
 from ratchet.optimizer.proposals import apply as decisions
 from ratchet.optimizer.proposals import proposals
-from ratchet.optimizer.proposals.files import changes_for, git_patch, write_exact
+from ratchet.optimizer.proposals.files import changes_for
 
 
 def snapshot(folder):

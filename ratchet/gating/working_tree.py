@@ -12,21 +12,20 @@ from msgspec.structs import replace
 from ratchet.config import Project
 from ratchet.config.prices import Prices
 from ratchet.errors import CannotJudge, RatchetError
+from ratchet.evalsets.judges.trust import describe_judges
 from ratchet.evalsets.running.runner import Runner
 from ratchet.evalsets.templating import refuse_unfilled
+from ratchet.gating import design, gate_results
+from ratchet.gating.allowance import Allowance
 from ratchet.gating.arms.versions import Versions
-from ratchet.gating.budget import Budget
-from ratchet.gating.evaluator import Progress, StoreEvaluator, run_id
-from ratchet.gating.holdout import gate
+from ratchet.gating.evaluator import Progress, StoreEvaluator
+from ratchet.gating.holdout import HoldoutPlan
+from ratchet.gating.holdout_result import HoldoutResult
 from ratchet.gating.ledger import Ledger
-from ratchet.gating.sequential import HoldoutPlan
-from ratchet.gating.trials import OutOfBudget, Unit, cases_of, pair, spend, trials_in, usage, within
-from ratchet.optimizer import plan
-from ratchet.optimizer.proposals import gate_results, report
-from ratchet.optimizer.proposals.apply import fingerprints
-from ratchet.optimizer.proposals.proposals import Proposal
-from ratchet.optimizer.proposals.writing import write_up
-from ratchet.optimizer.search.checkpoint import Checkpoint
+from ratchet.gating.look import take_look
+from ratchet.gating.resuming import Checkpoint, fingerprints
+from ratchet.gating.trials import OutOfBudget, Unit, cases_of, pair, run_id, spend, trials_in, usage, within
+from ratchet.gating.write_up import write_up
 from ratchet.recorder.store.store import Store
 from ratchet.splits import describe_leaks
 from ratchet.stats.paired import Verdict, differences
@@ -58,7 +57,7 @@ class GateOutcome:
     verdict: Verdict = "inconclusive"
     passed: bool = False
     judged: bool = True  # False if the test could not be made, or could not have shown even a large change
-    message: str
+    message: str  # why there was no look
     cases: int = 0  # a group counts once
     wins: int = 0
     losses: int = 0
@@ -71,7 +70,7 @@ class GateOutcome:
     episodes: int = 0
     cost: float | None = None
     warnings: Sequence[str] = ()
-    record: Proposal | None = field(default=None, repr=False)  # the whole evidence, if there was a look
+    record: HoldoutResult | None = field(default=None, repr=False)  # the whole evidence, if there was a look
 
 
 class ChangeGate:
@@ -83,7 +82,7 @@ class ChangeGate:
         self.project, self.versions, self.options, self.say = project, versions, options, say
         self.suite = versions.suite
         if options.on == "all":
-            self.suite = plan.all_held_out(self.suite, versions.candidate, options.budget)
+            self.suite = design.all_held_out(self.suite, versions.candidate, options.budget)
         self.config = versions.old.config.optimize
         if options.margin:
             self.config = self.config.model_copy(update={"goal": "cheaper", "margin": options.margin})
@@ -93,7 +92,7 @@ class ChangeGate:
         arms = [versions.commit, versions.candidate.hash, fingerprints(versions.base, self.suite)]
         settings = repr(dataclasses.replace(options, concurrency=None))  # it may be lowered on resuming
         self.checkpoint = Checkpoint(project, ["gate", self.suite.name, arms, settings])
-        self.budget = Budget(self.checkpoint, 0, None, Prices({}))
+        self.budget = Allowance(self.checkpoint, 0, None, Prices({}))
 
     async def run(self, progress: Progress) -> GateOutcome:
         versions = self.versions
@@ -122,17 +121,18 @@ class ChangeGate:
         async with self._evaluator(limit, progress) as evaluator:
             if look.look_id not in self.ledger.looks:
                 await self._check_the_cost(evaluator, look)
-            test = await gate(evaluator, versions.base, versions.candidate, look, self.ledger)
+            test = await take_look(evaluator, versions.base, versions.candidate, look, self.ledger)
         self._warn_if_the_base_only_crashed()
         earlier = gate_results.load_all(self.project)
-        record = write_up(test, self.suite, self.store, self.ledger, earlier)
-        record = replace(record, diff=versions.diff(), warnings=tuple(self.warnings))
+        record = write_up(test, self.ledger, self.store.redact, earlier)
+        judges = describe_judges(self.store, self.suite, record.base.run_id, record.new.run_id)
+        record = replace(record, diff=versions.diff(), judges=judges, warnings=tuple(self.warnings))
         gate_results.save(self.project, record)
         return self._outcome(
-            report.headline(record),
+            "",
             verdict=record.verdict,
             passed=record.passed,
-            judged=not (record.verdict == "invalid" or record.out_of_budget or record.too_few),
+            judged=record.judged,
             record=record,
             **{
                 key: getattr(record, key)
@@ -172,20 +172,23 @@ class ChangeGate:
         suite, options = self.suite, self.options
         units = self._units("holdout")
         counts = self.ledger.counts(besides=self.checkpoint.id)
-        splits = plan.without_search(suite, units, counts, use_worn=options.use_worn)
-        limit = options.budget or _TRIES * splits.reserve(splits.holdout)
-        usable = splits.holdout_for(limit)
-        if splits.worn:
+        units, worn = design.unworn(suite, units, counts, use_worn=options.use_worn)
+        must_pass = design.must_pass_cases(suite)
+        limit = options.budget or _TRIES * design.episodes_for(units, suite.repeats, must_pass)
+        usable = design.affordable(units, limit, suite.repeats, must_pass)
+        if worn:
             fate = "used by override" if options.use_worn else "left out"
-            self._warn(f"{plural(splits.worn, 'worn holdout case')} {fate}.")
+            self._warn(f"{plural(worn, 'worn holdout case')} {fate}.")
         if options.on == "all" and self._was_learnt_from_the_cases():
             self._warn(
                 f"Training or validation cases were run for a change to the agent at {self.versions.ref}. If "
                 "this change drew on them, --whole-suite overstates its gain: test it without that option."
             )
-        self.say(plan.power_advice(usable, self.config.margin))
+        self.say(design.power_advice(usable, self.config.margin))
         shuffled = random.Random(options.seed).sample(usable, len(usable))
-        look = plan.look_at(splits, shuffled, suite, look_id=self.checkpoint.id, use_worn=options.use_worn)
+        look = design.look_at(
+            suite, shuffled, look_id=self.checkpoint.id, override=options.use_worn and worn > 0
+        )
         return dataclasses.replace(
             look, config=self.config, whole_suite=options.on == "all", against=self.versions.commit
         ), limit
@@ -210,7 +213,7 @@ class ChangeGate:
         amounts = spend(usage(trials_in(base, cases)), usage(trials_in(new, cases)))
         cost = f" Cost an episode: {amounts[1] / amounts[0] - 1:+.0%}." if amounts and amounts[0] else ""
         message = (
-            f"On {plural(len(units), f'validation {plan.noun(units)}')}: {found.delta * 100:+.1f} points, "
+            f"On {plural(len(units), f'validation {design.noun(units)}')}: {found.delta * 100:+.1f} points, "
             f"{found.wins} better and {found.losses} worse.{cost} This is a trial, not a verdict, and it "
             "used no look. For a verdict, run `ratchet gate`."
         )
@@ -230,7 +233,7 @@ class ChangeGate:
         """In a random order, without those that the change could have copied."""
         if leaks := describe_leaks(self.suite.cases):
             self._warn(leaks)
-        units = plan.scored_units(self.suite, split)
+        units = design.scored_units(self.suite, split)
         quoted = {case.unit: file for case in cases_of(units) if (file := self.versions.quoted_in(case))}
         if quoted:
             files = listed(sorted(set(quoted.values())))
@@ -245,7 +248,7 @@ class ChangeGate:
     async def _evaluator(self, limit: int, progress: Progress) -> AsyncIterator[StoreEvaluator]:
         suite, options = self.suite, self.options
         prices = self.versions.new.config.prices | suite.project.config.prices
-        self.budget = Budget(self.checkpoint, limit, options.max_cost or self.config.max_cost, prices)
+        self.budget = Allowance(self.checkpoint, limit, options.max_cost or self.config.max_cost, prices)
         if self.checkpoint.resumed:
             self.say("Resuming the interrupted run. Its episodes are not run again.")
         async with Runner(

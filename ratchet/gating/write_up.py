@@ -1,21 +1,12 @@
-"""Writes up a finished holdout test as a proposal."""
+"""Writes up a finished holdout test."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from ratchet.config import Project
-from ratchet.evalsets.judges.trust import describe_judges
-from ratchet.evalsets.suite import Suite
-from ratchet.gating.evaluator import run_id
+from ratchet.gating.holdout import HoldoutTest
+from ratchet.gating.holdout_result import Arm, HoldoutResult
 from ratchet.gating.ledger import Ledger
-from ratchet.gating.sequential import HoldoutTest
-from ratchet.gating.trials import cases_of, pair, trials_in, usage
-from ratchet.optimizer.proposals import proposals, report
-from ratchet.optimizer.proposals.apply import fingerprints
-from ratchet.optimizer.proposals.files import write_exact
-from ratchet.optimizer.proposals.proposals import Arm, Proposal
-from ratchet.recorder.redaction import Redactor
-from ratchet.recorder.store.store import Store
+from ratchet.gating.trials import cases_of, pair, run_id, trials_in, usage
 from ratchet.spec import AgentSpec
 from ratchet.stats.paired import difference, differences, rates
 from ratchet.stats.power import cases_to_settle
@@ -26,10 +17,10 @@ _ERROR_WIDTH = 300
 
 
 def write_up(
-    test: HoldoutTest, suite: Suite, store: Store, ledger: Ledger, earlier: Sequence[Proposal]
-) -> Proposal:
-    """The evidence alone. The caller adds what was changed."""
-    project, plan, base, new = suite.project, test.plan, test.base_spec, test.new_spec
+    test: HoldoutTest, ledger: Ledger, redact: Callable[[str], str], earlier: Sequence[HoldoutResult] = ()
+) -> HoldoutResult:
+    """The evidence alone. The caller adds the diff, and what it knows of the judges."""
+    plan, base, new = test.plan, test.base_spec, test.new_spec
     by_case = {case.id: pair(test.base, test.new, [case]) for case in cases_of(test.seen)}
     gains = {case: difference(scores) or 0 for case, scores in by_case.items()}
 
@@ -50,17 +41,13 @@ def write_up(
     errors = _new_errors(test)
     base_errors = [trial.error for trial in trials_in(test.base, cases_of(test.seen)) if trial.error]
     changed = [case for case in cases_of(test.seen) if gains[case.id] or case.id in errors]
-    redact = Redactor(project.config).text
-    return Proposal(
-        format=proposals.FORMAT,
+    return HoldoutResult(
         id=digest([plan.look_id, new.hash], 8),
         created_at=time.time(),
-        suite=suite.name,
-        fingerprints=fingerprints(base, suite),
-        edits=(),
-        diff="",
+        suite=plan.suite,
         verdict=test.verdict,
-        metric=plan.config.metric,
+        metric=plan.measure or plan.config.metric,
+        unit=plan.unit,
         margin=plan.config.margin,
         planned=len(plan.units),
         cases_run=len(by_case),
@@ -74,9 +61,8 @@ def write_up(
         new=arm(1, new),
         fixed=tuple(sorted(case for case, gain in gains.items() if gain > 0)),
         broken=tuple(sorted(case for case, gain in gains.items() if gain < 0)),
-        targets=(),
         guardrails=tuple(test.guardrails),
-        wear=ledger.wear(suite.cases if plan.whole_suite else suite.select(split="holdout")),
+        wear=ledger.wear(plan.holdout or cases_of(plan.units)),
         worn_override=plan.override,
         out_of_budget=test.out_of_budget,
         cases_needed=needed if test.verdict == "inconclusive" else None,
@@ -85,11 +71,9 @@ def write_up(
         new_errors={case: shorten(redact(why), _ERROR_WIDTH) for case, why in errors.items()},
         base_error=shorten(redact(next(iter(base_errors), "")), _ERROR_WIDTH),
         unreached=test.unreached,
+        unsound=redact(test.unsound),
         whole_suite=plan.whole_suite,
         against=plan.against,
-        judges=describe_judges(
-            store, suite, *(run_id(plan.look_id, "holdout", spec) for spec in (base, new))
-        ),
     )
 
 
@@ -101,11 +85,3 @@ def _new_errors(test: HoldoutTest) -> dict[str, str]:
         if after and not before:
             found[case.id] = after[0]
     return found
-
-
-def publish(project: Project, proposal: Proposal) -> None:
-    """Write the proposal's folder."""
-    folder = proposals.path_of(project, proposal.id).parent
-    write_exact(folder / "change.patch", proposal.diff)
-    write_exact(folder / "README.md", report.markdown(proposal))
-    proposals.save(project, proposal)

@@ -1,16 +1,16 @@
-"""What one `optimize` may still spend, in episodes and in money."""
+"""What one `optimize` or `gate` may still spend, in episodes and in money."""
 
 from collections.abc import Sequence
 
 from ratchet.config.prices import Prices
 from ratchet.errors import RatchetError
-from ratchet.optimizer.search.checkpoint import Checkpoint
+from ratchet.gating.resuming import Checkpoint
 from ratchet.spec import AgentSpec
 
 _HEADROOM = 2  # an episode starts only if the money left covers this many times what it is likely to cost
 
 
-class Budget:
+class Allowance:
     """Counts episodes and money as they are spent, and says how many more episodes may start."""
 
     def __init__(self, checkpoint: Checkpoint, episodes: int, cost: float | None, prices: Prices) -> None:

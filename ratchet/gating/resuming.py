@@ -1,4 +1,4 @@
-"""One `optimize`, remembered on disk so that a killed one goes on where it stopped."""
+"""One `optimize` or `gate`, remembered on disk so that a killed one goes on where it stopped."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -6,11 +6,19 @@ from typing import Any, TypeVar
 import msgspec
 
 from ratchet.config import Project
-from ratchet.files import state_path, write
+from ratchet.evalsets.suite import Suite
+from ratchet.files import read_text, state_path, write
 from ratchet.records import new_id
+from ratchet.spec import AgentSpec
 from ratchet.text import digest
 
 T = TypeVar("T")
+
+
+def fingerprints(spec: AgentSpec, suite: Suite) -> dict[str, str]:
+    cases = sorted((case.hash, case.split, case.own_unit, case.must_pass) for case in suite.cases)
+    own = [read_text(suite.project.root, name) for name in suite.config.tools or ()]
+    return {"tool source": digest([spec.code, own]), "scorers": suite.scorer_hash, "cases": digest(cases)}
 
 
 class Checkpoint:

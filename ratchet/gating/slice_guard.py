@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ratchet.gating.sequential import HoldoutTest
+from ratchet.gating.holdout import HoldoutTest
 from ratchet.gating.trials import Evaluator, OutOfBudget, Stage, Unit, cases_of, pair, units_of
 from ratchet.slices import slices_of
 from ratchet.stats.paired import Pair, differences, rates

@@ -11,7 +11,8 @@ from ratchet.evalsets.suite import Suite
 from ratchet.gating.arms.copies import Tree, scratch_folder
 from ratchet.gating.arms.executor import ArmExecutor, agent_process
 from ratchet.gating.arms.process import WorkerProcess
-from ratchet.optimizer.proposals.files import changes_for, write_exact
+from ratchet.gating.changes import write_exact
+from ratchet.optimizer.proposals.files import changes_for
 from ratchet.spec import AgentSpec
 
 

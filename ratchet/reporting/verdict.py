@@ -1,0 +1,87 @@
+"""The report of a verdict, and how the terminal, Markdown and HTML draw it. It is worded elsewhere, once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ratchet.reporting.diff import diff_html
+from ratchet.reporting.markup import Content, Html, Tone, facts, notice, tag, ticked
+from ratchet.reporting.plots import Estimate, plot
+from ratchet.stats.slices import Slice
+from ratchet.text import fenced, markdown_text, shorten
+
+_MOST_SLICES = 8  # in the terminal
+_MOST_PLOTTED = 200
+
+Fact = tuple[str, str]  # a label and its text
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictReport:
+    """Of a proposal, a gated change, a backtest or a comparison. All its text is plain."""
+
+    title: str
+    headline: str
+    tone: Tone
+    facts: Sequence[Fact] = ()
+    slices: Sequence[Slice] = ()  # the likeliest drop first
+    warnings: Sequence[str] = ()
+    gains: Sequence[Estimate] = ()  # to plot
+    diff: str = ""
+
+    def lines(self, most_slices: int | None = _MOST_SLICES) -> list[Fact]:
+        """Everything under the headline, but the diff."""
+        slices = [("Slice", _slice(one)) for one in self.slices[:most_slices]]
+        if more := len(self.slices) - len(slices):
+            slices.append(("Slice", f"{more:,} more are in --html and --json"))
+        return [*self.facts, *slices, *(("Warning", warning) for warning in self.warnings)]
+
+    def text(self) -> str:
+        """For the terminal, without the title and the diff."""
+        return "\n".join([self.headline, *(f"  {label}: {text}" for label, text in self.lines())])
+
+    def markdown(self) -> str:
+        """For a pull request."""
+        lines = (f"- **{markdown_text(label)}:** {markdown_text(text)}" for label, text in self.lines(None))
+        parts = [
+            f"## Ratchet: {markdown_text(self.title)}",
+            f"**{markdown_text(self.headline)}**",
+            "\n".join(lines),
+            self.diff and fenced(self.diff, "diff"),
+        ]
+        return "\n\n".join(filter(None, parts)) + "\n"
+
+    def banner(self) -> Html:
+        return tag(f".notice.verdict.{self.tone}", ticked(self.headline))
+
+    def html(self) -> Content:
+        return (
+            self.banner(),
+            [notice("warn", ticked(warning)) for warning in self.warnings],
+            facts((label, ticked(text)) for label, text in self.facts),
+            section("Gain in points", plot("The gain", self.gains, signed=True)),
+            section("Slices, from before to after (the dot)", slice_plot(self.slices)),
+            section("The change", self.diff and diff_html(self.diff)),
+        )
+
+
+def section(title: str, content: Content) -> Content:
+    return (tag("h2", title), content) if content else None
+
+
+def _slice(found: Slice) -> str:
+    fell = ", a drop that could be chance" if (found.after or 0) < (found.before or 0) else ""
+    return f"{shorten(found.name, 80)}: {found}{', CLEARLY WORSE' if found.worse else fell}"
+
+
+def slice_plot(slices: Sequence[Slice]) -> Content:
+    rows = [
+        Estimate(
+            f"{one.name}{', clearly worse' if one.worse else ''}",
+            one.after,
+            None if one.before is None or one.after is None else (one.before, one.after),
+            str(one),
+            "bad" if one.worse else "info",
+        )
+        for one in slices[:_MOST_PLOTTED]
+    ]
+    return plot("Slices", rows)
