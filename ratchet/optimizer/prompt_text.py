@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ratchet.runtime.examples import example_text
-from ratchet.source.templates import PLACEHOLDER
+from ratchet.source.templates import PLACEHOLDER, open_blocks
 
 _FENCE_OR_HEADING = re.compile(
     r"^ *(?P<fence>```|~~~)(?s:.*?)^ *(?P=fence)|^(?P<marks>#{1,6}) +(?P<title>.+?)[ #]*$", re.M
@@ -49,11 +49,14 @@ def before_the_input(template: str, add: Callable[[str], str]) -> str:
     """A template that ends with its input, as in `Ticket: {text}`, goes on doing so."""
     if not _OPEN_END.search(template):
         return add(template)
-    head, _, tail = template.rpartition("\n\n")
-    if not head:  # one paragraph, whose input starts at the last line that has a placeholder
-        lines = template.split("\n")
-        start = max((i for i, line in enumerate(lines) if PLACEHOLDER.search(line)), default=len(lines) - 1)
+    lines = template.split("\n")
+    starts = [i for i in range(len(lines)) if not open_blocks("\n".join(lines[:i]))]
+    start = max((i for i in starts if i > 1 and not lines[i - 1]), default=0)
+    if not start:  # one paragraph, whose input starts at the last line that has a placeholder
+        start = max((i for i in starts if PLACEHOLDER.search(lines[i])), default=len(lines) - 1)
         if start and lines[start - 1].endswith(":"):
             start -= 1
-        head, tail = "\n".join(lines[:start]), "\n".join(lines[start:])
+    head, tail = "\n".join(lines[:start]).rstrip(), "\n".join(lines[start:])
+    if tail.startswith("{%"):  # the space before a tag belongs to it, and must stay as it is
+        return add(head).strip() + template[len(head) :]
     return f"{add(head).strip()}\n\n{tail}"

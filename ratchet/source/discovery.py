@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ratchet.errors import RatchetError
 from ratchet.files import read_text
-from ratchet.source import prompts, templates
+from ratchet.source import data, prompts, templates
 from ratchet.source.prompts import Place
 
 _TEXT_SUFFIXES = (".md", ".txt", ".prompt", ".j2", ".jinja", ".jinja2", ".tmpl")
@@ -37,7 +37,11 @@ def find_prompts(root: Path, code: Sequence[str], sent: Collection[str]) -> dict
         if any(matches):
             found.append(Found(place, text, True))
             unexplained = [_blanked(*pair) for pair in zip(unexplained, matches, strict=True)]
-        elif place.name and _PROMPT_NAME.search(place.name.rpartition(".")[2]) and len(text.split()) > 3:
+        elif (
+            place.file in code
+            and _PROMPT_NAME.search((place.name or "").rpartition(".")[2])
+            and len(text.split()) > 3
+        ):
             found.append(Found(place, text, False))
     named: dict[str, Found] = {}
     for prompt in sorted(found, key=lambda prompt: (not prompt.seen, str(prompt.place))):
@@ -53,17 +57,23 @@ def _candidates(root: Path, code: Sequence[str]) -> Iterator[tuple[Place, str]]:
                 yield Place(file, literal.name), literal.text.strip()
     for folder, folders, files in os.walk(root):
         folders[:] = [name for name in folders if name not in _NOT_THE_PROJECTS and not name.startswith(".")]
-        for path in (Path(folder, name) for name in files if name.endswith(_TEXT_SUFFIXES)):
+        for path in (Path(folder, name) for name in files if name.endswith(_TEXT_SUFFIXES + data.SUFFIXES)):
             with suppress(RatchetError, OSError):
                 if path.stat().st_size <= _LARGEST:
-                    name = path.relative_to(root).as_posix()
-                    yield Place(name), read_text(root, name).strip()
+                    yield from _texts_in(root, path.relative_to(root).as_posix())
+
+
+def _texts_in(root: Path, file: str) -> Iterator[tuple[Place, str]]:
+    if not file.endswith(data.SUFFIXES):
+        yield Place(file), read_text(root, file).strip()
+        return
+    for name, text in prompts.strings(file, read_text(root, file)).items():
+        if len(text.split()) > 1:  # the rest are ids and settings
+            yield Place(file, name), text.strip()
 
 
 def _blanked(text: str, match: templates.Match | None) -> str:
-    for start, end in filter(None, match.spans if match else ()):
-        text = text[:start] + "\0" * (end - start) + text[end:]
-    return text
+    return templates.blanked(text, match.spans if match else ())
 
 
 def _name(place: Place) -> str:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ratchet import RatchetError
 from ratchet.llm.patching import Patch
 from ratchet.source.imports import imported_files
-from ratchet.source.prompts import Place, literal_at, rewrite, without
+from ratchet.source.prompts import Place, read, rewrite, strings, without
 from ratchet.source.templates import unsafe_change
 from ratchet.spec import AgentSpec
 
@@ -57,7 +57,7 @@ def edits_of(old):
 @pytest.mark.parametrize("form", PYTHON)
 def test_what_is_tried_in_flight_is_what_the_rewritten_source_sends(form, saved):
     source, place = saved(HEAD + PYTHON[form] + "\n"), Place("app.py", "P")
-    old = literal_at(place, source).text.strip()
+    old = strings(place.file, source)[place.name].strip()
     for new in edits_of(old):
         if form == "raw" and new.endswith('"'):
             with pytest.raises(ValueError, match="quoted"):
@@ -75,7 +75,7 @@ def test_what_is_tried_in_flight_is_what_the_rewritten_source_sends(form, saved)
 @given(st.sampled_from(sorted(set(PYTHON) - {"raw"})), st.text("ab \n\"'\\é#", min_size=1, max_size=12))
 def test_any_added_text_is_written_exactly_or_refused(form, added):
     source, place = HEAD + PYTHON[form], Place("app.py", "P")
-    old = literal_at(place, source).text.strip()
+    old = strings(place.file, source)[place.name].strip()
     new = old.replace("route", f"route{added}x")
     try:
         after = rewrite(place, source, new)
@@ -101,16 +101,16 @@ def test_strings_are_named_by_where_they_are():
         "        return create(messages=[{'role': 'system', 'content': 'two'}, {'content': f'Q: {q}'}])\n"
     )
     names = ["Bot.SYSTEM", "Bot.ask.__doc__", "Bot.ask.messages.content[1]", "Bot.ask.messages.content[2]"]
-    assert [literal_at(Place("a.py", name), source).text for name in names] == [
+    assert [strings("a.py", source)[name] for name in names] == [
         "one",
         "Asks.",
         "two",
         "Q: {q}",
     ]
     with pytest.raises(RatchetError, match=r"no single string called SYSTEM\. Did you mean Bot\.SYSTEM"):
-        literal_at(Place("a.py", "SYSTEM"), source)
+        read(Place("a.py", "SYSTEM"), source)
     with pytest.raises(RatchetError, match=r"Cannot read the strings in a\.py.*line 1"):
-        literal_at(Place("a.py", "P"), "P = (")
+        read(Place("a.py", "P"), "P = (")
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
@@ -128,7 +128,7 @@ def test_javascript_strings(declaration):
         return json.loads(subprocess.run(["node", "-e", script], capture_output=True, check=True).stdout)
 
     place = Place("app.mjs", "P")
-    old = literal_at(place, declaration).text
+    old = strings(place.file, declaration)[place.name]
     new = f'{old}\n- Say "no" to `x`, and don\'t guess.'
     assert run(rewrite(place, declaration, new)) == in_flight(old, new, run(declaration))
 
