@@ -85,6 +85,7 @@ class RunMeta(TypedDict, total=False):
     optimize: str  # the search that made the run
     stage: str
     rescored: dict[str, Any]  # by which suite and scorers, and since when
+    unrecorded: dict[str, int]  # requests that the proxy relayed and does not read, by path
     format: str  # this and the next two: of an import
     files: list[str]
     names: list[str]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ratchet.recorder.proxy.calls import Call
+from ratchet.config.prices import Prices
 from ratchet.recorder.proxy.exchange import Exchange
 from tests.recorder.otel.test_spans import ASK, model, said, span
 from tests.recorder.reading import chat, read_one
@@ -18,8 +18,8 @@ KEPT = {"api": "chat", "requested_model": "m", "params": PARAMS}
 def test_a_relayed_request():
     exchange = Exchange("/v1/chat/completions", status=200)
     exchange.keep(json.dumps(reply("Hello")).encode(), 1)
-    call = Call.of(REQUEST | PARAMS)
-    call.read_reply(exchange, {})
+    call = exchange.call(REQUEST | PARAMS)
+    exchange.answer(call, Prices({}))
     assert call.reply[-1].data == KEPT
 
 

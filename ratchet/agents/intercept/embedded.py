@@ -10,7 +10,7 @@ from ratchet.llm.wire import text_protocol
 from ratchet.llm.wire.messages import request_steps, tool_schemas
 from ratchet.llm.wire.replies import TOKEN_LIMITS
 from ratchet.llm.wire.writing import write_reply
-from ratchet.recorder.proxy.calls import UNREADABLE, read_request
+from ratchet.recorder.calls import UNREADABLE
 from ratchet.recorder.proxy.exchange import is_model_request
 from ratchet.recorder.proxy.relay import Incoming, Rejected, listen
 from ratchet.runtime.history import History
@@ -26,7 +26,7 @@ async def serve_embedded(project: Project, name: str) -> AsyncIterator[str]:
         if not is_model_request(incoming.method, incoming.path):
             raise Rejected(404, f"{name} serves only chat completions, responses and messages.")
         try:
-            body = read_request(await incoming.read())
+            body = (await incoming.read()).read_request()
             steps, tools = request_steps(body), tool_schemas(body.get("tools"))
         except UNREADABLE as error:
             raise Rejected(400, f"The request cannot be read: {error}.") from None

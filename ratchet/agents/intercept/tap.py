@@ -13,7 +13,7 @@ from ratchet.llm import jsontext
 from ratchet.llm.errors import ProviderError
 from ratchet.llm.patching import Patch
 from ratchet.llm.request import Request
-from ratchet.recorder.proxy.calls import UNREADABLE, Call, read_request, status_error
+from ratchet.recorder.calls import UNREADABLE, Call
 from ratchet.recorder.proxy.exchange import Exchange, is_model_request
 from ratchet.recorder.proxy.relay import Incoming, Rejected
 from ratchet.recorder.proxy.upstream import Upstream
@@ -127,8 +127,8 @@ class Tap:
             if applied.reached:
                 exchange.request, exchange.request_encoding = jsontext.encode(applied.body), ""
                 incoming.replace_body(exchange.request)
-            body = read_request(exchange)
-            call = Call.of(body)
+            body = exchange.read_request()
+            call = exchange.call(body)
         except UNREADABLE as error:
             raise Halt("harness_error", f"Cannot read the agent's request: {error}.") from None
         self._on_call()
@@ -163,7 +163,7 @@ class Tap:
 
         async def relay() -> Recorded:
             await _forward(incoming, upstream, exchange)
-            call.read_reply(exchange, self._prices)
+            exchange.answer(call, self._prices)
             if call.answered and exchange.abandoned:
                 self._meter.costs.append(None)
             if call.error or exchange.abandoned:
@@ -175,7 +175,7 @@ class Tap:
             exchange.status, exchange.content_type = 200, recorded.content_type
             exchange.latency_ms = recorded.latency_ms
             exchange.keep(recorded.body.encode(), recorded.first_token_ms or 0)
-            call.read_reply(exchange, self._prices)
+            exchange.answer(call, self._prices)
             call.annotate({"cached": True})
         if not call.answered:
             raise _NoReply
@@ -189,13 +189,13 @@ class Tap:
 
         async def relay() -> Recorded:
             await _forward(incoming, upstream, exchange)
-            if not cached or exchange.abandoned or status_error(exchange):
+            if not cached or exchange.abandoned or exchange.status_error():
                 raise _NoReply
             return _recorded(exchange, None, 0.0)
 
         with suppress(_NoReply):
             await (self._fetch(incoming, {"body": digest(exchange.request)}, relay) if cached else relay())
-        error = status_error(exchange)
+        error = exchange.status_error()
         is_probe = error and error.kind == "not_found"  # clients try routes that a server may lack
         if incoming.method == "POST" and not is_probe:
             self._note_result(incoming.path, error)

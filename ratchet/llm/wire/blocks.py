@@ -188,11 +188,13 @@ def block_steps(kind: StepKind, blocks: list[Any]) -> Iterator[Step]:
             part.clear()
         return step
 
-    for given in blocks:
+    for given, following in zip(blocks, [*blocks[1:], None], strict=False):
         block = _typed(given) if isinstance(given, dict) else {"text": given}
         sort, result = text(block.get("type")), None
         if sort in _CALLS:
             calls.append(tool_call(block))
+            if dig(given, "executableCode") and not dig(following, "codeExecutionResult"):
+                result = Step("tool", name=calls[-1].name)  # Gemini ran it all the same
         elif sort.endswith(_RESULTS):
             result = result_step(block)
         elif sort.endswith("_call"):

@@ -1,12 +1,22 @@
 """Which API a request went to, and its parameters: what it takes to send that request again."""
 
 from typing import Any, Literal
+from urllib.parse import unquote
 
 from ratchet.metadata import StepData
 from ratchet.values import Json, bounded, label, mapping, objects
 
 Api = Literal["chat", "responses", "messages", "gemini"]
 
+_PATH_ENDS: dict[str, Api] = {
+    "/chat/completions": "chat",
+    "/responses": "responses",
+    "/messages": "messages",
+    ":rawPredict": "messages",  # Anthropic's models on Vertex
+    ":streamRawPredict": "messages",
+    ":generateContent": "gemini",
+    ":streamGenerateContent": "gemini",
+}
 _CONTENT = {
     *("model", "messages", "input", "contents", "prompt", "tools", "functions"),
     *("system", "instructions", "systemInstruction", "system_instruction"),
@@ -14,7 +24,15 @@ _CONTENT = {
 # These say who asks and how the reply travels. They do not change it.
 _DELIVERY = {
     *("stream", "stream_options", "background", "store", "previous_response_id", "conversation"),
-    *("user", "metadata", "safety_identifier", "prompt_cache_key", "session_id", "labels"),
+    *(
+        "user",
+        "metadata",
+        "safety_identifier",
+        "prompt_cache_key",
+        "session_id",
+        "labels",
+        "anthropic_version",
+    ),
     *("api_key", "api_base", "base_url", "headers", "extra_headers", "extra_body", "timeout"),  # an SDK's
 }
 _USUAL = {
@@ -25,6 +43,14 @@ _USUAL = {
     *("generationConfig", "toolConfig", "safetySettings"),
 }
 _UNLESS_TEXT = {"reasoning", "thinking", "text", "output_config", "stop"}  # as text, they are a log's own
+
+
+def api_at(path: str) -> Api | None:
+    """None if a POST to the path is no model call that can be read."""
+    path = unquote(path).rstrip("/")
+    if "/threads/" in path or "count-tokens" in path:  # a thread's messages are only stored
+        return None
+    return next((api for end, api in _PATH_ENDS.items() if path.endswith(end)), None)
 
 
 def parameters(body: Json) -> Json:

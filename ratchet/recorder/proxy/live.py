@@ -3,19 +3,25 @@
 import asyncio
 import hmac
 import logging
+import re
 import signal
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
+from msgspec.structs import replace
+
 from ratchet.config import Project
 from ratchet.errors import RatchetError
+from ratchet.llm.wire.parameters import api_at
 from ratchet.recorder.api import live_run
+from ratchet.recorder.calls import Call
+from ratchet.recorder.conversations import Conversation, Conversations
+from ratchet.recorder.fingerprints import STORED_FINGERPRINTS
 from ratchet.recorder.otel.receiver import TOKEN_VARIABLE
-from ratchet.recorder.proxy.calls import Call, read_request
-from ratchet.recorder.proxy.conversations import Conversation, Conversations
-from ratchet.recorder.proxy.exchange import Exchange, is_model_request
+from ratchet.recorder.proxy.exchange import Exchange, count_unrecorded, is_model_request
 from ratchet.recorder.proxy.relay import Incoming, Rejected, listen
 from ratchet.recorder.proxy.upstream import Upstream, is_loopback
 from ratchet.recorder.store.store import Store
@@ -23,7 +29,9 @@ from ratchet.recorder.store.store import Store
 MAX_WAITING = 128 << 20  # bytes of copies that the recording thread has yet to read
 WRITE_SECONDS = 0.5
 FLUSH_SECONDS = 10.0  # readers flush too, so this only keeps the spool small
+MAX_PENDING = 1000  # background responses that their clients have yet to fetch
 _WARN_SECONDS = 60.0
+_FETCH = re.compile(r"/responses/([^/]+)(/cancel)?/?$")
 
 
 class LiveRecorder:
@@ -31,8 +39,12 @@ class LiveRecorder:
 
     def __init__(self, project: Project, name: str) -> None:
         self.recorded = self.lost = 0  # model calls
+        self.unrecorded: Counter[str] = Counter()  # other POSTs, by path
         self._store, self._prices, self._name = Store(project), project.config.prices, name
         self._conversations = Conversations()
+        self._pending: dict[str, tuple[Call, float]] = {}  # by response id, with when each was sent
+        self._earlier: Counter[str] | None = None  # what the run counted as unrecorded before this process
+        self._counts_changed = False
         self._waiting: list[Exchange] = []
         self._waiting_bytes = 0
         self._warned_at = -_WARN_SECONDS
@@ -45,28 +57,75 @@ class LiveRecorder:
         self._waiting.append(exchange)
         self._waiting_bytes += size
 
+    def pass_unrecorded(self, path: str) -> None:
+        self._counts_changed |= count_unrecorded(self.unrecorded, self._store.redact(path))
+
     async def write(self) -> None:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if waiting:
-            await asyncio.to_thread(self._write, waiting)
+        if waiting or self._counts_changed:
+            self._counts_changed = False
+            await asyncio.to_thread(self._write, waiting, self.unrecorded.copy())
 
-    def _write(self, exchanges: list[Exchange]) -> None:
+    async def close(self) -> None:
+        await self.write()
+        if self._pending:
+            self._lose(len(self._pending), "a background response was never fetched")
+
+    def _write(self, exchanges: list[Exchange], unrecorded: Counter[str]) -> None:
+        if self._earlier is None:
+            self._earlier = self._recall()
         changed: list[Conversation] = []
-        for exchange in sorted(exchanges, key=lambda exchange: exchange.started_at):
+        exchanges.sort(key=lambda exchange: exchange.started_at, reverse=True)
+        while exchanges:
             try:
-                call = Call.of(read_request(exchange))
-                call.read_reply(exchange, self._prices)
-                changed.append(self._conversations.add(call))
+                if call := self._read(exchanges.pop()):  # which frees its bytes
+                    changed.append(self._conversations.add(call))
             except Exception as error:
                 self._lose(1, f"a request cannot be read ({error})")
-        if not changed:
-            return
         run = live_run(self._name)
+        if unrecorded := self._earlier + unrecorded:
+            run = replace(run, meta={"unrecorded": dict(unrecorded)})
+        if not changed and not unrecorded:
+            return
         try:
             self._store.write(episodes=[each.episode(run.id) for each in dict.fromkeys(changed)], runs=[run])
             self.recorded += len(changed)
         except Exception as error:
             self._lose(len(changed), str(error))
+
+    def _recall(self) -> Counter[str]:
+        """Learn the replies that the run already has, since a user who got one may come back with it."""
+        run_id = live_run(self._name).id
+        try:
+            if not self._store.exists():
+                return Counter()
+            with self._store.read() as connection:
+                self._conversations.hear(connection.execute(STORED_FINGERPRINTS, {"run": run_id}).fetchall())
+                stored = [run for run in self._store.runs() if run.id == run_id]
+        except Exception as error:
+            self._conversations.trusts_replies = False
+            self._lose(0, str(error))
+            return Counter()
+        return Counter(stored[0].meta.get("unrecorded") if stored else None)
+
+    def _read(self, exchange: Exchange) -> Call | None:
+        """None until a background response has been fetched."""
+        if fetch := _FETCH.search(exchange.path):
+            if fetch[1] not in self._pending or exchange.abandoned or exchange.status_error():
+                return None
+            call, sent_at = self._pending.pop(fetch[1])
+            exchange.latency_ms += (exchange.started_at - sent_at) * 1000
+            exchange.started_at = sent_at
+        else:
+            call = exchange.call(exchange.read_request())
+        exchange.answer(call, self._prices)
+        if not exchange.pending_id:
+            return call
+        self._pending[exchange.pending_id] = call, exchange.started_at
+        if len(self._pending) > MAX_PENDING:
+            del self._pending[next(iter(self._pending))]
+            self._lose(1, "a background response was never fetched")
+        return None
 
     async def flush(self) -> None:
         try:
@@ -95,14 +154,23 @@ class Proxy:
         is_model = is_model_request(incoming.method, incoming.path)
         exchange = await incoming.read() if is_model else incoming.exchange()
         # The /v1 of an OpenAI client's base URL stands for the upstream's own path, such as /v1beta/openai.
-        is_anthropic = "anthropic-version" in incoming.headers or incoming.path.startswith("/v1/messages")
-        if self._upstream.path and incoming.path.startswith("/v1/") and not is_anthropic:
+        is_others = "anthropic-version" in incoming.headers or api_at(incoming.path) in ("messages", "gemini")
+        is_others = is_others or incoming.path.startswith("/v1/messages")
+        if self._upstream.path and incoming.path.startswith("/v1/") and not is_others:
             incoming.pop_segment()
         try:
             await incoming.forward(self._upstream, exchange)
         finally:
-            if is_model:
+            if is_model or _is_fetch(incoming.method, exchange.path):
                 self._recorder.add(exchange)
+            elif incoming.method == "POST":
+                self._recorder.pass_unrecorded(exchange.path)
+
+
+def _is_fetch(method: str, path: str) -> bool:
+    """Whether the reply may be that of a background request."""
+    found = _FETCH.search(path)
+    return found is not None and method == ("POST" if found[2] else "GET")
 
 
 async def serve(
@@ -124,7 +192,7 @@ async def serve(
     stop = asyncio.Event()
     sys.setswitchinterval(0.0005)  # or the recording thread holds each relayed piece up for 5 ms
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(recorder.write)
+        stack.push_async_callback(recorder.close)
         address = await stack.enter_async_context(listen(Proxy(upstream, recorder, token), host, port))
         for number in (signal.SIGINT, signal.SIGTERM):
             with suppress(NotImplementedError):

@@ -13,13 +13,14 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
+from ratchet.recorder.calls import SESSION_HEADER
 from ratchet.recorder.proxy.exchange import MAX_BODY, Exchange
 from ratchet.recorder.proxy.upstream import Upstream, is_loopback
 
-# These describe one connection, not the message (RFC 9110, section 7.6.1).
+# These describe one connection, not the message (RFC 9110, section 7.6.1). The last is meant for the proxy.
 _HOP_BY_HOP = (
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"),
-    *("te", "trailer", "transfer-encoding", "upgrade", "host", "expect"),
+    *("te", "trailer", "transfer-encoding", "upgrade", "host", "expect", SESSION_HEADER),
 )
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SMALL_ERROR = 32 << 10
@@ -74,7 +75,9 @@ class Incoming:
     def exchange(self) -> Exchange:
         """A blank record of this request."""
         keys = [value.rpartition(" ")[2] for name in _KEY_HEADERS for value in self.headers.getall(name, ())]
-        return Exchange(self.path, request_encoding=self.headers.get("Content-Encoding", ""), keys=keys)
+        keys += self._request.query.getall("key", ())  # Gemini takes it there too
+        encoding = self.headers.get("Content-Encoding", "")
+        return Exchange(self.path, request_encoding=encoding, headers=self._request.headers, keys=keys)
 
     def answer(self, status: int, content_type: str, body: bytes) -> None:
         self.response = web.Response(status=status, body=body, headers={"Content-Type": content_type})

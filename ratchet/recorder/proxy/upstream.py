@@ -38,8 +38,10 @@ class Upstream:
         return self.origin + self.path
 
     def url(self, path: str, query: str) -> URL:
-        """`path` under the base URL. Where both have the /v1, it stands once."""
-        if self.path.endswith("/v1") and path.startswith("/v1/"):
-            path = path.removeprefix("/v1")
+        """`path` under the base URL. Where one ends as the other begins, as with /v1, that stands once."""
+        if path.startswith("/messages") and not self.path.endswith("/v1"):
+            path = f"/v1{path}"  # Vercel's SDK expects that in the base URL, and Anthropic's does not
+        ends = (self.path[n:] for n, character in enumerate(self.path) if character == "/")
+        path = path.removeprefix(next((end for end in ends if path.startswith(f"{end}/")), ""))
         query = "&".join(filter(None, [self._query, query]))
         return URL(f"{self}{path}?{query}" if query else f"{self}{path}", encoded=True)
