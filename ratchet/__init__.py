@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ratchet.api.analyze import analyze
+    from ratchet.api.audit import audit
     from ratchet.api.compare import compare
     from ratchet.api.compare_models import compare_models
     from ratchet.api.evaluate import evaluate
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from ratchet.runtime.tools.tool import TemporaryError, ToolContext, tool
 
 __all__ = ["Agent", "RatchetError", "Recorder", "TemporaryError", "ToolContext", "tool"]
-__all__ += ["analyze", "compare", "compare_models", "evaluate", "gate", "import_traces", "optimize"]
+__all__ += ["analyze", "audit", "compare", "compare_models", "evaluate", "gate", "import_traces", "optimize"]
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
@@ -28,6 +29,7 @@ _HOMES = {
     "ToolContext": "ratchet.runtime.tools.tool",
     "TemporaryError": "ratchet.runtime.tools.tool",
     "analyze": "ratchet.api.analyze",
+    "audit": "ratchet.api.audit",
     "compare": "ratchet.api.compare",
     "compare_models": "ratchet.api.compare_models",
     "evaluate": "ratchet.api.evaluate",

@@ -23,7 +23,7 @@ StateName = Literal[
     "applying.json",  # how to undo a proposal that is half applied
     "cases.lock",
     "embeddings.sqlite",  # a cache for `ratchet topics`
-    "explanations",  # what `analyze --explain` found
+    "audit",  # its findings and patterns
 ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ratchet.analyzer.modes import labels_version
+from ratchet.analyzer.audit.notebook import notebook_version
 from ratchet.analyzer.scope import Scope, rows
 from ratchet.analyzer.tools import FAILED_CALLS
 from ratchet.recorder.store.liveness import is_running
@@ -98,7 +98,7 @@ def run_states(store: Store) -> list[RunState]:
     """Newest first."""
     with store.read() as connection:
         stored = {
-            run_id: rest for run_id, *rest in rows(connection, _RUNS, [labels_version(store.project.root)])
+            run_id: rest for run_id, *rest in rows(connection, _RUNS, [notebook_version(store.project.root)])
         }
         return [RunState(run, store, *stored.get(run.id, (0, None, 0, 0, 0))) for run in store.runs()]
 

@@ -26,8 +26,8 @@ class Diagnosis(NamedTuple):
 _BY_ATTEMPTS = tuple(n for n, detector in enumerate(DETECTORS) if detector.basis == PASSING_ATTEMPTS)
 
 # A pattern is tested in the population that could show it. That is all scored episodes (0); or for a
-# difference from passing attempts, the cases with two passes or more (1); or the episodes that a model was
-# asked about, less those that it proposed the pattern from (a hash of the title).
+# difference from passing attempts, the cases with two passes or more (1); or the episodes that a model
+# read, less any known failures that the pattern was written to fit (a hash of its id).
 _MARKS = f"""
 CREATE TEMP TABLE marks AS
 SELECT hash(detector, tool, argument, variant) AS key, *,
@@ -61,7 +61,8 @@ FROM marks GROUP BY ALL;
 """
 
 # The strongest finding wins, then the earliest, since later faults often follow from it. Among many signals
-# some fall in a few failures by chance, so a signal must recur. A model's label must pass the test.
+# some fall in a few failures by chance, so a signal must recur. A pattern that was written to fit known
+# failures must pass the test.
 _CAUSES = f"""
 CREATE TEMP TABLE best AS
 SELECT ep, m.key, step, message_index, detail,
@@ -73,6 +74,7 @@ FROM marks m JOIN counts c USING (key, population) LEFT JOIN roles r ON r.tool =
 WHERE outcome = 'failed' AND (strength = {CATCH_ALL} OR failed * passes >= {LEAST_LIFT} * passed * failures)
     AND (strength <> {SIGNAL} OR failed >= least(5, failures / 15))
     AND (kind <> 'model_labelled' OR key IN (FROM significant)
+        OR NOT EXISTS (FROM asked WHERE in_sample AND mode = m.variant)
         OR NOT EXISTS (FROM scope WHERE outcome = 'passed'))
 QUALIFY row_number() OVER (PARTITION BY ep ORDER BY
     force, if(force = {HINT}, passed / failed, 0), if(force = {SIGNAL}, -failed, 0), step, m.detector,
@@ -141,7 +143,11 @@ def diagnose(connection: "DuckDBPyConnection", by_frequency: bool) -> Diagnosis:
     ).to_arrow_table()
     seen = [pattern for pattern in patterns.values() if pattern.failed or pattern.unscored]
     seen.sort(key=lambda p: (-p.unexplained, p.passed - p.failed, -p.unscored, p.id))
-    seen.sort(key=lambda p: -p.fixable - (p.unscored if by_frequency else 0))
+    if by_frequency:
+        episodes = rows(connection, "SELECT count(*) FROM scope")[0][0]
+        seen.sort(key=lambda p: (not p.is_sign_of_fault, -(p.fixable + p.unscored) / (p.read or episodes)))
+    else:
+        seen.sort(key=lambda p: (-p.fixable, not (p.primary or p.unexplained or p.is_sign_of_fault)))
     return Diagnosis(seen, failures, marks)
 
 
@@ -156,8 +162,11 @@ def _patterns(connection: "DuckDBPyConnection", evidence: dict[int, dict[str, An
     found = connection.sql(
         f"""SELECT counts.*, coalesce(failures, 0)::BIGINT AS failures, coalesce(passes, 0)::BIGINT AS passes,
             coalesce(explained, 0) AS explained, coalesce(hints > explained / 2, false) AS weak,
-            coalesce(unexplained, 0) AS unexplained
-        FROM counts LEFT JOIN totals USING (population) LEFT JOIN (
+            coalesce(unexplained, 0) AS unexplained, title, question, fix, rule, read
+        FROM counts LEFT JOIN totals USING (population) LEFT JOIN audited ON hash(mode) = population
+        LEFT JOIN (SELECT hash(mode) AS population, count(*) AS read FROM asked GROUP BY mode)
+            USING (population)
+        LEFT JOIN (
             SELECT key, count(*) FILTER (force < {CATCH_ALL}) AS explained,
                 count(*) FILTER (force = {HINT}) AS hints,
                 count(*) FILTER (force = {CATCH_ALL}) AS unexplained
@@ -171,6 +180,8 @@ def _patterns(connection: "DuckDBPyConnection", evidence: dict[int, dict[str, An
         failures, passes = row["failures"], row["passes"]
         detector = DETECTORS[row["detector"]]
         name = pattern_id(detector.kind, detector.basis, tool, argument, variant)
+        if row["title"]:  # the audit's patterns have ids of their own, and titles that can change
+            name, variant = variant, row["title"]
         rough = failed * passes / (passed * failures) if primary and passed and passes else None
         lift = evidence.get(key, {"lift": rough})["lift"]
         patterns[key] = Pattern(
@@ -181,7 +192,7 @@ def _patterns(connection: "DuckDBPyConnection", evidence: dict[int, dict[str, An
             argument=argument,
             variant=variant,
             basis=detector.basis,
-            advice=detector.advice,
+            advice=row["fix"] or detector.advice,
             failed=failed,
             passed=passed,
             unscored=row["unscored"],
@@ -195,6 +206,9 @@ def _patterns(connection: "DuckDBPyConnection", evidence: dict[int, dict[str, An
             unexplained=row["unexplained"],
             harmless=failed * passes < LEAST_LIFT * passed * failures,
             prompts=tuple(prompts[key]),
+            question=row["question"],
+            rule=row["rule"],
+            read=row["read"],
             **evidence.get(key, {}),
         )
     return patterns

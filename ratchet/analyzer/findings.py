@@ -1,18 +1,17 @@
 """Runs the detectors over the episodes in scope, into the table `findings`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ratchet.analyzer.audit.detector import audit_findings
 from ratchet.analyzer.detectors import DETECTORS
-from ratchet.analyzer.detectors.base import Computed
 from ratchet.analyzer.detectors.supplied import custom_findings
 from ratchet.analyzer.labels import confusions
-from ratchet.analyzer.modes import stored_labels
 from ratchet.analyzer.passing_attempts import ATTEMPT_DIFFERENCES
 from ratchet.analyzer.reasons import reason_groups
 from ratchet.analyzer.roles import UNKNOWN, Role
-from ratchet.analyzer.scope import create_table, rows
+from ratchet.analyzer.scope import create_table
 from ratchet.facts.errors import REJECTIONS
 
 if TYPE_CHECKING:
@@ -125,6 +124,7 @@ _DETECTED = {
     "findings": "FROM findings",
     "attempts": "FROM attempts",
     "asked": "FROM asked",
+    "audited": "FROM audited",
     "seen": "SELECT ep, kind, tool FROM seen WHERE kind = 'end'",
     "roles": "FROM roles",
 }
@@ -144,7 +144,11 @@ def restore(connection: "DuckDBPyConnection", tables: Mapping[str, Any]) -> None
 
 
 def detect(
-    connection: "DuckDBPyConnection", roles: Mapping[str, Role], root: Path, custom: Sequence[str]
+    connection: "DuckDBPyConnection",
+    roles: Mapping[str, Role],
+    root: Path,
+    custom: Sequence[str],
+    for_proposer: bool,
 ) -> None:
     """`custom` names the user's own detectors, in the project at `root`."""
     changing = [(tool, role.mutates, role.mutates or role == UNKNOWN) for tool, role in roles.items()]
@@ -154,7 +158,7 @@ def detect(
         *confusions(connection),
         *reason_groups(connection),
         *custom_findings(connection, root, custom),
-        *_model_labels(connection, root),
+        *audit_findings(connection, root, for_proposer),
     ]
     columns = "source VARCHAR, ep BIGINT, step INTEGER, argument VARCHAR, variant VARCHAR, detail VARCHAR"
     create_table(connection, "unplaced", columns, computed)
@@ -164,18 +168,3 @@ def detect(
     ]
     union = " UNION ALL BY NAME ".join([_COLUMNS, *queries])
     connection.execute(f"{_PLACE_COMPUTED} CREATE TEMP TABLE findings AS {union}; {_POOL_RARE_TOOLS}")
-
-
-def _model_labels(connection: "DuckDBPyConnection", root: Path) -> Iterator[Computed]:
-    """Also makes the table `asked`: the episodes that each mode was asked of."""
-    stored = list(stored_labels(root))
-    eps = dict(rows(connection, "SELECT id, ep FROM scope")) if stored else {}
-    asked = []
-    for labels in stored:
-        for episode in labels.answers.keys() & eps.keys():
-            for mode, found in zip(labels.modes, labels.answers[episode], strict=False):
-                asked.append((eps[episode], mode.title, episode in labels.sample))
-                if found is not False:
-                    step = None if found is True else found
-                    yield Computed("model", eps[episode], step, variant=mode.title, detail=mode.question)
-    create_table(connection, "asked", "ep BIGINT, mode VARCHAR, in_sample BOOLEAN", asked)

@@ -7,6 +7,19 @@ from ratchet.analyzer.detectors.base import Basis, Detector, Kind
 from ratchet.stats.summary import Summary
 from ratchet.text import digest, plural, shorten
 
+# Kinds and variants that a good agent shows too, and kinds that it shows now and then.
+_OFTEN_FINE = (
+    "empty_result",
+    "command_error",
+    "refused",
+    "handed_over",
+    "asked_for_person",
+    "complained",
+    "untested",
+    "stale_tests",
+)
+_ONLY_IF_RECURRING = ("recovered_error", "edit_error", "user_reaction", "agent_conduct", "unconfirmed_call")
+
 
 @dataclass(frozen=True, slots=True)
 class Failure:
@@ -50,11 +63,26 @@ class Pattern:
     unexplained: int = 0  # for a catch-all such as "Gave a different answer": failures that show nothing more
     harmless: bool = False  # it is about as common in passes as in failures, so it is the cause of none
     prompts: tuple[str, ...] = ()  # the named prompts of the model calls where it shows, commonest first
+    question: str | None = None  # this and the next two: of the audit's patterns
+    rule: str | None = None  # the sentence of the prompt that was broken
+    read: int | None = None  # the episodes that the model looked for it in
+
+    @property
+    def is_sign_of_fault(self) -> bool:
+        """Whether it says, with no outcome to go by, that something is wrong. A refusal may well be right."""
+        if self.harmless or self.id == OTHER_FAULTS or self.kind in _OFTEN_FINE:
+            return False
+        if self.kind in ("agent_conduct", "user_reaction", "unverified_work") and self.variant in _OFTEN_FINE:
+            return False
+        return self.kind not in _ONLY_IF_RECURRING or self.failed + self.unscored >= 3
 
     def reach(self, summary: Summary) -> str:
         """How much it explains, and how far passing episodes bear that out."""
         if summary.mostly_unscored or not self.failed:
-            seen = f"In {self.failed + self.unscored:,} of {plural(summary.episodes, 'episode')}"
+            among = plural(self.read or summary.episodes, "episode") + (
+                " that were read" if self.read else ""
+            )
+            seen = f"In {self.failed + self.unscored:,} of {among}"
             return f"{seen}: {self.failed:,} failed and {self.unscored:,} with no outcome."
         if self.unexplained:
             return f"All that is known of {self.unexplained:,} of {plural(summary.failed, 'failure')}."
@@ -71,6 +99,18 @@ class Pattern:
 def pattern_id(kind: Kind, *parts: str | None) -> str:
     return f"{kind}-{digest(parts, 8)}"
 
+
+def audit_pattern_id(title: str | None) -> str:
+    """From the title that it first had. It stays when the title changes."""
+    return pattern_id("model_labelled", "model", None, None, title)
+
+
+def scorer_for(question: str) -> dict[str, dict[str, str]]:
+    """An entry for a suite's `scorers` that fails the episodes of which the answer is yes."""
+    return {"judge": {"rubric": f"Fail if the answer to this question is yes, else pass: {question}"}}
+
+
+OTHER_FAULTS = audit_pattern_id(None)  # the audit's findings that fit none of its patterns
 
 _POOLED = {
     "without {argument}": "with an argument left out",

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ratchet.analyzer import trends
+from ratchet.analyzer.changes import Changes, Prevalence, only_in, prevalence, risen
 from ratchet.analyzer.diagnosis import Diagnosis, diagnose
 from ratchet.analyzer.findings import detect, detected, restore
 from ratchet.analyzer.health import Health, health
@@ -43,7 +44,17 @@ class Finding:
 class Report:
     """Why a fixed set of episodes failed. A part is computed when first read; no connection is kept."""
 
-    def __init__(self, store: Store, scope: Scope, config: Config, within: "Report | None" = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        scope: Scope,
+        config: Config,
+        within: "Report | None" = None,
+        *,
+        for_proposer: bool = False,
+    ) -> None:
+        """`for_proposer`, the audit's findings are those of training conversations, grouped on their own."""
+        self._for_proposer = for_proposer
         self._store = store
         self._config = config
         self._selection: Selection = Selection(store, scope, within._selection if within else None)
@@ -80,7 +91,8 @@ class Report:
                 _ = self._within.diagnosis
                 restore(connection, self._within._detected)
             else:
-                detect(connection, roles, self._store.project.root, self._config.analysis.detectors)
+                root, custom = self._store.project.root, self._config.analysis.detectors
+                detect(connection, roles, root, custom, self._for_proposer)
                 self._detected = detected(connection)
             return diagnose(connection, by_frequency)
 
@@ -91,6 +103,20 @@ class Report:
     @property
     def failures(self) -> list[Failure]:
         return self.diagnosis.failures
+
+    @property
+    def headline(self) -> Pattern | None:
+        """What to fix first: the largest cause of failures or, without outcomes, sign of a fault."""
+        for first in self.patterns[:1]:
+            if first.primary if self.summary.has_failures_to_explain else first.is_sign_of_fault:
+                return first
+        return None
+
+    @cached_property
+    def flagged(self) -> list[Failure]:
+        """The episodes with no outcome in which the audit found a fault."""
+        audited = (pattern.id for pattern in self.patterns if pattern.basis == "model")
+        return [found for name in audited for found in self.episodes_with(name, "unscored")]
 
     @property
     def unexplained(self) -> list[Failure]:
@@ -151,8 +177,15 @@ class Report:
             self._pattern_trends[by] = self._compute(trends.pattern_trend, by, self.diagnosis.marks)
         return self._pattern_trends[by]
 
-    def changes(self, base: "Report") -> trends.Changes:
-        return trends.changes(base.patterns, self.patterns)
+    def changes(self, base: "Report") -> Changes:
+        new, gone = only_in(self.patterns, base.patterns), only_in(base.patterns, self.patterns)
+        now, before = (report._prevalence([*new, *gone]) for report in (self, base))
+        return Changes(risen(new, now, before), risen(gone, before, now))
+
+    def _prevalence(self, patterns: list[Pattern]) -> dict[str, Prevalence]:
+        marks, detected = self.diagnosis.marks, (self._within or self)._detected
+        tables = {"marks": marks, "attempts": detected["attempts"], "asked": detected["asked"]}
+        return self._compute(prevalence, tables, patterns) if patterns else {}
 
     def findings(self, episode_id: str) -> list[Finding]:
         """The patterns in one episode: the primary one, then the others in the order of their steps."""

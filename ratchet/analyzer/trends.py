@@ -1,12 +1,10 @@
 """How outcomes and patterns move across days, agent versions and runs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from ratchet.analyzer.health import create_spending
-from ratchet.analyzer.patterns import Pattern
 from ratchet.analyzer.scope import rows
 from ratchet.config.prices import Prices
 from ratchet.records import AGENT_FAULTS
@@ -33,14 +31,6 @@ class Point:
     p95_ms: float | None  # of an episode
     cost: float | None  # of an episode, on average
     tool_success: float | None
-
-
-@dataclass(frozen=True)
-class Changes:
-    """Patterns that explain failures in one run and are in no failure of the other."""
-
-    new: list[Pattern]
-    vanished: list[Pattern]
 
 
 def _create_keyed(connection: "DuckDBPyConnection", by: By) -> None:
@@ -113,14 +103,3 @@ def pattern_trend(connection: "DuckDBPyConnection", by: By, marks: Any) -> dict[
     ):
         found[pattern][key] = episodes
     return dict(found)
-
-
-def changes(base: Sequence[Pattern], now: Sequence[Pattern]) -> Changes:
-    def only_in(these: Sequence[Pattern], those: Sequence[Pattern]) -> list[Pattern]:
-        known = {pattern.id for pattern in those}
-        scored = any(pattern.failed for pattern in these)
-        main = [p for p in these if p.primary or p.unexplained or not scored]
-        # These have titles in a model's words, which differ from run to run.
-        return [p for p in main if p.id not in known and p.kind not in ("model_labelled", "check_reason")]
-
-    return Changes(only_in(now, base), only_in(base, now))

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ratchet.analyzer.browse import run_states
+from ratchet.analyzer.changes import Changes
 from ratchet.analyzer.compare import previous_run
 from ratchet.analyzer.report import Pattern, Report, Scope
-from ratchet.analyzer.trends import Changes, Point
+from ratchet.analyzer.trends import Point
 from ratchet.api.terminal import note
-from ratchet.api.waiting import wait
 from ratchet.config import Config, Project
 from ratchet.errors import RatchetError
 from ratchet.recorder.store.store import Store
@@ -20,12 +20,11 @@ from ratchet.records import Run
 from ratchet.reporting.paths import prepare_html
 from ratchet.results import PathLike, RunReference, frame_of, reference_of
 from ratchet.stats.summary import Summary
-from ratchet.text import plural
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from ratchet.analyzer.explain import Explanation
+    from ratchet.api.explain import Explanation
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,20 @@ class Analysis(Summary):
     @property
     def patterns(self) -> list[Pattern]:
         return self.report.patterns
+
+    def pattern(self, reference: str) -> Pattern:
+        """By its rank, its id, or the part of its id after the dash."""
+        for rank, pattern in enumerate(self.patterns, 1):
+            if reference in (str(rank), pattern.id, pattern.id.rpartition("-")[2]):
+                return pattern
+        fix = (
+            f"Give its id, or a rank from 1 to {len(self.patterns)}." if self.patterns else "None was found."
+        )
+        raise RatchetError(f"There is no pattern {reference!r} in these episodes. {fix}")
+
+    @property
+    def base_run(self) -> Run | None:
+        return self.store.run(self.baseline) if self.baseline else None
 
     @cached_property
     def changes(self) -> Changes | None:
@@ -90,9 +103,7 @@ def analyze(
     if all_runs and run is not None:
         raise RatchetError("Give a RUN or --all, not both.")
     project = Project.load(Path(folder), required=False)
-    model = model or project.config.agent.model
-    if explain and not model:
-        raise RatchetError("--explain needs a model. Add --model NAME, or set agent.model in ratchet.yaml.")
+    analyst = project.analyst(model) if explain else None
     prepare_html(project, html)
     store = Store(project)
     chosen = store.run(None if run is None else reference_of(run))
@@ -110,15 +121,11 @@ def analyze(
         )
     _check_tools(report, mutates, read_only)
     explanation = None
-    if explain and report.without_cause:
-        from ratchet.analyzer.explain import explain as ask_model
+    if analyst and report.without_cause:
+        from ratchet.api.explain import explain as ask_model
 
-        asking = ask_model(
-            project, store, report, model, max_requests=max_requests, max_cost=max_cost, note=note
-        )
-        explanation = wait(asking)
-        note(f"It saw a failure mode in {explanation.labelled:,} of {plural(explanation.asked, 'episode')}.")
-        report = Report(store, scope, config)  # with the labels that were just stored
+        explanation = ask_model(store, report, analyst, max_requests, max_cost)
+        report = Report(store, scope, config)  # with the findings that were just stored
     elif explain:
         note("No failure lacks a cause, so no model was asked.")
     found = Analysis(

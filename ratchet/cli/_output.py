@@ -15,6 +15,7 @@ import typer
 from ratchet.api import terminal
 from ratchet.api.terminal import note as note
 from ratchet.keys import environment_keys, hide_keys
+from ratchet.reporting.blocks import Block, Grid, Heading
 from ratchet.reporting.summary import summary_line as summary_line
 from ratchet.text import printable
 
@@ -40,6 +41,18 @@ def wrapped(text: str, indent: int = 0) -> None:
 def heading(text: str) -> None:
     say()
     wrapped(text)
+
+
+def print_blocks(blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        if isinstance(block, Heading):
+            heading(block.text)
+        elif isinstance(block, Grid):
+            table(*block)
+        elif block.wrap:
+            wrapped(block.text, block.indent)
+        else:
+            say(" " * block.indent + block.text)
 
 
 def print_json(document: Any) -> None:

@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ratchet.cli._output import HtmlOption, JsonFlag, print_json
+from ratchet.cli._output import HtmlOption, JsonFlag, print_blocks, print_json
 
 if TYPE_CHECKING:
-    from ratchet.analyzer.report import Pattern, Report
     from ratchet.api.analyze import Analysis
 
 
@@ -29,15 +28,15 @@ def command(
         list[str] | None, _option("FILE.py:NAME", "A detector of your own. Repeatable.")
     ] = None,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Have a model propose failure modes, and test them.")
+        bool, typer.Option("--explain", help="Audit the unexplained failures, and passes to compare.")
     ] = False,
-    model: Annotated[str | None, _option("NAME", "The model for --explain. Default: agent.model.")] = None,
+    model: Annotated[str | None, _option("NAME", "The model for --explain. Default: the analyst.")] = None,
     max_requests: Annotated[
         int, typer.Option(metavar="N", min=2, help="The most that --explain sends.")
     ] = 120,
     max_cost: Annotated[
         float | None,
-        typer.Option(metavar="COST", min=0, help="The most that --explain spends. Needs `prices`."),
+        typer.Option(metavar="COST", min=0, help="The most that --explain spends."),
     ] = None,
     html: HtmlOption = None,
     as_json: JsonFlag = False,
@@ -46,18 +45,18 @@ def command(
     import shlex
 
     from ratchet.api.analyze import analyze
-    from ratchet.cli import _analysis
+    from ratchet.reporting.analysis import pattern_blocks
 
     found = analyze(
         run, all_runs=every, tag=tag, baseline=baseline, mutates=mutates or (), read_only=read_only or (),
         detectors=detector or (), explain=explain, model=model, max_requests=max_requests, max_cost=max_cost,
         html=html,
     )  # fmt: skip
-    shown = None if pattern is None else _find(found.report, pattern)
+    shown = None if pattern is None else found.pattern(pattern)
     if as_json:
         print_json(found.to_dict())
     elif shown:
-        _analysis.show_pattern(found.store, found.report, shown)
+        print_blocks(pattern_blocks(found.store, found.report, shown))
     else:
         again = ["ratchet", "analyze", *([run] if run else ["--all"] if every else [])]
         given = {"--tag": [tag], "--mutates": mutates, "--read-only": read_only, "--detector": detector}
@@ -68,19 +67,6 @@ def command(
 
 def show(found: "Analysis", again: str) -> None:
     """`again` is the command that gives the same ranks."""
-    from ratchet.cli import _analysis
+    from ratchet.reporting.analysis import report_blocks
 
-    base = found.store.run(found.baseline) if found.baseline else None
-    _analysis.show_report(found.store, found.report, found.title, again, base, found.changes)
-
-
-def _find(report: "Report", reference: str) -> "Pattern":
-    from ratchet.errors import RatchetError
-
-    for rank, pattern in enumerate(report.patterns, 1):
-        if reference in (str(rank), pattern.id):
-            return pattern
-    fix = (
-        f"Give its id, or a rank from 1 to {len(report.patterns)}." if report.patterns else "None was found."
-    )
-    raise RatchetError(f"There is no pattern {reference!r} in these episodes. {fix}")
+    print_blocks(report_blocks(found.store, found.report, found.title, again, found.base_run, found.changes))

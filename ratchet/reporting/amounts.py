@@ -18,6 +18,10 @@ def between(interval: Interval | None) -> str:
     return "" if interval is None else f"{interval[0]:.1%} to {interval[1]:.1%}"
 
 
+def rate(value: float | None, interval: Interval | None) -> str:
+    return f"{percent(value)} ({between(interval)})" if interval else percent(value)
+
+
 def points(change: float | None) -> str:
     return UNKNOWN if change is None else f"{change * 100:+.1f}"
 

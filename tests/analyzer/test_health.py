@@ -3,6 +3,7 @@ from datetime import datetime
 import pytest
 from msgspec.structs import replace
 
+from ratchet.analyzer.changes import Changes
 from ratchet.analyzer.report import Scope, analyze
 from ratchet.config import Config
 from ratchet.records import Score, Step, ToolCall
@@ -106,9 +107,22 @@ def test_trends_and_changes(two_runs):
     report, old, new = (analyze(two_runs, Scope(runs=runs), Config()) for runs in ([], ["old"], ["new"]))
     assert [(p.key, p.summary.passed) for p in report.trend("day")] == [("1970-01-03", 4), ("1970-01-04", 3)]
     assert [(p.key, p.tool_success == 1) for p in report.trend("agent")] == [("v1", True), ("v2", False)]
-    changes = new.changes(old)
-    assert [p.kind for p in changes.new + changes.vanished] == ["false_success", "extra_call"]
-    assert report.pattern_trend("run")[changes.new[0].id] == {"new": 3}
+    assert report.pattern_trend("run")[new.patterns[0].id] == {"new": 3}
+    assert new.changes(old) == Changes([], [])  # three of six against none of six could be chance
+
+
+def test_a_pattern_is_new_only_if_it_could_have_been_seen_before(folder):
+    def run(fault, referenced=True):
+        return [shop_episode(n, fault if n < 10 else None, referenced=referenced)[0] for n in range(30)]
+
+    def changes(base):
+        found = now.changes(analyze(store, Scope(runs=[base]), Config()))
+        return [pattern.kind for pattern in found.new], [pattern.kind for pattern in found.vanished]
+
+    store = stored(folder, now=run("extra_call"), calm=run("limit"), blind=run(None, referenced=False))
+    now = analyze(store, Scope(runs=["now"]), Config())
+    assert changes("calm") == (["extra_call"], ["limit"])
+    assert changes("blind") == ([], [])  # without reference calls, an extra call cannot be seen
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ FAULTS = ["extra_call"] * 3 + ["tool_error"] + [None] * 6
 def shop_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     now = [shop_episode(n, fault)[0] for n, fault in enumerate(FAULTS)]
-    stored(folder, before=[shop_episode(0, "wrong_argument")[0]], now=now)
+    stored(folder, before=[shop_episode(n, "wrong_argument")[0] for n in range(5)], now=now)
     return folder
 
 
@@ -52,7 +52,7 @@ def test_the_first_screen_says_what_to_fix(analyze):
     screen = "\n".join(out.splitlines()[:24])
     assert "Fix first: `cancel_order` called when it should not have been" in screen
     assert "main cause of 3 of 4 failures" in screen and "ratchet analyze --pattern 1" in screen
-    assert "Gone (1 episode): `refund_order` called with the wrong `amount`" in out
+    assert "Gone (5 episodes): `refund_order` called with the wrong `amount`" in out
     assert "Change state (inferred): cancel_order, refund_order." in out
 
 
@@ -67,7 +67,7 @@ def test_an_inference_can_be_corrected_without_a_project(analyze):
 
 
 def test_all_runs(analyze):
-    assert analyze("--all", "--json").json["episodes"] == 11
+    assert analyze("--all", "--json").json["episodes"] == 15
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_all_runs(analyze):
         (["--mutates", "get_order", "--read-only", "get_order"], "Keep one"),
         (["--pattern", "99"], "a rank from 1"),
         (["--tag", "nope"], "has the tag"),
-        (["--explain"], "--model NAME"),
+        (["--explain"], "Give --model"),
     ],
 )
 def test_bad_usage(analyze, arguments, message):
@@ -109,3 +109,14 @@ def test_a_few_labels_give_unlabelled_traffic_no_pass_rate(cli, folder, labelled
     episodes = [Episode(scores=(Score("label", True, source="label"),) * (n < labelled)) for n in range(300)]
     stored(folder, live=[*episodes, Episode(stop="crashed"), Episode(stop="crashed")])
     assert cli("analyze", "--json").json["pass_rate"] == rate
+
+
+def test_without_outcomes_the_headline_is_a_sign_of_a_fault(cli, folder):
+    refusal = Step("user", "Refund it."), Step("assistant", "I'm sorry, but I cannot refund that order.")
+    broken = Step("user", "Pay."), *exchange("pay", {}, "Error: gateway down", "tool_error")
+    refusals = [judged(None, *refusal) for _ in range(9)]
+    stored(folder, calm=refusals, rough=[judged(None, *steps) for steps in [refusal] * 9 + [broken] * 3])
+    calm = cli("analyze", "calm").out
+    assert "Nothing here is a clear sign of a fault." in calm and "ratchet audit" in calm
+    assert "at first:" not in calm and "could not do something" in calm
+    assert "Look at first: `pay` failed" in cli("analyze", "rough").out

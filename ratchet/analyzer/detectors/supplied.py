@@ -1,11 +1,11 @@
-"""Findings that come from outside: the user's own detectors, and the labels of `--explain`."""
+"""Findings that come from outside: the user's own detectors, and the audit's."""
 
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ratchet.analyzer.detectors.base import ACT, ANSWER, PLACE, Computed, Detector
+from ratchet.analyzer.detectors.base import ACT, ANSWER, CATCH_ALL, PLACE, Computed, Detector
 from ratchet.analyzer.scope import rows
 from ratchet.errors import RatchetError
 from ratchet.recorder.store.reading import read_episodes
@@ -31,7 +31,16 @@ DETECTORS = (
         "model",
         "Model-labelled: {variant}",
         "Read the cited steps, since a model chose them, and tell the agent what to do instead.",
-        f"SELECT {PLACE}, variant, detail, {ANSWER} AS strength FROM computed WHERE source = 'model'",
+        f"""SELECT {PLACE}, variant, detail, {ANSWER} AS strength FROM computed
+        WHERE source = 'model' AND variant IS NOT NULL""",
+    ),
+    Detector(
+        "model_labelled",
+        "model",
+        "Model-labelled: a fault that fits no pattern",
+        "Read the examples: each is the only one of its kind so far.",
+        f"""SELECT {PLACE}, detail, {CATCH_ALL} AS strength FROM computed
+        WHERE source = 'model' AND variant IS NULL""",
     ),
 )
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 import streamlit as st
 
 from ratchet.analyzer.browse import RunState
+from ratchet.analyzer.changes import Changes
 from ratchet.analyzer.compare import previous_run
 from ratchet.analyzer.report import Pattern
-from ratchet.analyzer.trends import By, Changes
+from ratchet.analyzer.trends import By
 from ratchet.dashboard import url
 from ratchet.dashboard.charts import share_bar, sparkline
 from ratchet.dashboard.data import HISTORY, Data

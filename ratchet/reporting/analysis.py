@@ -1,15 +1,18 @@
 """The report of `ratchet analyze`, for a terminal. The first screen says what to fix first."""
 
 from collections import Counter
+from collections.abc import Iterator
 
-from ratchet.analyzer.modes import Mode
+from ratchet.analyzer.changes import Changes
+from ratchet.analyzer.patterns import scorer_for
 from ratchet.analyzer.report import Failure, Pattern, Report
-from ratchet.analyzer.trends import Changes
-from ratchet.cli._health import amount, show_health, show_roles, show_tools, show_trend
-from ratchet.cli._output import heading, say, summary_line, table, wrapped
 from ratchet.facts.fact import as_json
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode, Run, Step, message_indexes
+from ratchet.reporting.amounts import measured
+from ratchet.reporting.blocks import Block, Grid, Heading, Line
+from ratchet.reporting.summary import summary_line
+from ratchet.reporting.tool_health import health_blocks, roles_blocks, tools_blocks, trend_blocks
 from ratchet.text import listed, plural, shorten
 from ratchet.transcript import call_text
 
@@ -17,65 +20,77 @@ _PATTERNS = 10
 _TO_REVIEW = 5
 
 
-def show_report(
+def report_blocks(
     store: Store, report: Report, name: str, again: str, base: Run | None, changes: Changes | None
-) -> None:
+) -> Iterator[Block]:
     """`again` is the command that gives the same ranks."""
     summary = report.summary
     if not summary.episodes:
-        say(f"{name} has no episodes yet.")
+        yield Line(f"{name} has no episodes yet.")
         return
-    wrapped(f"{name}: {summary_line(summary)}")
-    if report.patterns and (report.patterns[0].primary or not summary.has_failures_to_explain):
-        _fix_first(store, report, again)
+    yield Line(f"{name}: {summary_line(summary)}")
+    if first := report.headline:
+        yield from _fix_first(store, report, first, again)
+    if summary.unscored and not summary.has_failures_to_explain:
+        yield from _to_audit(report)
     for section in (_unscored, _causes) if summary.mostly_unscored else (_causes, _unscored):
-        section(report)
+        yield from section(report)
     if report.health.alerts or report.notes:
-        say()
+        yield Line()
     for alert in report.health.alerts:
-        limit = amount(alert, alert.threshold)
-        wrapped(f"Alert: {alert.label} {amount(alert, alert.value)}, against a threshold of {limit}.")
+        limit = measured(alert, alert.threshold)
+        yield Line(f"Alert: {alert.label} {measured(alert, alert.value)}, against a threshold of {limit}.")
     for text in report.notes:
-        wrapped(f"Note: {text}")
+        yield Line(f"Note: {text}")
     if base and changes:
-        _changes(base, changes)
-    show_tools(report)
-    show_roles(report)
-    show_health(report)
-    show_trend(report, "agent", "By agent version")
-    show_trend(report, "day", "By day (UTC) started, or else stored")
+        yield from _changes(base, changes)
+    yield from tools_blocks(report)
+    yield from roles_blocks(report)
+    yield from health_blocks(report)
+    yield from trend_blocks(report, "agent", "By agent version")
+    yield from trend_blocks(report, "day", "By day (UTC) started, or else stored")
     if report.quality:
-        heading("Data quality: episodes with")
-        wrapped("; ".join(f"{issue.message}: {issue.episodes:,}" for issue in report.quality) + ".", 2)
+        yield Heading("Data quality: episodes with")
+        yield Line("; ".join(f"{issue.message}: {issue.episodes:,}" for issue in report.quality) + ".", 2)
 
 
-def _fix_first(store: Store, report: Report, again: str) -> None:
-    first = report.patterns[0]
-    heading(f"{'Fix' if first.primary and not first.weak else 'Look at'} first: {first.title}")
-    wrapped(_evidence(report, first), 2)
+def _to_audit(report: Report) -> Iterator[Block]:
+    if not report.headline:
+        yield Heading("Nothing here is a clear sign of a fault.")
+    if not any(pattern.basis == "model" for pattern in report.patterns):
+        yield Line("Rules cannot see most faults. To have a model read the conversations: ratchet audit", 2)
+
+
+def _fix_first(store: Store, report: Report, first: Pattern, again: str) -> Iterator[Block]:
+    yield Heading(f"{'Fix' if first.primary and not first.weak else 'Look at'} first: {first.title}")
+    yield Line(_evidence(report, first), 2)
     # One rule may do for all tools where the agent never calls any, or cannot write a call at all.
     if first.kind in ("no_call", "unknown_tool", "unparseable", "truncated", "false_success"):
         alike = [p.primary for p in report.patterns[1:] if p.kind == first.kind and p.primary]
         if alike:
-            wrapped(f"The same fault with {plural(len(alike), 'other tool')} causes {sum(alike):,} more.", 2)
+            yield Line(
+                f"The same fault with {plural(len(alike), 'other tool')} causes {sum(alike):,} more.", 2
+            )
     example = first.examples[0]
-    wrapped(f"Example ({_place(example)}):", 2)
+    yield Line(f"Example ({_place(example)}):", 2)
     episode = store.episode(example.episode)
     if asked := [step for step in episode.steps[: example.step] if step.kind == "user"]:
         request = asked[0 if first.kind in ("missing_call", "limit") else -1]
-        wrapped(f"user:  {shorten(request.content, 105)}", 4)
+        yield Line(f"user:  {shorten(request.content, 105)}", 4)
     if example.step is not None:
-        wrapped(f"agent: {_said(episode.steps[example.step], 105, first.tool)}", 4)
+        yield Line(f"agent: {_said(episode.steps[example.step], 105, first.tool)}", 4)
     if example.detail and not example.detail.startswith("called "):
-        wrapped(f"fault: {shorten(example.detail, 210)}", 4)
-    wrapped(f"Try: {first.advice}", 2)
-    wrapped(f"More examples: {again} --pattern 1", 2)
+        yield Line(f"fault: {shorten(example.detail, 210)}", 4)
+    yield Line(f"Try: {first.advice}", 2)
+    yield Line(f"More examples: {again} --pattern 1", 2)
 
 
 def _evidence(report: Report, pattern: Pattern) -> str:
     text = pattern.reach(report.summary)
     if pattern.last_call and not report.summary.mostly_unscored:
         text += f" In {pattern.last_call[1]:,} of them the last call was `{pattern.last_call[0]}`."
+    if pattern.rule:
+        text += f' The prompt says: "{pattern.rule}"'
     if pattern.prompts:
         text += f" {'Prompt' if len(pattern.prompts) == 1 else 'Prompts'}: {listed(pattern.prompts)}."
     return text
@@ -107,30 +122,37 @@ def _lift(pattern: Pattern) -> str:
     return f"{pattern.lift:.1f} ({low:.1f} to {high:.1f})"
 
 
-def _unscored(report: Report) -> None:
+def _unscored(report: Report) -> Iterator[Block]:
     summary = report.summary
     if seen := [(rank, p) for rank, p in enumerate(report.patterns, 1) if p.unscored]:
-        heading("What the episodes with no outcome show")
-        seen.sort(key=lambda pair: -pair[1].unscored)
-        table(["#", "episodes", "pattern"], [(n, f"{p.unscored:,}", _label(p)) for n, p in seen[:_PATTERNS]])
+        yield Heading("What the episodes with no outcome show")
+        yield Grid(
+            ["#", "episodes", "pattern"],
+            [
+                (n, f"{p.unscored:,}" + (f" of {p.read:,} read" if p.read else ""), _label(p))
+                for n, p in seen[:_PATTERNS]
+            ],
+        )
         titles = {pattern.id: pattern.title for pattern in report.patterns}
-        heading(f"Review first, of {len(report.to_review):,} with a sign of trouble (signs, not verdicts)")
+        yield Heading(
+            f"Review first, of {len(report.to_review):,} with a sign of trouble (signs, not verdicts)"
+        )
         for suspect in report.to_review[:_TO_REVIEW]:
             more = f" (and {len(suspect.patterns) - 1} more)" if len(suspect.patterns) > 1 else ""
-            wrapped(f"{suspect.episode}: {shorten(titles[suspect.patterns[0]], 75)}{more}", 2)
-    elif not summary.failed and (summary.passed or summary.unscored):
-        heading("No detector found a fault." if summary.unscored else "Nothing failed.")
+            yield Line(f"{suspect.episode}: {shorten(titles[suspect.patterns[0]], 75)}{more}", 2)
+    elif summary.passed and not (summary.failed or summary.unscored):
+        yield Heading("Nothing failed.")
 
 
-def _causes(report: Report) -> None:
+def _causes(report: Report) -> Iterator[Block]:
     summary, patterns = report.summary, report.patterns
     if not summary.failed:
         return
     causes = [(rank, pattern) for rank, pattern in enumerate(patterns, 1) if pattern.primary]
     shown = [pattern for _, pattern in causes[:_PATTERNS]]
     if shown:
-        heading(f"Why {plural(summary.failed, 'episode')} failed")
-        table(
+        yield Heading(f"Why {plural(summary.failed, 'episode')} failed")
+        yield Grid(
             ["#", "main cause", "in failed", "in passed", "pattern"],
             [
                 (
@@ -144,7 +166,7 @@ def _causes(report: Report) -> None:
             ],
         )
     else:
-        say()
+        yield Line()
     rest = [pattern.primary for _, pattern in causes[_PATTERNS:]]
     unexplained = report.unexplained
     text = f"{sum(rest):,} more in {plural(len(rest), 'smaller pattern')}. " if rest else ""
@@ -153,7 +175,7 @@ def _causes(report: Report) -> None:
         text += " * More common in failures beyond chance (5% false-discovery rate)."
     elif any(pattern.p_value is not None for pattern in shown):
         text += " No pattern is more common in failures beyond chance; more cases would tell."
-    wrapped(text)
+    yield Line(text)
     for label, keys in (
         ("kind", [p.kind.replace("_", " ") for p in patterns]),
         ("tool", [p.tool for p in patterns]),
@@ -163,74 +185,74 @@ def _causes(report: Report) -> None:
             if key and pattern.primary:
                 totals[shorten(key, 40)] += pattern.primary
         if 0 < len(totals) < len(shown):
-            wrapped(f"By {label}: {listed([f'{key} {n:,}' for key, n in totals.most_common()], 4)}.")
-    _not_explained(report)
+            yield Line(f"By {label}: {listed([f'{key} {n:,}' for key, n in totals.most_common()], 4)}.")
+    yield from _not_explained(report)
 
 
-def _not_explained(report: Report) -> None:
+def _not_explained(report: Report) -> Iterator[Block]:
     summary, patterns, unexplained = report.summary, report.patterns, report.unexplained
     for pattern in [pattern for pattern in patterns if pattern.unexplained][:3]:
-        wrapped(f"Of the unexplained, {pattern.unexplained:,} show only this: {_label(pattern)}.")
+        yield Line(f"Of the unexplained, {pattern.unexplained:,} show only this: {_label(pattern)}.")
     if unseen := len(unexplained) - sum(pattern.unexplained for pattern in patterns):
-        wrapped(
+        yield Line(
             f"In {plural(unseen, 'failure')} the cause is not visible: no detector finds more than in passes."
         )
     harmless = sorted((p for p in patterns if p.harmless and p.failed > 1), key=lambda p: -p.failed)[:3]
     if harmless:
-        wrapped("About as common in passes, and so not a cause:")
+        yield Line("About as common in passes, and so not a cause:")
     for p in harmless:
-        wrapped(f"{p.title} ({p.failed:,} failed, {p.passed:,} of {p.comparable_passes:,} passed)", 2)
+        yield Line(f"{p.title} ({p.failed:,} failed, {p.passed:,} of {p.comparable_passes:,} passed)", 2)
     for p in patterns:
-        if p.basis == "model" and not p.primary and p not in harmless:
+        if p.question and p.failed and not p.primary and p not in harmless:
             verdict = "Borne out, but other causes come first" if p.significant else "Not shown beyond chance"
-            wrapped(
+            yield Line(
                 f"{verdict}: {p.title} ({p.failed:,} failed, {p.passed:,} of {p.comparable_passes:,} passed)"
             )
     for lead in report.leads:
-        wrapped(
+        yield Line(
             f"Lead: {lead.unexplained:,} of the {len(unexplained):,} unexplained called `{lead.tool}`, "
             f"against {lead.passed:,} of {summary.passed:,} passed."
         )
     stepless = sum(issue.episodes for issue in report.quality if issue.name == "no_steps")
     if len(unexplained) > stepless and not any(pattern.basis == "model" for pattern in patterns):
-        wrapped("To have a model read the unexplained ones, add --explain.")
+        yield Line("To have a model read the unexplained ones, add --explain.")
 
 
-def _changes(base: Run, changes: Changes) -> None:
-    same = "" if changes.new or changes.vanished else ": no pattern is new or gone."
-    heading(f"Since {base.name or base.id}{same}")
+def _changes(base: Run, changes: Changes) -> Iterator[Block]:
+    same = "" if changes.new or changes.vanished else ": no pattern is new or gone beyond chance."
+    yield Heading(f"Since {base.name or base.id}{same}")
     for word, patterns in (("New", changes.new), ("Gone", changes.vanished)):
         for pattern in patterns[:5]:
-            wrapped(f"{word} ({plural(pattern.failed + pattern.unscored, 'episode')}): {pattern.title}", 2)
+            yield Line(f"{word} ({plural(pattern.failed + pattern.unscored, 'episode')}): {pattern.title}", 2)
         if len(patterns) > 5:
-            wrapped(f"{word}: {len(patterns) - 5:,} more, listed by --json.", 2)
+            yield Line(f"{word}: {len(patterns) - 5:,} more, listed by --json.", 2)
 
 
-def show_pattern(store: Store, report: Report, pattern: Pattern) -> None:
-    wrapped(f"{pattern.title}  [{pattern.id}]")
-    wrapped(_evidence(report, pattern), 2)
+def pattern_blocks(store: Store, report: Report, pattern: Pattern) -> Iterator[Block]:
+    yield Line(f"{pattern.title}  [{pattern.id}]")
+    yield Line(_evidence(report, pattern), 2)
     if pattern.q_value is not None:
         verdict = "beyond chance" if pattern.significant else "which could be chance with this many cases"
-        wrapped(
+        yield Line(
             f"Lift (its share of failures over its share of passes, with a 95% interval): {_lift(pattern)}, "
             f"{verdict} (q = {pattern.q_value:.2g}).",
             2,
         )
-    wrapped(f"Try: {pattern.advice}", 2)
-    if pattern.basis == "model":
-        scorer = Mode(pattern.title, pattern.examples[0].detail or "").scorer
-        say(f"  To score it from now on, add to a suite's scorers:\n  - {as_json(scorer)}")
+    yield Line(f"Try: {pattern.advice}", 2)
+    if pattern.question:
+        yield Line("To score it from now on, add to a suite's scorers:", 2)
+        yield Line(f"- {as_json(scorer_for(pattern.question))}", 2, wrap=False)
     episodes = store.episodes([example.episode for example in pattern.examples])
     for example, episode in zip(pattern.examples, episodes, strict=True):
         held_out = " (holdout)" if episode.split == "holdout" else ""
-        heading(f"Episode {episode.id}{held_out}" + (f", case {example.case}" if example.case else ""))
+        yield Heading(f"Episode {episode.id}{held_out}" + (f", case {example.case}" if example.case else ""))
         if example.step is not None:
-            _excerpt(episode, example.step, pattern.tool)
+            yield from excerpt(episode, example.step, pattern.tool)
         if example.detail:
-            wrapped(f"Fault: {shorten(example.detail, 300)}", 2)
+            yield Line(f"Fault: {shorten(example.detail, 300)}", 2)
 
 
-def _excerpt(episode: Episode, at: int, tool: str | None) -> None:
+def excerpt(episode: Episode, at: int, tool: str | None = None) -> Iterator[Block]:
     """The opening request, then the faulty step with the two messages before it and its results."""
     steps, positions = episode.steps, list(message_indexes(episode.steps))
     opening = [index for index, step in enumerate(steps[:at]) if step.kind == "user"][:1]
@@ -238,4 +260,4 @@ def _excerpt(episode: Episode, at: int, tool: str | None) -> None:
     results = [pair.result for pair in episode.calls() if pair.step == at and pair.result is not None][:3]
     for index in sorted({*opening, *before, at, *results}):
         mark, position = ">" if index == at else " ", "" if positions[index] is None else positions[index]
-        wrapped(f"{mark} {position:>3} {steps[index].kind}: {_said(steps[index], 210, tool)}", 2)
+        yield Line(f"{mark} {position:>3} {steps[index].kind}: {_said(steps[index], 210, tool)}", 2)

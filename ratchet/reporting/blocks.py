@@ -1,0 +1,24 @@
+"""What a report for a terminal is made of. `cli._output.print_blocks` prints them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Line(NamedTuple):
+    """A paragraph, wrapped to the terminal's width unless it is to be copied."""
+
+    text: str = ""
+    indent: int = 0
+    wrap: bool = True
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+class Grid(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+Block = Line | Heading | Grid
