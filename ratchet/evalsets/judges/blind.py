@@ -12,8 +12,8 @@ from filelock import FileLock
 from ratchet.errors import RatchetError
 from ratchet.evalsets.judges.labels import unit_of
 from ratchet.evalsets.judges.sheets import as_judged, filled_rows, write_sheet
-from ratchet.evalsets.scorers.plain import bare
 from ratchet.files import write
+from ratchet.plain import bare
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode
 from ratchet.text import digest

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ratchet.errors import RatchetError
 from ratchet.evalsets.judges.sheets import filled_rows
-from ratchet.evalsets.scorers.plain import bare
+from ratchet.plain import bare
 from ratchet.recorder.store.reviews import Review, Verdict
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode, Score

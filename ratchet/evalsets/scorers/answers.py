@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from ratchet import plain
 from ratchet.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
-from ratchet.evalsets.scorers import plain
 from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict, without_thoughts
-from ratchet.evalsets.scorers.numbers import Reading, final_number, only_number
 from ratchet.matching import alternatives, value_matches
+from ratchet.numerals import Reading, final_number, only_number
 
 _FENCE = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)
 _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)(\.\d+)?")

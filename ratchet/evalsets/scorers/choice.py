@@ -9,8 +9,8 @@ from ratchet.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict
 from ratchet.evalsets.scorers.labels import chosen_letters
-from ratchet.evalsets.scorers.plain import fold, same
 from ratchet.matching import alternatives
+from ratchet.plain import fold, same
 
 _OPTION_LINE = re.compile(r"^[ \t]*\(?([A-Z])[.):][ \t]+(\S.*)$", re.MULTILINE)
 _LETTERS = re.compile(r"\(?[A-Z][.)]?(?:(?:, ?| and )[A-Z])*", re.IGNORECASE)

@@ -8,10 +8,10 @@ from typing import Any
 from ratchet.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict
-from ratchet.evalsets.scorers.numbers import only_number
-from ratchet.evalsets.scorers.plain import same
 from ratchet.llm import jsontext
 from ratchet.matching import alternatives, is_choice, is_optional, value_matches
+from ratchet.numerals import only_number
+from ratchet.plain import same
 from ratchet.text import plural
 
 Path = tuple[str, ...]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 from string import ascii_uppercase
 
-from ratchet.evalsets.scorers.plain import bare, comparable, fold, same, without_emphasis
 from ratchet.llm.jsontext import without_thinking
+from ratchet.plain import bare, comparable, fold, same, without_emphasis
 
 _EDGE = r"0-9A-Za-zÀ-ɏ"
 _LETTER = rf"(?<![{_EDGE}'-])(?<![A-Z]\.)[A-Z](?![{_EDGE}'+#]|[-.][{_EDGE}])"

@@ -9,8 +9,8 @@ from pydantic import Field
 from ratchet.cases import Case
 from ratchet.evalsets.loaders.fields import as_text, show
 from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict
-from ratchet.evalsets.scorers.plain import fold, without_emphasis
 from ratchet.matching import alternatives
+from ratchet.plain import fold, without_emphasis
 
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Thai, Lao, kana and Han
 # Punctuation parts words, except inside a number or a contraction.

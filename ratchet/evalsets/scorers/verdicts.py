@@ -6,8 +6,8 @@ from typing import Any
 
 from ratchet.evalsets.loaders.fields import as_text
 from ratchet.evalsets.scorers.base import Verdict
-from ratchet.evalsets.scorers.plain import fold
 from ratchet.llm import jsontext
+from ratchet.plain import fold
 from ratchet.text import shorten
 
 _WORDS = dict.fromkeys(("pass", "passed", "passes", "true", "yes"), True)

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ratchet.evalsets.scorers.labels import chosen_letters, predicted_label
-from ratchet.evalsets.scorers.numbers import final_number, only_number
-from ratchet.evalsets.scorers.plain import contains, same
 from ratchet.evalsets.scorers.verdicts import read_verdict
+from ratchet.numerals import final_number, only_number
+from ratchet.plain import contains, same
 from tests.evalsets.scorers.suites import score, suite_with
 
 NUMBERS = {

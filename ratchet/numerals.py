@@ -6,7 +6,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from ratchet.evalsets.scorers.plain import without_emphasis
+from ratchet.plain import without_emphasis
 
 _SIGNS = str.maketrans("−–‒﹣－．٫٬％／＄’\u00a0\u2009\u202f", "-----..,%/$'   ")
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
