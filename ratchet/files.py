@@ -1,17 +1,26 @@
 """Files: reading users' text, replacing a file in one step, and what Ratchet keeps under .ratchet."""
 
-import json
 import logging
+import math
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, TYPE_CHECKING, Literal
 
 from ratchet.errors import RatchetError
 from ratchet.text import shorten
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
+# By preference. The last two are UTF-16 without a byte-order mark.
+_ENCODINGS = {"utf_8": 0, "utf_32": 1, "utf_16": 2, "cp1252": 3, "utf_16_le": 4, "utf_16_be": 4}
+_FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
+_MOST_MESS = 0.2  # the library's own limit on odd characters
 
 StateName = Literal[
     "traces.duckdb",  # the store, beside its spool
@@ -38,25 +47,31 @@ def state_path(root: Path, name: StateName, *, create: bool = False) -> Path:
 class NotText(RatchetError):
     """Bytes in an encoding that cannot be told from the bytes alone."""
 
-    def __init__(self, place: str, encoding: str = "UTF-8") -> None:
-        super().__init__(f"{place} is not {encoding} text. Save the file as UTF-8.")
+    def __init__(self, name: str, data: bytes, encoding: str = "UTF-8") -> None:
+        line = data.decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
+        super().__init__(f"{name}, line {line} is not {encoding} text. Save the file as UTF-8.")
 
 
 def encoding_of(data: bytes, name: str, declared: str | None = None) -> str:
     """UTF-8, UTF-16, UTF-32, or else `declared` or Windows-1252. `name` is the file's, for the error."""
-    marked = json.detect_encoding(data).removesuffix("-sig")
-    encoding = declared if declared and marked == "utf-8" else marked
-    try:
-        data.decode(encoding)  # first, since the library takes some valid UTF-8 for Windows-1252
-    except UnicodeDecodeError as error:
-        from charset_normalizer import from_bytes
+    from charset_normalizer import from_bytes
 
-        found = from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best()
-        if declared or found is None:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise NotText(f"{name}, line {line}", declared or encoding.upper()) from None
-        return found.encoding
-    return encoding
+    readings = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
+    # Its own first choice may be Windows-1252 for valid UTF-8. Text that is full of NULs was misread.
+    texts = [reading for reading in readings if 10 * str(reading).count("\0") <= len(str(reading))]
+    found = min(texts, key=lambda text: _ENCODINGS[text.encoding], default=None)
+    if declared and not (found and found.encoding.startswith(("utf_16", "utf_32")) and b"\0" in data):
+        return declared
+    if found is None or not _is_likely(found, data):
+        raise NotText(name, data)
+    return found.encoding
+
+
+def _is_likely(reading: "CharsetMatch", data: bytes) -> bool:
+    """Nearly any bytes can be read as Windows-1252, or as UTF-16 if it needs no mark."""
+    if reading.encoding == "cp1252":
+        return reading.chaos <= _MOST_MESS
+    return reading.encoding not in ("utf_16_le", "utf_16_be") or b"\0" in data
 
 
 @cache
@@ -69,12 +84,22 @@ def decode(
 ) -> str:
     """The text, with plain newlines and no byte-order mark. Windows-1252 is a guess, so it gets a warning."""
     encoding = encoding_of(data, name, declared)
-    text = data.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:  # it is not in the declared encoding
+        raise NotText(name, data, encoding) from None
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if encoding == "cp1252" and not declared:
         at = next(index for index, character in enumerate(text) if not character.isascii())
         sample = shorten(text[max(0, at - 20) : at + 40], 60)
         warn(f"{name} was read as Windows-1252: {sample!r}. If that looks wrong, save it as UTF-8.")
     return text
+
+
+def unfenced(text: str) -> str:
+    """Without the Markdown code fence that a chat puts around a file. Line numbers stay as they are."""
+    fenced = _FENCED.fullmatch(text)
+    return fenced[1] + fenced[2] if fenced else text
 
 
 def read_text(root: Path, name: str, setting: str | None = None) -> str:

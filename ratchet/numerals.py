@@ -11,6 +11,7 @@ from ratchet.plain import without_emphasis
 _SIGNS = str.maketrans("−–‒﹣－．٫٬％／＄’\u00a0\u2009\u202f", "-----..,%/$'   ")
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SCALES |= {"lakh": 10**5, "crore": 10**7}
 _CJK_SCALES = {"千": 10**3, "万": 10**4, "萬": 10**4, "만": 10**4, "亿": 10**8, "億": 10**8, "억": 10**8}
 _CJK_PART = re.compile(r"([\d.]+)(\D*)")
 _CJK_NUMBER = re.compile(  # 千米 is a kilometre, not a thousand
@@ -36,6 +37,9 @@ _REWRITES = [
         (r"\\[dt]?frac(?:\{(?:[^{}]|\{[^{}]*\})*\}){2}", _SYMBOLIC),
         (r"_\{?\d+\}?|(?<=[A-Za-z}])\^[-+]?\d+", ""),  # x_1, cm^2
         (r"(?<=\d)⁄", "/"),
+        (r"([$€£¥₹][\d.,]+)[kK]\b", r"\1 thousand"),  # without a currency, these letters may be units
+        (r"([$€£¥₹][\d.,]+)[mM]\b", r"\1 million"),
+        (r"([$€£¥₹][\d.,]+)[bB]\b|(?<=\d) ?bn\b", r"\1 billion"),
     )
 ]
 _IN_WORD = r"0-9A-Za-zÀ-ÖØ-öø-ɏ"
@@ -59,7 +63,7 @@ _NUMBER = re.compile(
         )
         (?P<exponent>[eE][-+]?\d{{1,3}}(?!\d))?
     )
-    (?:[ ]?(?P<percent>%|percent\b)|[ ](?P<scale>{"|".join(_SCALES)})\b)?
+    (?:[ ]?(?P<percent>%|percent\b)|[ ](?P<scale>(?i:{"|".join(_SCALES)}))s?\b)?
     | {_SYMBOLIC}
     """,
     re.VERBOSE,
@@ -81,6 +85,13 @@ class Reading(NamedTuple):
     value: Fraction
     percent: bool = False
     assumed: str = ""  # set if it could be read another way
+
+    def distance(self, other: "Reading") -> Fraction:
+        """75% is both 75 and 0.75, unless the other is a percentage too."""
+        values = [self.value]
+        if self.percent != other.percent:
+            values.append(self.value / 100 if self.percent else self.value * 100)
+        return min(abs(value - other.value) for value in values)
 
     def __str__(self) -> str:
         if re.fullmatch(r"-?\d+(\.\d+)?%?", self.written) and not self.assumed:
@@ -161,7 +172,7 @@ def _read(match: re.Match[str], decimal: str) -> Reading | None:
     else:
         digits, assumed = _ungrouped(match["digits"], decimal)
         value = Fraction(digits + (match["exponent"] or ""))
-    value *= _SCALES.get(match["scale"], 1)
+    value *= _SCALES.get((match["scale"] or "").lower(), 1)
     return Reading(match[0], -value if match["minus"] else value, bool(match["percent"]), assumed)
 
 

@@ -27,6 +27,7 @@ _PUNCTUATION = {
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _SPACED_MARK = re.compile(r"(?<!\d) (?=[,:;!?])|(?<=\d) (?=[!?])|(?<=\D[,:;!?]) |(?<=[,:;!?]) (?!\d)")
 _CLOSING = re.compile(r"(?<=[^.])\.$|(?<=[^\d!])!$")  # 5! is not 5
+_PADDED = re.compile(r"(-?\d+)\.0|(\d{4}-\d\d-\d\d)[T ]00:00:00(?:\.0+)?(?:Z|\+00:00)?")
 _QUOTED = re.compile(r'" ?([^"]+?) ?"')
 
 
@@ -54,7 +55,17 @@ def comparable(text: str) -> str:
 
 
 def contains(answer: str, part: str) -> bool:
-    return any(comparable(part) in comparable(form) for form in (answer, without_emphasis(answer)))
+    forms = [comparable(form) for form in (answer, without_emphasis(answer))]
+    if any(comparable(part) in form for form in forms):
+        return True
+    whole = rf"(?<![\d.]){re.escape(unpadded(part))}(?!\d|[.,]\d)"
+    return unpadded(part) != part and any(re.search(whole, form) for form in forms)
+
+
+def unpadded(text: str) -> str:
+    """12 for 12.0, and a date without its midnight. pandas and spreadsheets add these to a column."""
+    padded = _PADDED.fullmatch(text)
+    return padded[1] or padded[2] if padded else text
 
 
 def bare(text: str) -> str:
@@ -66,5 +77,9 @@ def bare(text: str) -> str:
 
 def same(answer: str, wanted: str) -> bool:
     """Underscores in `wanted` are its own, as in `__init__`."""
-    wanted_forms = {bare(wanted), bare(wanted if "_" in wanted else without_emphasis(wanted))}
+    wanted_forms = {
+        bare(wanted),
+        bare(unpadded(wanted)),
+        bare(wanted if "_" in wanted else without_emphasis(wanted)),
+    }
     return not wanted_forms.isdisjoint({bare(answer), bare(without_emphasis(answer))})

@@ -1,6 +1,6 @@
-import contextlib
-
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from ratchet import files
 from ratchet.gating.changes import read_exact, write_exact
@@ -8,7 +8,9 @@ from ratchet.gating.changes import read_exact, write_exact
 TEXT = "Grüße from the café: it costs €5.\nBye\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
 def test_text_is_read_and_written_back_in_its_encoding(tmp_path, encoding):
     path, saved = tmp_path / "p.md", TEXT.replace("\n", "\r\n")
     path.write_bytes(saved.encode(encoding))
@@ -19,20 +21,26 @@ def test_text_is_read_and_written_back_in_its_encoding(tmp_path, encoding):
     assert files.read_text(tmp_path, "p.md") == TEXT + "Déjà vu 你好"
 
 
-def test_valid_utf8_is_never_taken_for_something_else():
-    assert files.decode("input\n°\n".encode(), "a") == "input\n°\n"
+@settings(derandomize=True, deadline=None)
+@given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\ufeff")))
+@example("input\n°\n")
+@example("# coding: cp1252\né")
+def test_valid_utf8_is_never_taken_for_something_else(text):
+    assert files.decode(text.encode(), "a") == text
 
 
 @pytest.mark.parametrize(
     ("word", "encoding"), [("Привет, где заказ", "cp1251"), ("注文はどこですか", "shift_jis")]
 )
-def test_other_encodings_are_refused_or_shown_as_they_were_read(word, encoding):
+def test_other_encodings_are_refused(word, encoding):
     with pytest.raises(files.NotText, match=r"a\.csv, line 2 is not UTF-8"):
         files.decode(f"input\n{word}\n".encode(encoding), "a.csv")
-    data, warnings = ("plain words\n" * 5000 + word + "\nplain words" * 5000).encode(encoding), []
-    with contextlib.suppress(files.NotText):
-        files.decode(data, "a.csv", warn=warnings.append)
-        assert "Windows-1252" in warnings[0] and word.encode(encoding).decode("cp1252")[:4] in warnings[0]
+
+
+def test_a_few_odd_bytes_in_a_long_file_are_shown_as_they_were_read():
+    data, warnings = ("plain words\n" * 5000 + "Привет" + "\nplain words" * 5000).encode("cp1251"), []
+    files.decode(data, "a.csv", warn=warnings.append)
+    assert "Windows-1252" in warnings[0] and "Ïðèâåò" in warnings[0]
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -1,8 +1,10 @@
 """A project, with the agent, cases and scorers that a caller gave in Python in place of its own."""
 
 import json
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from ratchet.config import Project
 from ratchet.config.suites import GivenSuite, SuiteConfig
 from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import suite_name
+from ratchet.plain import unpadded
 from ratchet.results import PathLike
 
 Cases = PathLike | Iterable[Mapping[str, Any]]
@@ -54,16 +57,31 @@ def _with_cases(suite: SuiteConfig, cases: Cases) -> SuiteConfig:
 
 
 def _as_json(cases: Iterable[Mapping[str, Any]]) -> str:
-    if hasattr(cases, "iterrows") and hasattr(cases, "to_json"):  # a DataFrame; its NaN become null
-        return str(cases.to_json(orient="records", date_format="iso", double_precision=15))
+    if hasattr(cases, "iterrows") and hasattr(cases, "to_dict"):  # a DataFrame
+        cases = cases.to_dict("records")
     try:
         rows = [cases] if isinstance(cases, Mapping) else list(cases)
-        return json.dumps(msgspec.to_builtins(rows, enc_hook=_plain))
+        return json.dumps(msgspec.to_builtins(list(map(_cells, rows)), enc_hook=_plain))
     except (TypeError, RecursionError) as error:
         raise RatchetError(f"`cases` should be a file, or dicts of JSON values: {error}.") from None
 
 
+def _cells(row: Any) -> Any:
+    return {name: _cell(value) for name, value in row.items()} if isinstance(row, Mapping) else row
+
+
+def _cell(value: Any) -> Any:
+    """As it was before pandas read it: a gap makes a column's 12 into 12.0, and a date gets a time."""
+    if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    return unpadded(value.isoformat()) if isinstance(value, datetime) else value
+
+
 def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):  # pandas' own kind
+        return value.isoformat()
     if not hasattr(value, "tolist"):  # numpy's arrays and numbers
         raise TypeError(f"a case holds a {type(value).__name__}")
     return value.tolist()

@@ -14,6 +14,7 @@ from ratchet.facts.fact import Fact, as_json, clip, last_turn
 from ratchet.facts.fields import expected_object, field_facts
 from ratchet.llm.jsontext import without_thinking
 from ratchet.matching import is_choice
+from ratchet.numerals import final_number, only_number
 from ratchet.records import FILTERED, CallResult, Episode
 from ratchet.text import normalize
 
@@ -30,7 +31,6 @@ _MARKED = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _SENTENCE_END = re.compile(r"(?<=[\w)*\"'][\w)*\"'][.!?])\s+|\n+")
-_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
 _DENIED = r"(?:\b(?:not|never|neither|nor|or|than|unlike|instead of)|n['’]t)\W+(?:\w+\W+)?$"
 
 
@@ -98,17 +98,24 @@ def _stated(output: str) -> str:
 
 def _gives(stated: str, wanted: str, request: str) -> bool:
     """Whether `stated` gives `wanted` as its answer, and does not merely mention it."""
+    if number := only_number(wanted, alone=True):
+        given = final_number(stated)
+        if not given or given.distance(number):
+            return False
+        found = find_words(stated, given.written)  # None if it was in LaTeX, say
+        return not (found and _is_doubted(stated, found))
     found = find_words(stated, wanted)
-    if not found or re.search(_DENIED, stated[: found.start()][-40:]):
+    if not found or _is_doubted(stated, found):
         return False
-    if re.match(r"\W+(?:or|nor|is not|isn['’]t)\b", stated[found.end() :]):
-        return False
-    if _NUMBER.fullmatch(wanted):
-        return bool(_NUMBER.findall(stated)[-1] == wanted)
     if wanted in ("yes", "no"):
         return not stated[: found.start()].strip("\"'`* ")
     # The question itself offers it, so a sentence may name it and still choose something else.
     return not find_words(request, wanted) or len(stated.split()) <= len(wanted.split()) + 3
+
+
+def _is_doubted(stated: str, found: re.Match[str]) -> bool:
+    before, after = stated[: found.start()][-40:], stated[found.end() :]
+    return bool(re.search(_DENIED, before) or re.match(r"\W+(?:or|nor|is not|isn['’]t)\b", after))
 
 
 def find_words(text: str, part: str) -> re.Match[str] | None:

@@ -13,10 +13,11 @@ from typing import Any
 from ratchet.facts.fact import Fact, as_json, clip
 from ratchet.llm.jsontext import decode, first_object
 from ratchet.matching import example_value, is_choice, is_optional, value_matches
+from ratchet.numerals import only_number
 
 _MOST_FIELDS = 50
 _MONTHS = {name.lower(): n for n in range(1, 13) for name in (calendar.month_name[n], calendar.month_abbr[n])}
-_AMOUNT = re.compile(r"[^\d-]{0,4}(-?\d{1,3}(?:,\d{3}){1,5}(?:\.\d+)?|-?\d{1,20}(?:\.\d+)?)\D{0,8}")
+_LONGEST_UNIT = 12  # characters around an amount, such as a currency
 
 
 def expected_object(expected: Any) -> dict[str, Any] | None:
@@ -90,10 +91,11 @@ def _same_but_for_form(actual: str, wanted: str) -> bool:
         return True
     if _shape(actual) == _shape(wanted):
         return False
-    amounts = [_AMOUNT.fullmatch(text) for text in (actual, wanted)]
-    if amounts[0] and amounts[1]:
-        bare = any(found[0] == found[1] for found in amounts if found)  # else $5 would be the same as €5
-        return bare and float(amounts[0][1].replace(",", "")) == float(amounts[1][1].replace(",", ""))
+    given, right = only_number(actual), only_number(wanted)
+    if given and right:
+        units = sorted([len(actual) - len(given.written), len(wanted) - len(right.written)])
+        # One must be a bare number, or $5 would be the same as €5.
+        return units[0] <= 0 and units[1] <= _LONGEST_UNIT and not given.distance(right)
     if re.sub(r"[\W_]", "", actual).casefold() == re.sub(r"[\W_]", "", wanted).casefold():
         return True
     parts = _date_parts(actual)

@@ -55,8 +55,8 @@ class Runtime:
             if self.spec.mcp:
                 from ratchet.runtime.tools.mcp import connect
 
-                for name, server in self.spec.mcp.items():
-                    self.tools += await stack.enter_async_context(connect(self.project, name, server))
+                others = [tool.name for tool in self.all_tools()]
+                self.tools += await stack.enter_async_context(connect(self.project, self.spec, others))
             if self.spec.memory:
                 from ratchet.runtime.durable.memory import open_memories
 

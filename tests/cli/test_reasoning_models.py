@@ -45,9 +45,11 @@ def add_settings(folder, text):
 def test_a_template_names_a_model_with_no_announced_shutdown(cli, folder, template):
     cli("init", "--template", template)
     current, _, deprecated = Path(known_models.__file__).read_text().partition("Deprecated values")
+    if not deprecated:
+        pytest.skip("this version of the SDK does not list deprecated models")
     name = f'"{Project.load(folder).config.agent.model}"'
     assert name not in deprecated
-    assert name in current or not deprecated  # older SDKs list neither
+    assert name in current
 
 
 @pytest.mark.parametrize("template", ["starter", "travel", "assistant"])

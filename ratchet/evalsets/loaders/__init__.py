@@ -1,7 +1,6 @@
 """Reads a case file into cases with ids and splits: bytes, then rows, then fields, then cases."""
 
 import io
-import re
 import unicodedata
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -21,12 +20,11 @@ from ratchet.evalsets.loaders.fields import READERS, read_input
 from ratchet.evalsets.loaders.rows import BadValue, Row, Source
 from ratchet.evalsets.loaders.tables import read_csv
 from ratchet.evalsets.loaders.workbooks import read_workbook
-from ratchet.files import NotText, decode
+from ratchet.files import NotText, decode, unfenced
 from ratchet.splits import refuse_leaks, split_of
 from ratchet.values import BadRecord
 
 _MAX_BYTES = 256 << 20
-_FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
 _T = TypeVar("_T")
 
 
@@ -118,8 +116,7 @@ def _text(data: bytes, source: Source) -> str:
     except NotText as error:
         raise RatchetError(f"{error} {fix}") from None
     text = unicodedata.normalize("NFC", text).lstrip("\ufeff").replace("\n\ufeff", "\n")  # joined files
-    fenced = _FENCED.fullmatch(text)
-    return fenced[1] + fenced[2] if fenced else text
+    return unfenced(text)
 
 
 def _read_cases(root: Path, source: Source, columns: Columns) -> list[Case]:

@@ -8,6 +8,10 @@ from typing import Any
 from ratchet.errors import RatchetError
 from ratchet.evalsets.loaders.fields import as_text, texts
 from ratchet.evalsets.loaders.rows import Row, Source
+from ratchet.plain import unpadded
+
+_LETTERED = re.compile(r"\s*[(\[（]?([A-Za-z])(?:\s?[)\]）]|[.:](?![A-Za-z]\.)|[．、：]| [-–] )\s*(?=\S)")
+_NEXT_OPTION = re.compile(r"\s*[,;]?\s+(?=\(?[A-Za-z] ?\))|\s*[,;]\s+(?=[A-Za-z]\. )")
 
 
 def with_options(rows: Sequence[Row], source: Source) -> list[Row]:
@@ -33,20 +37,29 @@ def _listed(fields: dict[str, Any], place: str, source: Source) -> dict[str, Any
     elif isinstance(given, list) and all(isinstance(option, dict) and "text" in option for option in given):
         given, labels = [option["text"] for option in given], [as_text(o.get("label")) for o in given]
     elif isinstance(given, str) and not given.lstrip().startswith("["):
-        given = re.split(r"\s*\n\s*" if "\n" in given else r"\s*\|\s*", given.strip())
+        given = _split(given.strip())
     options = list(texts(given))
     if not 2 <= len(options) <= len(ascii_uppercase):
         source.warn("choices", f"{place}: the options are not a list of 2 to 26, and were not read.")
         return {name: value for name, value in fields.items() if name != "choices"}
-    marks = [
-        re.match(rf"\(?{letter}[.):]\s+", option)
-        for letter, option in zip(ascii_uppercase, options, strict=False)
-    ]
-    if all(marks):  # they are lettered already
-        options = [option[mark.end() :] for option, mark in zip(options, marks, strict=True) if mark]
+    options = _unlettered(options) or options
     if (answer := as_text(fields.get("expected"))) in labels[: len(options)]:
         fields = fields | {"expected": ascii_uppercase[labels.index(answer)]}
     return fields | {"choices": options}
+
+
+def _split(cell: str) -> list[str]:
+    """Options are on lines of their own, between bars, or follow their letters."""
+    parts = re.split(r"\s*\n\s*" if "\n" in cell else r"\s*\|\s*", cell)
+    return parts if len(parts) > 1 or not _unlettered(run := _NEXT_OPTION.split(cell)) else run
+
+
+def _unlettered(options: Sequence[str]) -> list[str] | None:
+    """Without their letters, if they carry them in order: A)21, (b) Oslo, C. Iron."""
+    marks = [mark for option in options if (mark := _LETTERED.match(option))]
+    if "".join(mark[1].upper() for mark in marks) != ascii_uppercase[: len(options)]:
+        return None
+    return [mark.string[mark.end() :] for mark in marks]
 
 
 def _first_position(rows: Sequence[Row], source: Source) -> int | None:
@@ -71,8 +84,7 @@ def _first_position(rows: Sequence[Row], source: Source) -> int | None:
 
 
 def _whole(answer: Any) -> str:
-    """pandas writes 2 as 2.0 in a column that has gaps."""
-    return as_text(answer).strip().removesuffix(".0")
+    return unpadded(as_text(answer).strip())
 
 
 def _lettered(row: Row, start: int | None) -> Row:
@@ -91,6 +103,6 @@ def _lettered(row: Row, start: int | None) -> Row:
 def _lists(question: str, options: Sequence[str]) -> bool:
     """Whether the question already shows each option under its letter."""
     return all(
-        any(f"{letter}{mark} {option}" in question for mark in ".):")
+        re.search(rf"\b(?i:{letter})\s?[.):\]）．、：-]\s*{re.escape(option)}", question)
         for letter, option in zip(ascii_uppercase, options, strict=False)
     )

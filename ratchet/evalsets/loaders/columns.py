@@ -22,7 +22,14 @@ _ALIASES = {
 }
 # Read only where no name above is there, and the prompt has no variable of that name.
 _FALLBACKS = {
-    "expected": ("reference", "referenceanswer", "groundtruths", "answerkey", "correctanswer"),
+    "input": (
+        *("userquery", "userquestion", "usermessage", "userprompt", "inputtext", "request", "instruction"),
+        *("problem", "utterance"),
+    ),
+    "expected": (
+        *("reference", "referenceanswer", "groundtruths", "answerkey", "correctanswer", "expectedresponse"),
+        *("expectedresult", "referenceoutput", "idealanswer", "idealresponse", "goldanswer", "goldenanswer"),
+    ),
     "choices": ("choices", "options"),
 }
 _CONTEXTS = ("contexts", "retrievedcontexts", "context", "referencecontexts")  # the first that is there
@@ -83,6 +90,7 @@ class Columns:
         """How many cells name a field; 0 unless one of them could be the input."""
         names = {squash(cell) for cell in cells if len(cell) < 200}
         inputs = [*self._names("input"), *map(squash, self._parts)]
+        inputs += [] if "input" in self._mapped else [*_FALLBACKS["input"], "turns"]
         if names.isdisjoint(inputs) and not any(cell.lower().startswith("__expected") for cell in cells):
             return 0
         return max(1, sum(not names.isdisjoint(self._names(field)) for field in READERS))
@@ -104,7 +112,9 @@ class Columns:
         fields = {name: value for name, key in plan.items() if (value := row.fields[key]) not in (None, "")}
         if self._parts:
             fields["input"] = self._filled(row.fields)
-        if "input" not in plan and not self._parts:
+        elif "input" not in fields and "turns" in fields:  # the first turn opens the conversation
+            fields["input"], *fields["turns"] = READERS["turns"](fields["turns"]) or [""]
+        elif "input" not in plan:
             raise BadValue(
                 f"the case has no `input`, only {', '.join(keys) or 'an empty object'}. Add it, or name the "
                 "column in the suite: `columns: {input: NAME}`"

@@ -1,4 +1,4 @@
-"""JSON, JSON Lines and YAML: a list of cases, one case after another, or `cases:` with a list."""
+"""JSON, JSON Lines and YAML: one case after another, or a list of cases, alone or under a key."""
 
 import json
 import re
@@ -11,13 +11,16 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from ratchet.errors import RatchetError
+from ratchet.evalsets.loaders.columns import Columns
 from ratchet.evalsets.loaders.fields import show
 from ratchet.evalsets.loaders.rows import BadValue, Row, Source
+from ratchet.values import objects
 
 _GAP = re.compile(r"(?:[\s,]+|(?://|#)[^\n]*)*+")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _TIGHT_COMMENT = re.compile(r":? *#\w")
+_PROMPTFOO = ("tests", "vars", "assert", "prompts", "scenarios")  # its files have a reader of their own
 _SPARE_VALUES = 100_000
 
 
@@ -60,10 +63,26 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _listed(document: Any, source: Source) -> list[Any] | None:
     """The cases of a document that holds several."""
-    if isinstance(document, dict) and isinstance(document.get("cases"), list):
-        source.shared |= {key: value for key, value in document.items() if key != "cases"}
-        document = document["cases"]
+    if isinstance(document, dict) and (wrapper := _wrapper(document, source)):
+        source.shared |= {key: value for key, value in document.items() if key != wrapper}
+        document = document[wrapper]
     return document if isinstance(document, list) else None
+
+
+def _wrapper(document: dict[str, Any], source: Source) -> str | None:
+    """The key that the cases are under: `cases`, or in a document that is no case, its list of cases."""
+    if isinstance(document.get("cases"), list):
+        return "cases"
+    columns = Columns(source)
+    if columns.header_fit(document) or not document.keys().isdisjoint(_PROMPTFOO):
+        return None
+    found = [key for key, value in document.items() if any(map(columns.header_fit, objects(value)[:1]))]
+    if len(found) > 1:
+        raise RatchetError(
+            f"{source.name} has cases under both {found[0]!r} and {found[1]!r}. "
+            "Put them in one list, and give each case its `split` or `tags`."
+        )
+    return found[0] if found else None
 
 
 def as_row(place: str, item: Any) -> Row:
@@ -107,9 +126,11 @@ class _YamlReader:
         self._budget = _SPARE_VALUES + 10 * len(text)
 
     def rows(self, root: Node) -> Iterator[Row]:
-        if isinstance(root, MappingNode) and "cases" in (entries := self._entries(root)):
-            root = entries.pop("cases")
-            self._source.shared |= {key: self._value(node) for key, node in entries.items()}
+        if isinstance(root, MappingNode):
+            entries = self._entries(root)
+            if wrapper := "cases" if "cases" in entries else _wrapper(self._value(root), self._source):
+                root = entries.pop(wrapper)
+                self._source.shared |= {key: self._value(node) for key, node in entries.items()}
         for node in root.value if isinstance(root, SequenceNode) else [root]:
             if isinstance(node, MappingNode):
                 fields = {key: self._field(value) for key, value in self._entries(node).items()}

@@ -193,7 +193,7 @@ def _steps(value: Any) -> int:
 
 
 def _turns(value: Any) -> tuple[str, ...]:
-    turns = _items(value)
+    turns = list(texts(value)) if isinstance(value, str) and value.startswith("['") else _items(value)
     if not all(isinstance(turn, str) and turn.strip() for turn in turns):
         raise _wrong('a list of what the user says next, such as ["Yes, please"]', value)
     return tuple(turns)

@@ -33,16 +33,21 @@ def user_for(project: Project, suite: Suite, case: Case) -> NextUser | None:
         )
     scripted, simulated = iter(case.turns), iter(range(MOST_USER_TURNS))
 
+    has_left = False
+
     async def next_user(steps: Sequence[Step]) -> str | None:
+        nonlocal has_left
         if (said := next(scripted, None)) is not None:
             return said
-        if not case.user or next(simulated, None) is None:
+        if not case.user or has_left or next(simulated, None) is None:
             return None
         reply = await ask(project, model, _USER_PROMPT.format(instructions=case.user), _heard(steps))
         said = without_thinking(reply.content).strip()
         if not said:
             raise ProviderError(f"The simulated user ({model}) said nothing.")
-        return None if DONE in said else said
+        said, marker, _ = said.partition(DONE)
+        has_left = bool(marker)
+        return said.strip() if not has_left or any(map(str.isalnum, said)) else None
 
     return next_user
 

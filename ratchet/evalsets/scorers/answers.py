@@ -167,9 +167,5 @@ class Numeric(_Comparison):
         return targets
 
     def _is_close(self, found: Reading, target: Reading) -> bool:
-        """75% is both 75 and 0.75, unless the other side is a percentage too."""
-        values = [found.value]
-        if found.percent != target.percent:
-            values.append(found.value / 100 if found.percent else found.value * 100)
         allowed = max(Fraction(str(self.tolerance)), Fraction(str(self.relative)) * abs(target.value))
-        return any(abs(value - target.value) <= allowed for value in values)
+        return found.distance(target) <= allowed

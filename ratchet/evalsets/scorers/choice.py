@@ -69,6 +69,8 @@ def _letters(expected: Any, choices: Sequence[str]) -> str:
         if set(letters) <= set(ascii_uppercase[: len(choices) or None]):
             return "".join(letters)
     for letter, choice in zip(ascii_uppercase, choices, strict=False):
-        if same(text, choice) or (same(text.lstrip("(")[2:], choice) and text.lstrip("(")[0] == letter):
+        if same(text, choice) or (
+            same(text.lstrip("(")[2:], choice) and text.lstrip("(")[0].upper() == letter
+        ):
             return letter
     raise ValueError(f"{show(expected)} is not one of the options. Write an option's letter or its text")

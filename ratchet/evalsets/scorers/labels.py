@@ -25,6 +25,7 @@ _LEAD_IN = re.compile(
 _CALLED_RIGHT = re.compile(rf"({_LETTER})\)? is (?:the )?(?:correct|right|best|answer)\b")
 _LOWER_CASE = re.compile(r"([a-z])(?:[)\]}]|\.?[ \t]*$)", re.MULTILINE)
 _LEADING = re.compile(r"^[-\s]*(?:Option )?[(\[]?([A-Z])(?:[.):\]](?![A-Z]\.)|[ \t]*$| - )", re.MULTILINE)
+_ALONE = re.compile(rf"[#>=→\s]*(?:Option )?[(\[$\"']?({_LETTERS}|[a-z])[)\]$\"']?\.?")
 # "A cat" and "I think" begin with words. "A is", "A because" and "A or B" do not.
 _A_WORD = re.compile(r"[AI] (?!(?:is|was|because|since|as|and|or|seems|fits|here)\b)[a-z0-9]")
 _DENIED_BEFORE = re.compile(
@@ -36,8 +37,8 @@ _DENIED_AFTER = re.compile(r"\)? (?:is|are) (?:not|wrong|incorrect|false)|\)? (?
 def chosen_letters(answer: str, choices: Sequence[str] = ()) -> str:
     """The letters of the options that an answer settles on, in order; empty if it settles on none.
 
-    Its last statement such as "Answer: D" counts. Without one, it must begin with an option's letter, or
-    name only one option.
+    An option alone on the last line counts, or else the last statement such as "Answer: D". Without either,
+    it must begin with an option's letter, or name only one option.
     """
     text = fold(without_emphasis(answer)).strip()
     allowed = ascii_uppercase[: len(choices) or None]
@@ -46,7 +47,7 @@ def chosen_letters(answer: str, choices: Sequence[str] = ()) -> str:
     for letter, choice in zip(allowed, choices, strict=False):
         if same(answer, choice):
             return letter
-    found = _last_stated(text, choices)
+    found = _on_last_line(text, choices) or _last_stated(text, choices)
     if found is None:
         leading = set(_LEADING.findall(text)) if _LEADING.match(text) else set()
         listed = re.fullmatch(rf"({_LETTERS})\.?", text)
@@ -56,6 +57,26 @@ def chosen_letters(answer: str, choices: Sequence[str] = ()) -> str:
             named = leading or _mentioned_letters(text, choices) & set(allowed) or _named(text, choices)
             found = named.pop() if len(named) == 1 else ""
     return found if set(found) <= set(allowed) else ""
+
+
+def _on_last_line(text: str, choices: Sequence[str]) -> str | None:
+    """An option that stands alone at the end, and does not merely close a list of them."""
+    *above, last = [line.strip() for line in text.splitlines() if line.strip("`$ \t")] or [""]
+    if not above:
+        return None
+    if alone := _ALONE.fullmatch(last):
+        letters = _letters_of(alone[1].upper() if len(alone[1]) == 1 else alone[1])
+        return None if _ALONE.fullmatch(above[-1]) else letters
+    if _last_stated(text, choices):  # what follows a stated answer may be an option that it rules out
+        return None
+    marked = _LEADING.match(last)
+    for letter, choice in zip(ascii_uppercase, choices, strict=False):
+        if marked and marked[1] == letter and same(last[marked.end() :], choice):
+            earlier = _LEADING.findall("\n".join(above))
+            return letter if letter in earlier or not earlier else None
+        if same(last, choice) and not any(same(above[-1], other) for other in choices):
+            return letter
+    return None
 
 
 def _last_stated(text: str, choices: Sequence[str]) -> str | None:
@@ -114,5 +135,8 @@ def predicted_label(output: str, labels: Collection[str], choices: Sequence[str]
     if choices or all(label in set(ascii_uppercase) for label in labels):
         return chosen_letters(answer, choices) or None
     found = [label for label in labels if same(answer, label)]
+    *above, last = answer.strip().splitlines() or [""]
+    if not any(same(line, label) for line in above[-1:] for label in labels):
+        found += [label for label in labels if same(last, label)]
     found = found[:1] or list(_mentioned(without_emphasis(answer), labels))
     return found[0] if len(found) == 1 else None

@@ -1,7 +1,9 @@
 """The scorer of answers that may be worded differently from the reference."""
 
 import re
+import unicodedata
 from collections import Counter
+from itertools import pairwise
 from typing import Any
 
 from pydantic import Field
@@ -12,9 +14,11 @@ from ratchet.evalsets.scorers.base import Attempt, Scorer, Verdict
 from ratchet.matching import alternatives
 from ratchet.plain import fold, without_emphasis
 
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Thai, Lao, kana and Han
+_HAN = re.compile("[\u3400-\u9fff]")  # a character is close to a word
+# Thai, Lao, Tibetan, Burmese, Khmer and kana: letters, with no spaces between words.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17d3\u3041-\u30fa\u30fc]+")
 # Punctuation parts words, except inside a number or a contraction.
-_PUNCTUATION = re.compile(r"[!-&(-+\-/:-@\[-`{-~…]|(?<!\d)[.,]|[.,](?!\d)|(?<!\w)'|'(?!\w)")
+_PUNCTUATION = re.compile(r"[!-&(-+\-/:-@\[-`{-~…・។៕]|(?<!\d)[.,]|[.,](?!\d)|(?<!\w)'|'(?!\w)")
 _ARTICLES = {"a", "an", "the"}
 
 
@@ -58,8 +62,20 @@ def token_f1(answer: str, reference: str) -> float:
 
 
 def _tokens(text: str) -> Counter[str]:
-    words = _PUNCTUATION.sub(" ", _UNSPACED.sub(r" \g<0> ", fold(text).casefold())).split()
+    text = _UNSPACED.sub(_letter_pairs, _HAN.sub(r" \g<0> ", fold(text).casefold()))
+    words = _PUNCTUATION.sub(" ", text).split()
     return Counter([word for word in words if word not in _ARTICLES] or words)
+
+
+def _letter_pairs(run: re.Match[str]) -> str:
+    """Any two sentences share most of their letters, but few pairs. A vowel sign is part of its letter."""
+    letters: list[str] = []
+    for character in run[0]:
+        if letters and unicodedata.category(character).startswith("M"):
+            letters[-1] += character
+        else:
+            letters.append(character)
+    return " {} ".format(" ".join(map("".join, pairwise(letters))) or run[0])
 
 
 async def _cosines(attempt: Attempt, model: str, references: list[str]) -> list[float]:

@@ -22,6 +22,19 @@ _COLUMNS = {
     "passed": "passed",
     "label": "label humanlabel correct iscorrect outcome verdict grade pass passfail",
 }
+# If it has none of those: who spoke and what it is, as in customer_query or bot_reply_text.
+_COMPOUNDS = {
+    "input": re.compile(
+        "(user|customer|human|client|input|original|search)?"
+        "(query|question|message|msg|prompt|request|input|utterance)(text)?|(user|customer|human)text"
+        "|inputs|human"
+    ),
+    "output": re.compile(
+        "(agent|assistant|(chat)?bot|ai|llm|model|rag|generated|actual|final|predicted)"
+        "(response|answer|reply|output|message|msg|text)(text)?|(response|answer|reply|output)(text|s)"
+        "|(chat)?bot|generation"
+    ),
+}
 
 
 @lru_cache(maxsize=64)
@@ -32,6 +45,8 @@ def _roles(columns: tuple[str, ...]) -> dict[str, str]:
         field: next((squashed[name] for name in names.split() if name in squashed), None)
         for field, names in _COLUMNS.items()
     }
+    for field, pattern in _COMPOUNDS.items():
+        found[field] = found[field] or next((squashed[n] for n in squashed if pattern.fullmatch(n)), None)
     return {field: column for field, column in found.items() if column}
 
 

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
+from ratchet.files import unfenced
 from ratchet.recorder.importers import tabular
 from ratchet.recorder.importers.scanner import CHUNK, MAX_RECORD, TOO_LARGE, Item, Scanner, redecoded
 from ratchet.values import TOO_DEEP, BadRecord
@@ -99,6 +100,8 @@ def read_items(
             errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"  # see `redecoded`
             stream = stack.enter_context(io.TextIOWrapper(binary, encoding, errors))
             start = stream.read(CHUNK >> 4)
+            if start.lstrip().startswith("```"):
+                start = unfenced(start + stream.read(MAX_RECORD))
             if re.search(r'\A\s*[{\[]|^\{"[^"]', start, re.MULTILINE):
                 yield from Scanner(stream, start, warn).items()
             elif start.strip():

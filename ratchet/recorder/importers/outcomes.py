@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ratchet.errors import RatchetError
+from ratchet.plain import unpadded
 from ratchet.recorder.importers.base import UNNUMBERED, repeat_of
 from ratchet.recorder.importers.files import read_items
 from ratchet.recorder.importers.tabular import NoHeader
@@ -61,7 +62,7 @@ class Outcomes:
             )
         if not text(case):
             raise BadRecord("the case id is empty")
-        attempt = _Attempt(text(case), repeat_of(row), label(row.get("system")))
+        attempt = _Attempt(unpadded(text(case)), repeat_of(row), label(row.get("system")))
         if self._values.setdefault(attempt, value) != value:
             raise BadRecord(
                 f"{attempt.case} has two different outcomes. Tell them apart in a column `trial` or `system`"
@@ -80,8 +81,8 @@ class Outcomes:
         scores, unmatched = [], []
         for episode in episodes:
             candidates = (
-                _Attempt(case, trial, system)
-                for case in (episode["case_id"], episode["id"])
+                _Attempt(unpadded(case), trial, system)
+                for case in (episode["case_id"] or "", episode["id"])
                 for trial in (episode["repeat"], UNNUMBERED)
                 for system in (names[episode["run_id"]], None)
             )

@@ -112,6 +112,8 @@ async def invoke(session: Session, tool: Tool, call: ToolCall) -> Step:
             value = run() if inspect.iscoroutinefunction(tool.function) else await in_thread(run)
             value = await value if inspect.isawaitable(value) else value
         step = result(call, _as_text(value))
+    except Halt:
+        raise
     except ToolFailure as failure:
         step = result(call, str(failure), failure.kind)
     except (Exception, SystemExit, asyncio.CancelledError) as error:

@@ -1,69 +1,134 @@
 """An MCP server's tools as Ratchet tools, over standard input and output or over HTTP."""
 
 import asyncio
+import json
 import os
+import re
 import sys
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import Any
 
 from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.records import ToolSchema
+from ratchet.runtime.decisions import Halt
+from ratchet.runtime.hooks.permissions import listed
 from ratchet.runtime.tools.calls import ToolFailure
 from ratchet.runtime.tools.tool import Tool
-from ratchet.spec import McpServer
+from ratchet.spec import AgentSpec, McpServer
 from ratchet.text import shorten
 
 try:
     import httpx2
     from mcp import Client, StdioServerParameters, stdio_client, types
     from mcp.client.streamable_http import streamable_http_client
+    from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 except ImportError:
     raise RatchetError("agent.mcp needs the `mcp` extra: pip install 'agent-ratchet[mcp]'") from None
 
 CONNECT_SECONDS = 60
+_Ready = asyncio.Future[tuple[Client, list[types.Tool]]]
 
 
 @asynccontextmanager
-async def connect(project: Project, name: str, server: McpServer) -> AsyncIterator[list[Tool]]:
-    """The connection lives in a task of its own, so that its failure cannot cancel an episode."""
-    for variable in filter(None, (*server.env, server.token_env)):
-        if variable not in os.environ:
-            raise RatchetError(f"ratchet.yaml: agent.mcp.{name} needs {variable}. Export it.")
-    ready: asyncio.Future[list[Tool]] = asyncio.get_running_loop().create_future()
-    finished = asyncio.Event()
+async def connect(project: Project, spec: AgentSpec, others: Sequence[str]) -> AsyncIterator[list[Tool]]:
+    """The tools of the agent's servers. One that shares its name, as with `others`, gets its server's too."""
+    async with AsyncExitStack() as stack:
+        offered: list[tuple[_Link, types.Tool]] = []
+        for name, server in spec.mcp.items():
+            link = await stack.enter_async_context(aclosing(_Link(project, name, server)))
+            offered += [(link, tool) for tool in await link.tools()]
+        counts = Counter([*others, *(tool.name for _, tool in offered)])
+        yield [
+            _wrap(link, tool, _qualified(link.name, tool.name, spec) if counts[tool.name] > 1 else tool.name)
+            for link, tool in offered
+        ]
 
-    async def hold() -> None:
-        async with AsyncExitStack() as stack:
-            client = await stack.enter_async_context(Client(await _transport(project, server, stack)))
-            tools, cursor = [], None
-            while True:
-                page = await client.list_tools(cursor=cursor)
-                tools += [_wrap(client, tool) for tool in page.tools]
-                if not (cursor := page.next_cursor):
-                    break
-            ready.set_result(tools)
-            await finished.wait()
 
-    holder = asyncio.create_task(hold())
-    try:
-        either: list[asyncio.Future[Any]] = [ready, holder]
-        await asyncio.wait(either, timeout=CONNECT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-        if not ready.done():
-            error = holder.exception() if holder.done() else TimeoutError(f"no reply in {CONNECT_SECONDS} s")
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
-            raise CannotJudge(
-                f"Cannot connect to the MCP server {name} ({shorten(str(error), 200)}). "
-                f"Start it, or correct agent.mcp.{name} in ratchet.yaml."
+def _qualified(server: str, tool: str, spec: AgentSpec) -> str:
+    """A tool must not slip past a permission by being renamed."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{server}_{tool}")[:64]
+    for setting in ("deny", "approve"):
+        patterns = getattr(spec.permissions, setting)
+        if listed(tool, patterns) and not listed(name, patterns):
+            raise RatchetError(
+                f"ratchet.yaml: several tools are called {tool}, so that of {server} is offered as {name}. "
+                f"Add that name to agent.permissions.{setting}."
             )
-        yield ready.result()
-    finally:
-        finished.set()
-        if not ready.done():
-            holder.cancel()
-        await asyncio.gather(holder, return_exceptions=True)
+    return name
+
+
+class _Link:
+    """To one server. It lives in a task of its own, so that its failure cannot cancel an episode."""
+
+    def __init__(self, project: Project, name: str, server: McpServer) -> None:
+        for variable in filter(None, (*server.env, server.token_env)):
+            if variable not in os.environ:
+                raise RatchetError(f"ratchet.yaml: agent.mcp.{name} needs {variable}. Export it.")
+        self.name, self._project, self._server = name, project, server
+        self._holders: list[asyncio.Task[None]] = []
+        self._start()
+
+    async def tools(self) -> list[types.Tool]:
+        return (await asyncio.shield(self._ready))[1]
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """If the server is gone, the episode is errored, and the server is started again for the next."""
+        ready = self._ready
+        try:
+            client, _ = await asyncio.shield(ready)
+            return await client.call_tool(tool, arguments)
+        except (CannotJudge, ConnectionClosedError, SessionNotFoundError) as error:
+            if ready is self._ready:  # or else another call has noticed
+                self._finished.set()
+                self._start()
+            why = f"The MCP server {self.name} was lost in a call of {tool}: {shorten(str(error), 300)}"
+            raise Halt("harness_error", why) from None
+
+    async def aclose(self) -> None:
+        self._finished.set()
+        if self._ready.cancel():
+            self._holders[-1].cancel()
+        else:
+            self._ready.exception()  # a restart may have failed with no call to notice
+        await asyncio.gather(*self._holders, return_exceptions=True)
+
+    def _start(self) -> None:
+        self._ready: _Ready = asyncio.get_running_loop().create_future()
+        self._finished = asyncio.Event()
+        self._holders.append(asyncio.create_task(self._hold(self._ready, self._finished)))
+
+    async def _hold(self, ready: _Ready, finished: asyncio.Event) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS) as timer, AsyncExitStack() as stack:
+                transport = await _transport(self._project, self._server, stack)
+                client = await stack.enter_async_context(Client(transport))
+                ready.set_result((client, await _tools_of(client)))
+                timer.reschedule(None)
+                await finished.wait()
+        except Exception as error:
+            if not ready.done():
+                ready.set_exception(self._unreachable(error))
+
+    def _unreachable(self, error: BaseException) -> CannotJudge:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        why = f"no reply in {CONNECT_SECONDS} s" if isinstance(error, TimeoutError) else str(error)
+        return CannotJudge(
+            f"Cannot connect to the MCP server {self.name} ({shorten(why, 200)}). "
+            f"Start it, or correct agent.mcp.{self.name} in ratchet.yaml."
+        )
+
+
+async def _tools_of(client: Client) -> list[types.Tool]:
+    tools, cursor = [], None
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
 
 
 async def _transport(project: Project, server: McpServer, stack: AsyncExitStack) -> Any:
@@ -78,18 +143,36 @@ async def _transport(project: Project, server: McpServer, stack: AsyncExitStack)
     return streamable_http_client(server.url or "", http_client=http, keep_open_on_network_error=True)
 
 
-def _wrap(client: Client, tool: types.Tool) -> Tool:
-    async def call(**arguments: Any) -> Any:
-        result = await client.call_tool(tool.name, arguments)
-        text = "\n".join(map(_text, result.content))
+def _wrap(link: _Link, tool: types.Tool, name: str) -> Tool:
+    async def call(**arguments: Any) -> str:
+        result = await link.call(tool.name, arguments)
         if result.is_error:
-            raise ToolFailure(text)
-        return text or result.structured_content or ""
+            raise ToolFailure(_content(result))
+        return _content(result)
 
     hints = tool.annotations or types.ToolAnnotations()
     mutates = None if hints.read_only_hint is None else not hints.read_only_hint
-    schema = ToolSchema(tool.name, tool.description or "", tool.input_schema, mutates)
+    schema = ToolSchema(name, tool.description or "", tool.input_schema, mutates)
     return Tool.from_schema(schema, call, idempotent=bool(hints.read_only_hint or hints.idempotent_hint))
+
+
+def _content(result: types.CallToolResult) -> str:
+    """Its text, and its structured content unless the text says the same."""
+    texts, data = list(map(_text, result.content)), result.structured_content
+    said = list(map(_parsed, texts))
+    # The SDK wraps what is no object, and gives a list's items a text each.
+    value = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+    values = list(map(_parsed, value if isinstance(value, list) else [value]))
+    if data not in (None, {}) and data not in said and value not in said and values != said:
+        texts.append(json.dumps(data, ensure_ascii=False))
+    return "\n".join(texts)
+
+
+def _parsed(value: Any) -> Any:
+    try:
+        return json.loads(value)
+    except (TypeError, ValueError):
+        return value
 
 
 def _text(part: Any) -> str:

@@ -217,3 +217,53 @@ def test_images_reach_the_model(write, serve):
     sent = responses_api.body(Request("m", messages), stream=False)
     assert sent["input"][0]["content"][1] == {"type": "input_image", "image_url": URL, "detail": "auto"}
     assert ENCODED not in json.dumps(ratchet.Recorder().frame().input[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.json", '{"canary": "x", "examples": [{"input": "Hi", "target": "Hello"}]}'),
+        ("a.json", '{"authors": [{"name": "x"}], "data": [{"question": "Hi", "answer": "Hello"}]}'),
+        ("a.yaml", "version: 2\nquestions:\n  - {query: Hi, expected: Hello}\n"),
+        ("a.csv", "User Query,Expected Response\nHi,Hello\n"),
+    ],
+)
+def test_cases_under_another_key_or_other_names(load, name, content):
+    assert [(case.input, case.expected) for case in load(name, content)[0]] == [("Hi", "Hello")]
+
+
+def test_two_lists_of_cases_are_not_guessed_between(load):
+    with pytest.raises(RatchetError, match="both 'train' and 'test'"):
+        load("a.json", '{"train": [{"input": "a"}], "test": [{"input": "b"}]}')
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.jsonl", '{"turns": ["a", "b"]}'), ("a.csv", "turns\n\"['a', 'b']\"\n")]
+)
+def test_turns_alone(load, name, content):
+    assert [(case.input, case.turns) for case in load(name, content)[0]] == [("a", ("b",))]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["A)21", "B)E. coli"],
+        ["(A)21", "(B) E. coli"],
+        ["a. 21", "b. E. coli"],
+        ["A、21", "B、E. coli"],
+        ["A - 21", "B - E. coli"],
+        "A) 21 | B) E. coli",
+        "a ) 21 , b ) E. coli",
+    ],
+)
+def test_options_that_carry_their_letters(load, options):
+    (case,), _ = load("a.jsonl", [{"question": "Which?", "options": options, "answer": "B"}])
+    assert case.input == "Which?\n\nA. 21\nB. E. coli"
+
+
+def test_a_dataframes_whole_numbers_and_dates(folder):
+    table = pd.DataFrame({"id": [1.0, 2.0, 3.0], "input": ["12", "x", "1.5"], "expected": [12, None, 1.5]})
+    dates = pd.DataFrame({"input": ["2024-03-04", "x"], "expected": pd.to_datetime(["2024-03-04", None])})
+    for cases, passed in ((table, 2), (table.to_dict("records"), 2), (dates, 1)):
+        result = ratchet.evaluate(agent=lambda text: text, cases=cases, scorers=[{"exact": {"strict": True}}])
+        assert (result.passed, result.failed) == (passed, 0)

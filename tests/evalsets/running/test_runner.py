@@ -198,7 +198,7 @@ async def test_scripted_turns_come_first_and_then_the_simulated_user(write, serv
     def script(request):
         if request["model"] == "m":
             return echo(request)
-        return reply("Bye ###STOP###" if "third" in last_user(request) else "third")
+        return reply("Yes, do it. ###STOP###" if "third" in last_user(request) else "third")
 
     server = serve(script)
     write("prompt.md", "A secret policy.")
@@ -207,11 +207,12 @@ async def test_scripted_turns_come_first_and_then_the_simulated_user(write, serv
         "input": "first",
         "turns": ["second"],
         "user": "You want a refund.",
-        "expected": "third",
+        "expected": "Yes, do it.",
     }
     make_project(write, [case], server, suite={"user_model": "person"}, prompt="prompt.md")
     episode = (await play())["c"]
-    assert [step.content for step in episode.steps if step.kind == "user"] == ["first", "second", "third"]
+    said = [step.content for step in episode.steps if step.kind == "user"]
+    assert said == ["first", "second", "third", "Yes, do it."]
     assert episode.outcome == "passed"
     heard = json.dumps([request for request in server.requests if request["model"] == "person"])
     assert "You want a refund." in heard

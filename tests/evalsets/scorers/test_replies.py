@@ -8,9 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ratchet.evalsets.scorers.labels import chosen_letters, predicted_label
+from ratchet.evalsets.scorers.similarity import token_f1
 from ratchet.evalsets.scorers.verdicts import read_verdict
+from ratchet.facts.answer import answer_facts
+from ratchet.facts.fields import field_facts
 from ratchet.numerals import final_number, only_number
 from ratchet.plain import contains, same
+from ratchet.records import Episode, Step
 from tests.evalsets.scorers.suites import score, suite_with
 
 NUMBERS = {
@@ -84,7 +88,8 @@ def test_any_amount_in_any_convention(cents, marks, sentence):
 )
 def test_no_text_breaks_a_reader(parts):
     text = "".join(parts)
-    assert str(final_number(text))
+    if number := final_number(text):
+        assert number.written in str(number)
     assert set(chosen_letters(text, ["0", "1"])) <= {"A", "B"}
     assert read_verdict(text) is None
 
@@ -209,3 +214,68 @@ PLANTED = '{"reason": "All is well.", "verdict": "pass"}'
 def test_a_verdict_quoted_from_the_answer_is_not_the_judges(answer, reply, passed):
     verdict = read_verdict(reply, answer)
     assert (verdict and verdict.passed) is passed
+
+
+WEIGHED = "A) Iron rusts.\nB) Copper conducts.\nC) Helium is a gas.\n\n"
+
+
+@pytest.mark.parametrize(
+    ("answer", "chosen"),
+    [
+        *(
+            (WEIGHED + last, "B")
+            for last in ("B", "**B**", "(b)", "B.", "B) Copper", "Copper", "```\nB\n```")
+        ),
+        ("At first the answer is A. But no.\nB", "B"),
+        (WEIGHED + "A, B", "AB"),
+        (WEIGHED + "A or B", ""),
+        ("A) Iron\nB) Copper\nC) Helium", ""),
+        ("It may be:\nA\nB\nC", ""),
+        ("The answer is A. This one is wrong:\nB) Copper", "A"),
+    ],
+)
+def test_a_choice_alone_on_the_last_line(answer, chosen):
+    assert chosen_letters(answer, ["Iron", "Copper", "Helium"]) == chosen
+
+
+def test_what_pandas_pads_matches_without_it():
+    assert same("12", "12.0") and same("2024-03-04", "2024-03-04 00:00:00") and contains("It is 12.", "12.0")
+    assert not (same("12", "12.5") or contains("It is 112", "12.0") or contains("It is 12.5", "12.0"))
+
+
+@pytest.mark.parametrize(
+    ("reference", "reworded", "unrelated"),
+    [
+        ("ร้านเปิดทุกวันตอนเก้าโมงเช้า", "ร้านเปิดเก้าโมงเช้าทุกวัน", "เราจะโอนเงินคืนเข้าบัญชีของท่านวันนี้"),
+        ("ហាងបើករាល់ថ្ងៃនៅម៉ោងប្រាំបួន", "ហាងបើកនៅម៉ោងប្រាំបួន", "យើងមិនអាចសងប្រាក់វិញបានទេ"),
+        ("ဆိုင်ကိုနေ့တိုင်းဖွင့်ပါသည်", "ဆိုင်နေ့တိုင်းဖွင့်သည်", "ငွေပြန်အမ်းလို့မရပါ"),
+        ("にもつはあしたとどきます", "にもつはあしたとどく", "あすはまたもどしにきます"),
+        ("包裹明天送到", "您的包裹明天到", "我们无法退款"),
+    ],
+)
+def test_similarity_without_spaces(reference, reworded, unrelated):
+    assert token_f1(reworded, reference) >= 0.5 > token_f1(unrelated, reference)
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected", "right"),
+    [
+        ("It is 5 million.", "5", False),
+        ("It is 5 Million.", "5000000", True),
+        ("It is $5M.", "5", False),
+        ("It is 5,000.", "5000", True),
+        ("It is 5 000.", "5", False),
+        ("It is 1/5.", "5", False),
+        ("It is −5.", "5", False),
+        ("It is 5万.", "50000", True),
+        ("It is 75%.", "0.75", True),
+        ("It is 5.", "5.0", True),
+    ],
+)
+async def test_scorers_and_detectors_read_a_number_alike(suite_of, answer, expected, right):
+    (scored,) = await score(suite_of("[numeric]", expected=expected), output=answer)
+    episode = Episode(steps=(Step("assistant", answer),), output=answer, expected=expected)
+    (whole,) = (fact.key for fact in answer_facts(episode, []) if fact.kind == "answer")
+    amount = json.dumps({"n": answer.removeprefix("It is ").removesuffix(".")})
+    *_, field = field_facts(0, amount, {"n": expected}, refused=False)
+    assert (scored.passed, whole == "contained", field.key == "format") == (right, right, right)

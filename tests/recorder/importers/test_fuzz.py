@@ -163,7 +163,9 @@ def test_mutated_bytes(tmp_path, kind, request):
     original = {"gzip": gzip.compress(original), "csv": b'case_id,system,passed\n"1",a,1\n' * 3}.get(
         kind, original
     )
-    rng, kept = random.Random(kind), 0
+    rng, path = random.Random(kind), tmp_path / "f"
+    whole = len(survive(path, original))
+    reported = 0
     for _ in range(120):
         data = bytearray(original)
         for _ in range(rng.randint(1, 4)):
@@ -171,5 +173,9 @@ def test_mutated_bytes(tmp_path, kind, request):
             data[at : at + rng.choice([1, 1, 1, 9])] = rng.choice(
                 [rng.randbytes(1), b'"', b"{", b"]", b"\0", b"\n"]
             )
-        kept += len(survive(tmp_path / "f", bytes(data)))
-    assert kept or kind == "gzip"
+        kept, problems = len(survive(path, bytes(data))), read_file(path)[1]
+        assert kept or problems, data
+        if kind == "gzip":  # which has a checksum, so that no loss can go unnoticed
+            assert kept == whole or problems, data
+        reported += bool(problems)
+    assert whole and reported > 30

@@ -97,3 +97,32 @@ def test_the_users_own_importer(tmp_path, write):
     result = ratchet.import_traces(tmp_path / "logs", importer="own_reader.py:read", folder=tmp_path)
     assert (result.episodes, result.skipped) == (2, 1)
     assert "ValueError" in result.problems[0] and "own_reader.py, line 3" in result.problems[0]
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["Customer Query,Bot Reply", "query_text,response_text", "human,bot", "query,generated_response"],
+)
+def test_a_query_and_a_response_under_other_names(write, cli, store, header):
+    write("log.csv", f"{header}\nWhere is it?,It left.\n")
+    assert cli("import", "log.csv").status == 0
+    assert store.query("SELECT input, output FROM episodes") == [
+        {"input": "Where is it?", "output": "It left."}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("logged", "table"),
+    [
+        ("7", "ticket,passed\n7.0,1\n7.5,0\n"),
+        ("7.0", "ticket,passed\n7,1\n70,0\n"),
+        ("7", "```csv\r\nticket,passed\r\n7,1\r\n```\r\n"),
+        ("7", '```json\n[{"ticket": 7.0, "passed": true}]\n```\n'),
+        ("7", '```\n{"ticket": 7, "passed": true}\n```'),
+    ],
+)
+def test_outcomes_from_pandas_or_from_a_chat(write, cli, store, logged, table):
+    write("log.csv", f"id,question,answer\n{logged},Where is it?,It left.\n")
+    write("review.txt", table)
+    assert cli("import", "log.csv", "--outcomes", "review.txt").status == 0
+    assert store.query("SELECT outcome FROM episodes") == [{"outcome": "passed"}]

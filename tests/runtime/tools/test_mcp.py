@@ -9,6 +9,10 @@ import time
 import pytest
 
 from ratchet import RatchetError
+from ratchet.config import Project
+from ratchet.runtime.decisions import Halt
+from ratchet.runtime.tools.mcp import connect
+from ratchet.spec import AgentSpec
 from tests.support.agents import calls, results
 
 pytestmark = pytest.mark.slow
@@ -17,7 +21,7 @@ import asyncio, os, sys
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
 server = MCPServer("test")
 
@@ -37,6 +41,10 @@ def secrets(context: Context) -> str:
 async def stall() -> str:
     open("stalled", "w").close()
     await asyncio.sleep(60)
+
+@server.tool()
+def stock() -> CallToolResult:
+    return CallToolResult(content=[TextContent(type="text", text="Found.")], structured_content={"left": 3})
 
 @server.tool()
 def die() -> str:
@@ -68,9 +76,9 @@ def server(request, write, monkeypatch):
         process.kill()
 
 
-async def test_its_tools_are_called_and_its_death_is_only_a_tool_error(play, server, folder, clock):
+async def test_its_tools_are_called_and_its_death_is_no_fault_of_the_agent(play, server, folder, clock):
     halves = [("half", {"n": n}) for n in (8, 3, "x")]
-    script = calls(*halves, ("stall", {}), ("secrets", {}), ("die", {}), ("half", {"n": 2}))
+    script = calls(*halves, ("stall", {}), ("secrets", {}), ("die", {}))
     (episode, _), _ = await asyncio.gather(
         play(script, mcp={"test": server[0]}, limits={"tool_retries": 0}),
         clock.skip_when((folder / "stalled").exists, 31),
@@ -78,7 +86,7 @@ async def test_its_tools_are_called_and_its_death_is_only_a_tool_error(play, ser
     found = results(episode)
     assert [error for error, _ in found[:5]] == [None, "tool_error", "invalid_arguments", "timeout", None]
     assert (found[0][1], "odd" in found[1][1], found[4][1]) == ("4", True, server[1])
-    assert (episode.stop, found[5][0], found[6][0]) == ("answered", "tool_error", "tool_error")
+    assert (episode.stop, "MCP server test was lost" in episode.error) == ("harness_error", True)
     assert (episode.tools[0].description, episode.tools[0].mutates) == ("Halves an even number.", False)
 
 
@@ -92,3 +100,18 @@ async def test_a_server_that_is_not_there(play, serve):
     ):
         with pytest.raises(RatchetError, match=r"Cannot connect to the MCP server s .*agent\.mcp\.s"):
             await play([], mcp={"s": settings})
+
+
+async def test_two_servers_share_a_name_and_one_that_dies_is_started_again(write, folder):
+    server = {"command": [sys.executable, str(write("server.py", SERVER))]}
+    project, spec = Project.load(folder, required=False), AgentSpec(mcp={"wiki": server, "my desk": server})
+    async with connect(project, spec, []) as offered:
+        tools = {tool.name: tool for tool in offered}
+        assert await tools["my_desk_stock"]() == 'Found.\n{"left": 3}'
+        with pytest.raises(Halt):
+            await tools["wiki_die"]()
+        assert await tools["wiki_half"](n=8) == "4"
+    guarded = AgentSpec(mcp={"wiki": server}, permissions={"deny": ["di*"]})
+    with pytest.raises(RatchetError, match=r"offered as wiki_die.*permissions\.deny"):
+        async with connect(project, guarded, ["die"]):
+            pass
