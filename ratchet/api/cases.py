@@ -1,7 +1,10 @@
 """What `ratchet cases` and the dashboard do to add cases. These need the analyzer as well as the suite."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from ratchet.analyzer.report import Report, Scope, analyze
 from ratchet.analyzer.roles import role_from_name
@@ -13,10 +16,10 @@ from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.traffic import drafting, sampling
 from ratchet.evalsets.traffic.case_files import Added, locked_suite
-from ratchet.evalsets.traffic.conversion import Converter
+from ratchet.evalsets.traffic.conversion import CORRECTION, Converter
 from ratchet.evalsets.traffic.regressions import add_regressions
 from ratchet.recorder.store.store import Store
-from ratchet.records import Episode, Run
+from ratchet.records import Episode, Run, Score
 from ratchet.text import listed, plural
 
 
@@ -25,6 +28,25 @@ def add_cases(project: Project, suite_name: str | None, episodes: Sequence[Episo
     with locked_suite(project, suite_name) as suite:
         converter = _converter(suite, sorted({episode.run_id for episode in episodes}), episodes)
         return wait(add_regressions(suite, episodes, converter))
+
+
+def add_episodes(project: Project, suite_name: str | None, ids: Sequence[str], expected: str | None) -> Added:
+    """`expected` is the right answer, as a reviewer's correction would give it."""
+    episodes = list(map(Store(project).episode, ids))
+    if expected:
+        correction = Score(CORRECTION, reason=expected, source="feedback", at=time.time())
+        episodes = [replace(one, scores=(*one.scores, correction)) for one in episodes]
+    return add_cases(project, suite_name, episodes)
+
+
+def add_failures(project: Project, suite_name: str | None, run: str | None, pattern: str | None) -> Added:
+    episodes = failures_of(project, Store(project).run(run), pattern)
+    result = add_cases(project, suite_name, episodes)
+    if not episodes:
+        result.notes.append(
+            "The run has no failed episode. Label or `rescore` some, or use `ratchet cases sample`."
+        )
+    return result
 
 
 def failures_of(project: Project, run: Run, pattern: str | None) -> list[Episode]:
@@ -37,8 +59,9 @@ def failures_of(project: Project, run: Run, pattern: str | None) -> list[Episode
     return store.episodes([found.episode for found in report.episodes_with(pattern, "failed")])
 
 
-def sample_cases(project: Project, suite_name: str | None, run: Run, count: int) -> Added:
+def sample_cases(project: Project, suite_name: str | None, run_name: str | None, count: int) -> Added:
     store = Store(project)
+    run = store.run(run_name)
     with locked_suite(project, suite_name) as suite:
         found = find_topics(project, store, Scope(runs=[run.id]))
         topics: dict[str | None, list[str]] = defaultdict(list)
@@ -60,10 +83,11 @@ def sample_cases(project: Project, suite_name: str | None, run: Run, count: int)
 
 
 def draft_cases(
-    project: Project, suite_name: str | None, run: Run, about: str, count: int, model: str | None
+    project: Project, suite_name: str | None, run_name: str | None, about: str, count: int, model: str | None
 ) -> Added:
     """`about` is the id of a pattern, or the id or title of a topic."""
     store = Store(project)
+    run = store.run(run_name)
     with locked_suite(project, suite_name) as suite:
         named = model or suite.config.judge_model
         writer = ServedModel(model=named) if named else project.analyst()
@@ -81,7 +105,13 @@ def draft_cases(
                 f"The suite has no training case of {about!r} to start from. "
                 "Add some with `ratchet cases add` or `ratchet cases sample`."
             )
-        return wait(drafting.draft(suite, list(usable.values()), count, writer))
+        result = wait(drafting.draft(suite, list(usable.values()), count, writer))
+    if result.added:
+        result.notes.append(
+            "These are model-written, and not in the suite yet. "
+            "Correct or delete lines in that file, then run `ratchet cases add --drafts`."
+        )
+    return result
 
 
 def keep_drafts(project: Project, suite_name: str | None) -> Added:

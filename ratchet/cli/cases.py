@@ -1,20 +1,13 @@
 """`ratchet cases`."""
 
-from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterable
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from ratchet.cli._output import JsonFlag, note, print_json, say, table
 from ratchet.errors import RatchetError
-from ratchet.text import listed, plural, shorten
-
-if TYPE_CHECKING:
-    from ratchet.config import Project
-    from ratchet.evalsets.suite import Suite
-    from ratchet.evalsets.traffic.case_files import Added
-    from ratchet.recorder.store.store import Store
 
 app = typer.Typer(
     help="Check and list cases, or make new ones from traffic and failures.", no_args_is_help=True
@@ -27,56 +20,15 @@ RunArgument = Annotated[str | None, Argument(help="A run's id or name. Default: 
 SuiteOption = Annotated[str | None, Option(help="The suite to add to; not needed if there is one.")]
 
 
-def _load(target: str | None, *, with_tools: bool = False) -> "Suite":
-    """A file that a suite names is read with that suite's settings."""
-    from pathlib import Path
-
-    from ratchet.config import Project
-    from ratchet.config.suites import SuiteConfig
-    from ratchet.evalsets.references import misfits
-    from ratchet.evalsets.suite import load_suite, open_suite
-
-    is_file = target is not None and (Path(target).is_file() or "." in target)
-    project = Project.load(required=not is_file)
-    suites = project.config.suites
-    if target is None or target in suites or not is_file:
-        suite = load_suite(project, target)
-    else:
-        named = (name for name in suites if Path(suites[name].cases).resolve() == Path(target).resolve())
-        name = next(named, target)
-        suite = open_suite(project, name, suites.get(name) or SuiteConfig(cases=target))
-    suite.warnings += misfits(suite) if with_tools else []
-    for warning in suite.warnings:
-        note(f"Warning: {warning}")
-    return suite
-
-
 @app.command()
 def check(target: Target = None, as_json: JsonFlag = False) -> None:
     """Read the cases and say what was found, without running them."""
-    from ratchet.evalsets.duplicates import sets_in
-    from ratchet.splits import describe_leaks
+    from ratchet.api.suites import check_cases
+    from ratchet.reporting.cases import inventory_lines
 
-    suite = _load(target, with_tools=True)
-    if crossing := describe_leaks(suite.cases):
-        suite.warnings.append(crossing)
-        note(f"Warning: {crossing}")
-    alike = [[case.id for case in same] for same in sets_in(suite.cases)]
-    splits = {split: len(suite.select(split=split)) for split in ("train", "validation", "holdout")}
-    scorers = Counter(name for case in suite.cases for name in suite.scorers(case))
-    unscored = sum(not suite.scorers(case) for case in suite.cases)
-    if as_json:
-        counts = {"cases": len(suite.cases), "splits": splits, "scorers": scorers, "unscored": unscored}
-        print_json(counts | {"warnings": suite.warnings, "near_duplicates": alike})
-        return
-    say(f"{plural(len(suite.cases), 'case')}: {', '.join(f'{n:,} {split}' for split, n in splits.items())}.")
-    if alike:
-        copies = f"{sum(map(len, alike)):,} cases are near-duplicates"
-        say(f"{copies}, and count as {len(alike):,} in a comparison. --json lists them.")
-    if scorers:
-        say(f"Scored by: {', '.join(f'{name} ({n:,})' for name, n in scorers.items())}.")
-    if unscored:
-        say(f"{plural(unscored, 'case')} would be unscored. Add `expected`, `expected_calls` or a scorer.")
+    found = check_cases(target)
+    _warn(found.warnings)
+    _show(found, inventory_lines(found), as_json)
 
 
 @app.command("list")
@@ -87,15 +39,16 @@ def list_cases(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the cases as they were read."""
-    suite = _load(target)
+    from ratchet.api.suites import read_suite
+    from ratchet.reporting.cases import CASE_COLUMNS, case_rows
+
+    suite = read_suite(target)
+    _warn(suite.warnings)
     cases = suite.select(tags=tag or (), split=split)
     if as_json:
         print_json([case.to_dict() for case in cases])
-        return
-    table(
-        ("id", "split", "tags", "scorers", "input"),
-        ((c.id, c.split, ", ".join(c.tags), ", ".join(suite.scorers(c)), shorten(c.text, 70)) for c in cases),
-    )
+    else:
+        table(CASE_COLUMNS, case_rows(suite, cases))
 
 
 @app.command()
@@ -107,9 +60,11 @@ def sample(
 ) -> None:
     """Draw cases from a run of traffic, with each topic in proportion and no near-duplicates."""
     from ratchet.api.cases import sample_cases
+    from ratchet.config import Project
+    from ratchet.reporting.cases import added_lines
 
-    project, store = _open()
-    _show(sample_cases(project, suite, store.run(run), count), as_json)
+    result = sample_cases(Project.load(), suite, run, count)
+    _show(result, added_lines(result), as_json)
 
 
 @app.command()
@@ -123,13 +78,9 @@ def add(
     as_json: JsonFlag = False,
 ) -> None:
     """Turn a run's failed episodes into regression cases, always in the train split."""
-    import time
-
-    from msgspec.structs import replace
-
-    from ratchet.api.cases import add_cases, failures_of, keep_drafts
-    from ratchet.evalsets.traffic.conversion import CORRECTION
-    from ratchet.records import Score
+    from ratchet.api.cases import add_episodes, add_failures, keep_drafts
+    from ratchet.config import Project
+    from ratchet.reporting.cases import added_lines
 
     if episode and (run or pattern):
         raise RatchetError("Give --episode alone, without a run or --pattern.")
@@ -137,20 +88,13 @@ def add(
         raise RatchetError("--expected is the right answer to one episode. Name it with --episode.")
     if drafts and (run or pattern or episode):
         raise RatchetError("Give --drafts alone, without a run, --pattern or --episode.")
-    project, store = _open()
     if drafts:
-        _show(keep_drafts(project, suite), as_json)
-        return
-    episodes = list(map(store.episode, episode)) if episode else failures_of(project, store.run(run), pattern)
-    if expected:
-        correction = Score(CORRECTION, reason=expected, source="feedback", at=time.time())
-        episodes = [replace(one, scores=(*one.scores, correction)) for one in episodes]
-    result = add_cases(project, suite, episodes)
-    if not episodes:
-        result.notes.append(
-            "The run has no failed episode. Label or `rescore` some, or use `ratchet cases sample`."
-        )
-    _show(result, as_json)
+        result = keep_drafts(Project.load(), suite)
+    elif episode:
+        result = add_episodes(Project.load(), suite, episode, expected)
+    else:
+        result = add_failures(Project.load(), suite, run, pattern)
+    _show(result, added_lines(result), as_json)
 
 
 @app.command()
@@ -164,44 +108,20 @@ def draft(
 ) -> None:
     """Have a model write new wordings of the training cases of a pattern or topic, for you to review."""
     from ratchet.api.cases import draft_cases
-
-    project, store = _open()
-    result = draft_cases(project, suite, store.run(run), about, count, model)
-    if result.added:
-        result.notes.append(
-            "These are model-written, and not in the suite yet. "
-            "Correct or delete lines in that file, then run `ratchet cases add --drafts`."
-        )
-    _show(result, as_json)
-
-
-def _open() -> tuple["Project", "Store"]:
     from ratchet.config import Project
-    from ratchet.recorder.store.store import Store
+    from ratchet.reporting.cases import added_lines
 
-    project = Project.load()
-    return project, Store(project)
+    result = draft_cases(Project.load(), suite, run, about, count, model)
+    _show(result, added_lines(result), as_json)
 
 
-def _show(result: "Added", as_json: bool) -> None:
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        note(f"Warning: {warning}")
+
+
+def _show(result: object, lines: Iterable[str], as_json: bool) -> None:
     if as_json:
         print_json(result)
-        return
-    splits = ", ".join(f"{count:,} {split}" for split, count in result.splits.items() if count)
-    say(
-        f"Added {plural(len(result.added), 'case')} to {result.file}: {splits}."
-        if splits
-        else "Added no case."
-    )
-    for reason, count in Counter(result.skipped.values()).items():
-        say(f"Left out {count:,}: {reason}.")
-    for line in result.notes:
-        say(line)
-    for reason in dict.fromkeys(result.doubts.values()):
-        ids = [case for case, why in result.doubts.items() if why == reason]
-        say(f"Check {listed(ids, 3)}: {reason.removesuffix('.')}.")
-    if result.unscored:
-        say(
-            f"Nothing scores {plural(len(result.unscored), 'case')} yet ({listed(result.unscored, 3)}). "
-            "Give the suite `scorers`, or give them `expected` or `expected_calls`."
-        )
+    else:
+        say("\n".join(lines))

@@ -14,7 +14,7 @@ from ratchet.llm.errors import ContextOverflow, ProviderError
 from ratchet.llm.models import LOCAL, open_model
 from ratchet.llm.request import Model, Request
 from ratchet.records import Episode, Step, new_id, pair_calls
-from ratchet.runtime.budget import Budget
+from ratchet.runtime.budget import EpisodeBudget
 from ratchet.runtime.builtin import builtin_tools
 from ratchet.runtime.decisions import Halt, Stop
 from ratchet.runtime.history import is_visible
@@ -122,7 +122,7 @@ class Runtime:
         state: dict[str, Any] | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> EpisodeState:
-        budget = Budget(self._limits, self.project.config.prices)
+        budget = EpisodeBudget(self._limits, self.project.config.prices)
         return EpisodeState(
             id=episode_id or new_id(),
             project=self.project,

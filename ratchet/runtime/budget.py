@@ -13,7 +13,7 @@ from ratchet.runtime.decisions import Halt
 from ratchet.spec import COST_CEILING, TOKEN_CEILING, Limits
 
 
-class Budget:
+class EpisodeBudget:
     def __init__(self, limits: Limits, prices: Prices) -> None:
         self.limits, self._prices = limits, prices
         self.max_cost = limits.max_cost or COST_CEILING

@@ -16,7 +16,7 @@ from ratchet.llm.request import Model, Request, Token, listener
 from ratchet.llm.wire import text_protocol
 from ratchet.metadata import EpisodeMeta
 from ratchet.records import Step, ToolCall, ToolSchema
-from ratchet.runtime.budget import Budget
+from ratchet.runtime.budget import EpisodeBudget
 from ratchet.runtime.decisions import Decision, Halt, Stop
 from ratchet.runtime.examples import retrieved
 from ratchet.runtime.history import History, is_visible
@@ -73,7 +73,7 @@ class EpisodeState:
     id: str
     project: Project
     model: Model
-    budget: Budget
+    budget: EpisodeBudget
     hooks: Callable[["Session"], Iterable[type[Hook]]]
     invoke: Callable[["Session", Tool, ToolCall], Awaitable[Step]]  # one attempt at a call, inside the hooks
     state: dict[str, Any]

@@ -26,7 +26,7 @@ from ratchet.llm.patching import Patch
 from ratchet.recorder.proxy.relay import Incoming, Rejected, listen
 from ratchet.recorder.proxy.upstream import Upstream
 from ratchet.records import Episode
-from ratchet.runtime.budget import Budget
+from ratchet.runtime.budget import EpisodeBudget
 from ratchet.spec import AgentSpec
 from ratchet.values import Json
 
@@ -150,7 +150,7 @@ class InterceptedAgent:
         prices = self._project.config.prices
         return Tap(
             Patch(self.base, spec),
-            Budget(case.limits(spec.limits), prices),
+            EpisodeBudget(case.limits(spec.limits), prices),
             meter,
             upstreams=await self._upstreams(spec),
             prices=prices,

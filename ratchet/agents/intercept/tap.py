@@ -18,7 +18,7 @@ from ratchet.recorder.proxy.exchange import Exchange, is_model_request
 from ratchet.recorder.proxy.relay import Incoming, Rejected
 from ratchet.recorder.proxy.upstream import Upstream
 from ratchet.records import Record, Step, known_sum
-from ratchet.runtime.budget import Budget
+from ratchet.runtime.budget import EpisodeBudget
 from ratchet.runtime.decisions import Halt
 from ratchet.text import digest
 from ratchet.values import Json
@@ -50,7 +50,7 @@ class Tap:
     def __init__(
         self,
         patch: Patch,
-        budget: Budget,
+        budget: EpisodeBudget,
         meter: Meter,
         *,
         upstreams: Mapping[str, Upstream],
