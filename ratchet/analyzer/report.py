@@ -202,6 +202,18 @@ class Report:
         marks = self._marks(order, pattern=pattern_id, outcome=outcome)
         return list(map(Failure, *(marks[name].to_pylist() for name in Failure.__annotations__)))
 
+    def faulty(self, pattern_id: str) -> list[str]:
+        """The ids of the episodes that show a pattern and failed, or that the audit flagged for it."""
+        flagged = [found for found in self.flagged if found.pattern == pattern_id]
+        return [found.episode for found in (*self.episodes_with(pattern_id, "failed"), *flagged)]
+
+    def pattern(self, reference: str) -> Pattern | None:
+        """By its rank, its id, or the part of its id after the dash."""
+        for rank, pattern in enumerate(self.patterns, 1):
+            if reference in (str(rank), pattern.id, pattern.id.rpartition("-")[2]):
+                return pattern
+        return None
+
     def _marks(self, order: list[tuple[str, str]], **wanted: Hashable) -> Any:
         import pyarrow.compute
 

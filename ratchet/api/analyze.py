@@ -48,10 +48,8 @@ class Analysis(Summary):
         return self.report.patterns
 
     def pattern(self, reference: str) -> Pattern:
-        """By its rank, its id, or the part of its id after the dash."""
-        for rank, pattern in enumerate(self.patterns, 1):
-            if reference in (str(rank), pattern.id, pattern.id.rpartition("-")[2]):
-                return pattern
+        if pattern := self.report.pattern(reference):
+            return pattern
         fix = (
             f"Give its id, or a rank from 1 to {len(self.patterns)}." if self.patterns else "None was found."
         )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from ratchet.analyzer.audit.auditing import group_for_proposer
 from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait
 from ratchet.cases import Case
@@ -67,6 +68,7 @@ def brief(
             f"There is nothing to learn from. Add training cases to {loaded.config.cases}, raise --budget, "
             "or name recorded traffic with --from."
         )
+    wait(group_for_proposer(store, [episode.id for episode in episodes]))
     evidence = evidence_from(store, loaded, spec, train, episodes)
     earlier = history.tried(project, held_out)
     pages.write_brief(

@@ -54,9 +54,10 @@ def failures_of(project: Project, run: Run, pattern: str | None) -> list[Episode
     if not pattern:
         return [episode for episode in store.run_episodes(run.id) if episode.outcome == "failed"]
     report = _report(project, [run.id])
-    if pattern not in (known := [found.id for found in report.patterns]):
-        raise RatchetError(f"This run has no pattern {pattern!r}. Its patterns: {listed(known) or 'none'}.")
-    return store.episodes([found.episode for found in report.episodes_with(pattern, "failed")])
+    if not (found := report.pattern(pattern)):
+        known = listed([one.id for one in report.patterns])
+        raise RatchetError(f"This run has no pattern {pattern!r}. Its patterns: {known or 'none'}.")
+    return store.episodes(report.faulty(found.id))
 
 
 def sample_cases(project: Project, suite_name: str | None, run_name: str | None, count: int) -> Added:
@@ -122,7 +123,7 @@ def keep_drafts(project: Project, suite_name: str | None) -> Added:
 def _episodes_of(project: Project, run: Run, about: str) -> list[str]:
     report = _report(project, [run.id])
     if about in (patterns := [pattern.id for pattern in report.patterns]):
-        return [found.episode for found in report.episodes_with(about, "failed")]
+        return report.faulty(about)
     found = find_topics(project, Store(project), Scope(runs=[run.id]))
     if not (topic := next((topic for topic in found.topics if about in (topic.id, topic.title)), None)):
         raise RatchetError(

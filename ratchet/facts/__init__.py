@@ -20,7 +20,7 @@ from ratchet.records import CallResult, Episode
 __all__ = ["FACTS_VERSION", "Fact", "facts"]
 
 # Facts are derived data. Raise this when they change, and stores compute them again.
-FACTS_VERSION = 10
+FACTS_VERSION = 11
 
 _FINDERS = (
     answer_facts,

@@ -26,6 +26,7 @@ _QUOTED = re.compile(r"""'[^']*'|(?<!\\)"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _SEPARATOR = re.compile(r"&&|\|\||[;\n]")
 _PREAMBLE = re.compile(r"^(?:[\s(]+|\w+=\S*|(?:sudo|time|env|npx|timeout \S+|(?:uv|poetry) run)\s)+")
 _SEARCHES = ("grep", "egrep", "rg", "git grep", "which", "test")  # these fail when they find nothing
+_VIEWERS = (*_SEARCHES, "cat", "head", "tail", "sed", "awk", "nl", "less", "find", "git", "diff", "curl")
 _SETUP = ("cd", "export", "source", ".", "set", "echo", "")
 _SUBCOMMANDS = ("git", "npm", "yarn", "pnpm", "cargo", "go", "pip", "docker", "make", "dotnet")
 _EDITS = re.compile(
@@ -40,7 +41,24 @@ _TESTS = re.compile(
     r"|\S*(?:python|node|ruby|bash)[\d.]* (?:-\S+ )*(?:\S*(?:test|repro|check|verif)|manage\.py test)"
 )
 _TESTS_FAILED = re.compile(
-    r"^(?:FAILED\b|FAIL\b|=* ?[1-9]\d* failed\b|Tests: +[1-9]\d* failed)", re.MULTILINE
+    r"^(?:FAILED\b|FAIL\b|=* ?(?:\d+ passed, )?[1-9]\d* (?:failed|errors? in)\b|Tests: +[1-9]\d* failed"
+    r"|.{0,40}tests finished: .*\b[1-9]\d* (?:failed|exceptions)|test result: FAILED"
+    r"|--- FAIL: | *[1-9]\d* failing$"
+    r"|\d+ (?:examples?|runs?), (?:\d+ assertions?, )?[1-9]\d* failures?|Tests run: \d+, Failures: [1-9])",
+    re.MULTILINE,
+)
+# The summaries of pytest, unittest, SymPy, Jest, Vitest, Mocha, Cargo, Go, RSpec, Minitest and JUnit.
+_TEST_SUMMARY = re.compile(
+    r"^(?:=* ?\d+ (?:passed|failed|errors?)\b.* in \d|Ran \d+ tests? in \d|.{0,40}tests finished: \d"
+    r"| *Tests:? +\d+ (?:passed|failed)| *\d+ passing \(|test result: \w+\. \d"
+    r"|(?:ok|FAIL) *\t\S+\t|--- (?:PASS|FAIL): "
+    r"|\d+ (?:examples?|runs?), (?:\d+ assertions?, )?\d+ failures?|Tests run: \d+, Failures: )",
+    re.MULTILINE,
+)
+_TRACEBACK = re.compile(
+    r"^(?:Traceback \(most recent call last\):|Exception in thread |panic: |thread '.*' panicked at"
+    r"|\w*Error: .*\n +at .*:\d+)",
+    re.MULTILINE,
 )
 _EXCEPTION = re.compile(r"^(?:E +)?(?:\w+\.)*(\w*(?:Error|Exception)\b.*)", re.MULTILINE)
 _COMPLAINT = re.compile(
@@ -102,13 +120,34 @@ def only_edits(call: ToolCall) -> bool:
     return bool(_EDITS.match(next(filter(None, reversed(_statements(command))), "")))
 
 
-def runs_tests(call: ToolCall) -> bool:
-    command = command_of(call)
-    return command is not None and any(map(_TESTS.match, _statements(command)))
+def runs_tests(call: ToolCall, output: str = "") -> bool:
+    """By its command line, or by the summary that a test runner printed."""
+    if (command := command_of(call)) is None:
+        return False
+    by_name = any(map(_TESTS.match, _statements(command)))
+    return by_name or (bool(_TEST_SUMMARY.search(output[-4000:])) and not _only_shows(command))
 
 
 def tests_failed(output: str) -> bool:
     return bool(_TESTS_FAILED.search(output[-4000:]))
+
+
+def command_failed(call: ToolCall, result: Step) -> bool:
+    """A pipe or a later command can hide a failure's exit status, so what it printed counts too."""
+    if result.error or (command := command_of(call)) is None:
+        return bool(result.error)
+    if runs_tests(call, result.content):
+        if tests_failed(result.content):
+            return True
+        if _TEST_SUMMARY.search(result.content[-4000:]):  # passing tests may log tracebacks
+            return False
+    return bool(_TRACEBACK.search(result.content[-20_000:])) and not _only_shows(command)
+
+
+def _only_shows(command: str) -> bool:
+    """Whether what it printed came from files, as with `cat test.log`, and not from a program that ran."""
+    programs = {statement.partition(" ")[0] for statement in _statements(command)}
+    return programs <= {*_VIEWERS, *_SETUP}
 
 
 def failure_line(output: str, program: str) -> str:
@@ -136,15 +175,16 @@ def coding_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact
     if patch == "" or (not edits and not patch and commands >= 3):
         yield Fact(end, "coding", key="no_change", detail="the patch is empty" if patch == "" else None)
     elif edits:
-        tested = next((n for n in reversed(range(len(calls))) if runs_tests(calls[n].call)), None)
+        outputs = ["" if pair.result is None else steps[pair.result].content for pair in calls]
+        tested = next((n for n in reversed(range(len(calls))) if runs_tests(calls[n].call, outputs[n])), None)
         if tested is None or tested < edits[-1]:
             yield Fact(calls[edits[-1]].step, "coding", key="untested" if tested is None else "stale_tests")
-        elif (result := calls[tested].result) is not None:
-            output = steps[result].content
-            if steps[result].error or tests_failed(output):
-                command = command_of(calls[tested].call) or ""
-                detail = f"{clip(command, 100)}: {failure_line(output, program(command))}"
-                yield Fact(calls[tested].step, "coding", key="failing_tests", detail=detail)
+        elif (result := calls[tested].result) is not None and command_failed(
+            calls[tested].call, steps[result]
+        ):
+            command = command_of(calls[tested].call) or ""
+            detail = f"{clip(command, 100)}: {failure_line(outputs[tested], program(command))}"
+            yield Fact(calls[tested].step, "coding", key="failing_tests", detail=detail)
 
 
 def _failed(steps: Sequence[Step], pair: CallResult) -> bool:

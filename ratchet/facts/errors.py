@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ratchet.facts.coding import command_of, failure_line, is_edit, only_edits, program
+from ratchet.facts.coding import command_failed, command_of, failure_line, is_edit, only_edits, program
 from ratchet.facts.fact import Fact, clip, is_recorded, leaves
 from ratchet.records import CallResult, Episode, Step, ToolCall, ToolSchema
 
@@ -74,8 +74,10 @@ def error_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact]
     yield from _output_facts(episode.steps)
     steps = episode.steps
     successes: dict[str, list[CallResult]] = defaultdict(list)
+    succeeded = set()
     for pair in calls:
-        if pair.result is not None and not steps[pair.result].error:
+        if pair.result is not None and not command_failed(pair.call, steps[pair.result]):
+            succeeded.add(pair.result)
             successes[pair.call.name].append(pair)
     requests = [index for index, step in enumerate(steps) if step.kind == "user"]
     failed = []
@@ -83,9 +85,13 @@ def error_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[Fact]
     for pair in calls:
         call, step, result = pair
         answer = None if result is None else steps[result]
-        if answer is not None and not answer.error:
+        if result in succeeded:
             continue
-        if answer and answer.error in ("tool_error", "timeout") and (command_of(call) or only_edits(call)):
+        if (
+            answer
+            and answer.error in (None, "tool_error", "timeout")
+            and (command_of(call) or only_edits(call))
+        ):
             coding_errors.append((pair, answer))
             continue
         kind, argument = _classify(call, steps[step], answer, episode.tools)
@@ -119,7 +125,9 @@ def _coding_errors(errors: Sequence[tuple[CallResult, Step]], good: Sequence[Cal
         name = program(command) if command else call.name
         line = failure_line(answer.content, name)
         kind, later = (
-            ("edit_error", last_edit) if only_edits(call) else ("command_error", last_run.get(name, -1))
+            ("edit_error", last_edit)
+            if only_edits(call) and answer.error
+            else ("command_error", last_run.get(name, -1))
         )
         detail = clip(f"{clip(' '.join(command.split()), 80)}: {line}" if command else answer.content)
         key = template(line if command else answer.content.strip().partition("\n")[0], call.arguments)

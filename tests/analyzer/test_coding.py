@@ -1,6 +1,6 @@
 import pytest
 
-from ratchet.facts.coding import failure_line, is_edit, program, runs_tests
+from ratchet.facts.coding import command_failed, failure_line, is_edit, program, runs_tests
 from ratchet.records import Step, ToolCall
 from tests.analyzer.shop import exchange, judged, report_of
 
@@ -80,3 +80,35 @@ def test_running_a_check_again_after_each_edit_is_no_loop(folder):
     episodes = [judged(None, working, id="working"), judged(None, check * 3, id="stuck")]
     (loop,) = [pattern for pattern in report_of(folder, episodes).patterns if pattern.kind == "loop"]
     assert [example.episode for example in loop.examples] == ["stuck"]
+
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 1\n'
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "tests", "failed"),
+    [
+        ("bin/test sympy/core", "==== tests finished: 31 passed, in 0.4 seconds ====", True, False),
+        ("bin/test | tail", "= tests finished: 30 passed, 1 exceptions, in 0.4 seconds =", True, True),
+        ("./ci.sh", "Ran 4 tests in 0.1s\n\nFAILED (errors=1)", True, True),
+        ("just all", "test result: ok. 8 passed; 0 failed", True, False),
+        ("./ci.sh", "9 examples, 2 failures", True, True),
+        ("./ci.sh", f"{TRACEBACK}=== 3 passed in 0.2s ===", True, False),
+        ("python a.py 2>&1 | head", TRACEBACK, False, True),
+        ("node a.js; echo done", "TypeError: x is null\n    at f (a.js:3:1)\ndone", False, True),
+        ("cd logs && cat last.log", f"{TRACEBACK}=== 1 failed in 0.2s ===", False, False),
+    ],
+)
+def test_what_a_command_printed_counts_too(command, output, tests, failed):
+    call = ToolCall("bash", {"command": command})
+    assert (runs_tests(call, output), command_failed(call, Step("tool", output))) == (tests, failed)
+
+
+def test_a_traceback_behind_a_pipe_is_a_failed_command_and_any_runner_is_a_test(folder):
+    steps = (
+        shell("sed -i s/a/b/ a.py"),
+        shell("python a.py | head", TRACEBACK),
+        shell("bin/test", "Ran 2 tests in 1s"),
+    )
+    (pattern,) = report_of(folder, [judged(None, Step("user", "Fix it."), *steps)]).patterns
+    assert pattern.title == '`python` failed: "KeyError: *"'

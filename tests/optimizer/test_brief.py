@@ -1,5 +1,9 @@
 import json
 
+from ratchet.splits import conversation_split
+from tests.analyzer.shop import stored
+from tests.support.auditor import analyst, logs
+
 
 def test_a_brief_holds_training_evidence_and_nothing_held_out(optimized, cli, folder):
     cli("proposals", "reject", optimized, "--reason", "too many examples")
@@ -35,3 +39,20 @@ def test_an_eval_named_with_from_counts_once(shop, cli):
     shop()
     cli("eval", "--name", "a")
     assert cli("brief", "--out", "b", "--from", "a", "--json").json["episodes"] == 12
+
+
+def test_the_audits_findings_reach_a_brief_and_regression_cases(shop, cli, folder):
+    shop().script = analyst
+    traffic = logs(refunds=20)
+    stored(folder, live=traffic)
+    pattern = cli("audit", "live", "--json").json["patterns"][0]["id"]
+    cli("brief", "--out", "b", "--from", "live", "--budget", 0)
+    assert "### Model-labelled: Refunds gift cards" in (folder / "b/README.md").read_text()
+    pages = "".join(page.read_text() for page in (folder / "b/traces").iterdir())
+    shown = {e.id for e in traffic if f"for order {e.id}." in pages}
+    assert shown == {e.id for e in traffic[:26] if conversation_split(e) == "train"}
+    assert "What the audit found, at message 2 (model-labelled)" in pages
+    cli("cases", "add", "live", "--pattern", pattern)
+    (added,) = folder.rglob("*regressions*.jsonl")
+    cases = [json.loads(line) for line in added.read_text().splitlines()]
+    assert len(cases) == 20 and not any("Gift card refunded" in str(case.get("expected")) for case in cases)

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from ratchet.analyzer.audit.notebook import AuditFinding, AuditPattern, Filing
 from ratchet.analyzer.audit.reading import reply_objects, room_of, text_at
 from ratchet.analyzer.patterns import audit_pattern_id
-from ratchet.asking import Asker, CapReached
+from ratchet.asking import Asker
 from ratchet.config.analyst import Analyst
+from ratchet.errors import RatchetError
 from ratchet.grouping.faults import group_faults
-from ratchet.llm.errors import ProviderError
 from ratchet.llm.models import question
 from ratchet.text import normalize, shorten
 
@@ -90,7 +90,7 @@ async def _file_by_model(
     ]
     try:
         reply = await asker.ask(analyst, question(analyst, INSTRUCTIONS, "\n".join(lines)))
-    except (ProviderError, CapReached):
+    except RatchetError:  # an outage, the cap, or a key that is not set
         return False
     groups: dict[AuditPattern, list[str]] = {}
     for entry in _entries(reply.content):

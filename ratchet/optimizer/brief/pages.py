@@ -60,8 +60,13 @@ def write_brief(
         pages["SKILL.md"] = files(__package__).joinpath("SKILL.md").read_text(encoding="utf-8")
     passes = [episode for episode in evidence.episodes if episode.outcome == "passed"]
     index = Index([episode.input for episode in passes])
+    by_model = {pattern.id for pattern in evidence.patterns if pattern.basis == "model"}
+    audited = {failure.episode: failure for failure in evidence.failures if failure.pattern in by_model}
     for name, failure in traces.items():
         parts = ["# A failure", fenced("\n".join(trace_lines(failure)))]
+        if found := audited.get(failure.id):
+            at = "" if found.message_index is None else f", at message {found.message_index}"
+            parts += [f"# What the audit found{at} (model-labelled)", fenced(found.detail or "")]
         similar = [passes[row] for row in index.nearest(failure.input, 2) if passes[row] is not failure]
         if similar:
             parts += ["# The most similar pass", fenced("\n".join(trace_lines(similar[0])))]
@@ -76,7 +81,7 @@ def _to_read(evidence: Evidence) -> list[Episode]:
     seen: dict[str | None, int] = {}
     ordered = []
     for episode in evidence.episodes:
-        if episode.outcome == "failed" or complaints(episode):
+        if episode.id in evidence.pattern_of or complaints(episode):
             pattern = evidence.pattern_of.get(episode.id)
             seen[pattern] = seen.get(pattern, 0) + 1
             ordered.append(((seen[pattern], rank.get(pattern or "", len(rank))), episode))
@@ -98,7 +103,10 @@ def _overview(
     for pattern in evidence.patterns:
         shown = [name for name, e in traces.items() if evidence.pattern_of.get(e.id) == pattern.id]
         yield f"### {shorten(pattern.title, 300)}"
-        yield f"In {pattern.failed:,} failed and {pattern.passed:,} passed episodes."
+        unscored = f", and {pattern.unscored:,} with no outcome" if pattern.unscored else ""
+        yield f"In {pattern.failed:,} failed and {pattern.passed:,} passed episodes{unscored}."
+        if pattern.rule:
+            yield f"The prompt says: {printable(pattern.rule)}"
         yield printable(pattern.advice)
         if shown:
             yield f"Read: {', '.join(shown)}."

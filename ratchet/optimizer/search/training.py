@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ratchet.analyzer.report import Scope, analyze
+from ratchet.analyzer.audit.notebook import load_notebook
+from ratchet.analyzer.report import Report, Scope
 from ratchet.cases import Case
 from ratchet.evalsets.duplicates import rewordings
 from ratchet.evalsets.suite import Suite
@@ -23,14 +24,14 @@ def evidence_from(
     store: Store, suite: Suite, spec: AgentSpec, train: Sequence[Case], episodes: Sequence[Episode]
 ) -> Evidence:
     config = suite.project.config
-    report = analyze(store, Scope(episodes=[episode.id for episode in episodes]), config)
+    report = Report(store, Scope(episodes=[episode.id for episode in episodes]), config, for_proposer=True)
     return Evidence(
         config=config.optimize,
         spec=spec,
         cases=[replace(case, place="") for case in train],
         episodes=episodes,
         patterns=[p for p in report.patterns if p.primary or p.unexplained or p.unscored],
-        failures=report.failures,
+        failures=[*report.failures, *report.flagged],
         tool_stats=report.tools,
         no_answer={case.hash for case in train if not suite.expects_an_answer(case)},
     )
@@ -53,16 +54,17 @@ def stored_episodes(store: Store, suite: Suite, spec: AgentSpec, train: Sequence
 def imported_episodes(store: Store, run: Run, suite: Suite, held_out: HeldOutText) -> tuple[list[str], int]:
     """Ids of the run's episodes that may teach, and how many were dropped for matching a held-out case.
 
-    Of a large run, the latest failures and complaints are read, and as many others to set them against.
+    Of a large run, the latest failures, findings and complaints are read, and as many others to compare.
     """
+    flagged = [name for name, finding in load_notebook(store.project.root).findings.items() if finding.failed]
     found = store.query(
         """SELECT id FROM (
             SELECT id, ep,
-                outcome = 'failed'
+                outcome = 'failed' OR id IN (SELECT unnest(?::VARCHAR[]))
                 OR id IN (SELECT episode_id FROM scores WHERE source = 'feedback') AS telling
             FROM episodes WHERE run_id = ? AND outcome <> 'errored')
         QUALIFY row_number() OVER (PARTITION BY telling ORDER BY ep DESC) <= ? ORDER BY ep""",
-        [run.id, MOST_IMPORTED // 2],
+        [flagged, run.id, MOST_IMPORTED // 2],
     )
     hidden = [case for case in suite.cases if case.split != "train"]
     marks = {mark for case in hidden for mark in (case.id, case.hash)}
