@@ -36,6 +36,12 @@ class Decision:
     def id(self) -> str:
         return f"{self.episode.id}:{self.step}"
 
+    @property
+    def failed(self) -> list[ToolCall]:
+        """The logged reply's calls that returned an error."""
+        steps = self.episode.steps
+        return [c for c, at, result in pair_calls(steps) if at == self.step and result and steps[result].error]
+
     def request(self, more: Sequence[Step] = ()) -> Request:
         history = History(AgentSpec(), self.model or "", "", self.tools)
         request = history.request(_sendable([*self.history, *more]))
