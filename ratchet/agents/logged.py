@@ -37,6 +37,10 @@ class Decision:
         return f"{self.episode.id}:{self.step}"
 
     @property
+    def prompts(self) -> list[str]:
+        return [step.content for step in self.history if step.kind == "system" and step.content.strip()]
+
+    @property
     def failed(self) -> list[ToolCall]:
         """The logged reply's calls that returned an error."""
         steps = self.episode.steps
