@@ -56,12 +56,13 @@ class Role:
 
 UNKNOWN = Role(False, "inferred", "nothing shows that it changes state")
 NO_SUCH_TOOL = Role(False, "inferred", "it does not exist")
+HANDS_OVER = Role(False, "inferred", "it hands the conversation over")
 
 
 def role_from_name(name: str) -> Role | None:
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", name).lower())
     if _HANDOFF.search(" ".join(words)):
-        return Role(False, "inferred", "it hands the conversation over")
+        return HANDS_OVER
     # The first verb decides (`get_refund`), but not in `refund_search` or `find_and_replace`.
     verbs = [word for word in words if word in _READS or word in _WRITES]
     if words and words[-1] in ("get", "search", "lookup", "read", "fetch", "find"):
@@ -75,6 +76,12 @@ def role_from_name(name: str) -> Role | None:
         return None
     word = (verbs or nouns)[0]
     return Role(word in _WRITES, "inferred", f'its name says "{word}"')
+
+
+def is_read(name: str) -> bool:
+    """Whether its name says that the tool only looks something up. A guess, and so never a permission."""
+    role = role_from_name(name)
+    return role is not None and not role.mutates and role != HANDS_OVER
 
 
 def tool_roles(connection: "DuckDBPyConnection", settings: Mapping[str, bool]) -> dict[str, Role]:
