@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ratchet.llm.jsontext import without_thinking
 from ratchet.llm.request import Model, Request
 from ratchet.llm.wire.parameters import Api
-from ratchet.records import Episode, Step, ToolCall, ToolSchema, new_id, pair_calls
+from ratchet.records import Episode, Step, ToolCall, ToolSchema, pair_calls
 from ratchet.runtime.history import History, is_event, is_visible
 from ratchet.spec import AgentSpec
 from ratchet.text import digest
@@ -96,7 +96,6 @@ async def replay(decision: Decision, model: Model, is_read: IsRead) -> Replayed:
     steps: list[Step] = []
     while True:
         reply = await model.complete(decision.request(steps))
-        reply = replace(reply, calls=tuple(replace(call, id=call.id or new_id()) for call in reply.calls))
         steps.append(reply)
         if _acts(reply, is_read):
             return Replayed(tuple(steps), resolved=True)

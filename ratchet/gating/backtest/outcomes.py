@@ -59,7 +59,7 @@ class Compared(NamedTuple):
 
     decision: Decision
     unit: str
-    logged: Action  # it has a fault only if that makes a difference between the arms
+    logged: Action  # it is scored only if it writes
     control: Action
     change: Action
 

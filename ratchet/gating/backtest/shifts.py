@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ratchet.gating.backtest.figures import ChangedDecision, Shift
 from ratchet.gating.backtest.outcomes import Action, Compared
 from ratchet.personal import Disguise
-from ratchet.records import Record
 from ratchet.stats.bounded import p_greater
 from ratchet.stats.sequential import ALPHA
 from ratchet.text import shorten
@@ -18,29 +18,6 @@ from ratchet.transcript import call_text
 
 _EXAMPLES = 5
 _WIDTH = 600
-
-
-class ChangedDecision(Record, frozen=True):
-    """Personal data is replaced."""
-
-    episode: str
-    step: int
-    asked: str  # the user's last message
-    before: str
-    after: str
-    fault_before: str = ""
-    fault_after: str = ""
-
-
-class Shift(Record, frozen=True, omit_defaults=False):
-    """One way in which the change acts differently, such as "stopped calling `refund`"."""
-
-    title: str
-    decisions: int
-    fixed: int  # of them, wrong before and right now
-    broken: int
-    clear: bool  # False if the control's noise could explain it
-    examples: tuple[ChangedDecision, ...]
 
 
 class _Move(NamedTuple):
