@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from ratchet.errors import RatchetError
+from ratchet.gating.backtest.figures import BacktestFigures
 from ratchet.gating.ledger import HoldoutUse
 from ratchet.records import Record
 from ratchet.stats.paired import Verdict
@@ -77,6 +78,7 @@ class HoldoutResult(Record, frozen=True, omit_defaults=False, kw_only=True):
     against: str | None = None  # the commit, if the base arm came from one
     judges: tuple[str, ...] = ()  # how far each judge can be trusted
     warnings: tuple[str, ...] = ()
+    backtest: BacktestFigures | None = None  # if it was tested on logs, whose run is then `suite`
 
     @property
     def cases(self) -> int:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ratchet.gating.backtest.figures import Shift
+from ratchet.reporting.backtest import shifts_html, shifts_markdown, shifts_text
 from ratchet.reporting.diff import diff_html
 from ratchet.reporting.markup import Content, Html, Tone, facts, notice, tag, ticked
 from ratchet.reporting.plots import Estimate, plot
@@ -26,10 +28,11 @@ class VerdictReport:
     slices: Sequence[Slice] = ()  # the likeliest drop first
     warnings: Sequence[str] = ()
     gains: Sequence[Estimate] = ()  # to plot
+    shifts: Sequence[Shift] = ()  # how a backtest's decisions changed
     diff: str = ""
 
     def lines(self, most_slices: int | None = _MOST_SLICES) -> list[Fact]:
-        """Everything under the headline, but the diff."""
+        """Everything under the headline, but the shifts and the diff."""
         slices = [("Slice", _slice(one)) for one in self.slices[:most_slices]]
         if more := len(self.slices) - len(slices):
             slices.append(("Slice", f"{more:,} more are in --html and --json"))
@@ -37,7 +40,8 @@ class VerdictReport:
 
     def text(self) -> str:
         """For the terminal, without the title and the diff."""
-        return "\n".join([self.headline, *(f"  {label}: {text}" for label, text in self.lines())])
+        lines = (f"  {label}: {text}" for label, text in self.lines())
+        return "\n".join([self.headline, *lines, *shifts_text(self.shifts)])
 
     def markdown(self) -> str:
         """For a pull request."""
@@ -46,6 +50,7 @@ class VerdictReport:
             f"## Ratchet: {markdown_text(self.title)}",
             f"**{markdown_text(self.headline)}**",
             "\n".join(lines),
+            *shifts_markdown(self.shifts),
             self.diff and fenced(self.diff, "diff"),
         ]
         return "\n\n".join(filter(None, parts)) + "\n"
@@ -58,6 +63,7 @@ class VerdictReport:
             self.banner(),
             [notice("warn", ticked(warning)) for warning in self.warnings],
             facts((label, ticked(text)) for label, text in self.facts),
+            section("What changed", shifts_html(self.shifts)),
             section("Gain in points", plot("The gain", self.gains, signed=True)),
             section("Slices, from before to after (the dot)", slice_plot(self.slices)),
             section("The change", self.diff and diff_html(self.diff)),

@@ -8,6 +8,7 @@ from ratchet.gating.holdout_result import Guardrail, HoldoutResult
 from ratchet.gating.ledger import WORN_AFTER
 from ratchet.optimizer.proposals.proposals import UNDONE, Proposal, Target
 from ratchet.reporting.amounts import points
+from ratchet.reporting.backtest import backtest_facts, backtest_notes, backtest_warnings
 from ratchet.reporting.markup import TONES
 from ratchet.reporting.plots import Estimate
 from ratchet.reporting.verdict import Fact, VerdictReport
@@ -28,7 +29,7 @@ def of_holdout(result: HoldoutResult) -> VerdictReport:
         Estimate(f"After {plural(peek.cases, result.noun)}", peek.delta, peek.interval, points(peek.delta))
         for peek in result.trail
     ]
-    return VerdictReport(
+    report = VerdictReport(
         title=f"Gate against {(result.against or '')[:8]} for {result.suite}",
         headline=headline(result),
         tone="bad" if result.blocked else TONES[result.verdict],
@@ -37,6 +38,15 @@ def of_holdout(result: HoldoutResult) -> VerdictReport:
         warnings=result.warnings,
         gains=gains if valid else (),
         diff=result.diff,
+    )
+    if not (found := result.backtest):
+        return report
+    return replace(
+        report,
+        title=f"Backtest of {found.change} on {result.suite}",
+        facts=[*backtest_facts(found), *report.facts, *backtest_notes(found)],
+        warnings=[*result.warnings, *backtest_warnings(found)],
+        shifts=found.shifts,
     )
 
 
@@ -148,7 +158,8 @@ def _figures(result: HoldoutResult) -> Iterator[Fact]:
             rates = f"{base.score_by_case:.1%} before, {new.score_by_case:.1%} after"
             rates += f", on {plural(result.cases_run, result.unit)}"
         yield label, rates
-    for label, cases in (("Fixed", result.fixed), ("Broken", result.broken)):
+    labels = ("Fewer wrong decisions", "More wrong decisions") if result.backtest else ("Fixed", "Broken")
+    for label, cases in zip(labels, (result.fixed, result.broken), strict=True):
         yield label, f"{plural(len(cases), result.unit)}{': ' if cases else ''}{_asked(result, cases)}"
     for label, before, after, style in (
         ("Cost an episode", base.cost, new.cost, ".3g"),

@@ -17,7 +17,7 @@ from ratchet.llm.wire.replies import SENT_BACK
 from ratchet.records import Step, ToolSchema
 from ratchet.source import prompts
 from ratchet.source.filled import Form, Rewrite, forms_of, readable
-from ratchet.text import shorten
+from ratchet.text import digest, shorten
 
 _UNFIT = "the edit does not fit the prompt"
 _CLEARLY_NEARER = 4  # words
@@ -45,6 +45,10 @@ class RequestChange:
 
         tools = (self.tools or decision.tools) if decision.tools else ()
         return replace(decision, history=tuple(map(changed, decision.history)), model=model, tools=tools)
+
+    @property
+    def version(self) -> str:
+        return digest([self.diff, self.model, self.tools])
 
     def alters(self, decision: Decision) -> bool:
         return self(decision) != decision

@@ -31,14 +31,15 @@ class SliceShift(Record, frozen=True, omit_defaults=False):
     """The conversations with one tag, or those in which the log writes with one tool."""
 
     name: str
-    conversations: int
+    units: int
+    noun: str  # what a unit is: a conversation or a group
     better: float  # the share with fewer wrong decisions
     worse: float
     clearly_worse: bool
 
     def __str__(self) -> str:
         shares = f"{self.worse:.0%} got worse and {self.better:.0%} better"
-        return f"of {plural(self.conversations, 'conversation')}, {shares}"
+        return f"of {plural(self.units, self.noun)}, {shares}"
 
 
 class BacktestFigures(Record, frozen=True, omit_defaults=False, kw_only=True):

@@ -105,15 +105,15 @@ class Logs:
             for prompt in dict.fromkeys(p for one in conversation.decisions for p in one.prompts)
         ]
 
-    def with_model(self, fallback: str) -> "Logs":
-        """`fallback` answers the requests whose model the log does not name."""
-        if not fallback and not all(decision.model for decision in self.decisions):
+    def with_model(self, chosen: str | None, fallback: str) -> "Logs":
+        """`chosen` takes the place of the logged models, and `fallback` that of a missing one."""
+        if not (chosen or fallback) and not all(decision.model for decision in self.decisions):
             raise RatchetError(
                 "The log does not say which model answered, and the control arm needs it. Name it with "
                 "--logged-model, or as agent.model in ratchet.yaml."
             )
         named = [
-            one._replace(decisions=tuple(replace(d, model=d.model or fallback) for d in one.decisions))
+            one._replace(decisions=tuple(replace(d, model=chosen or d.model or fallback) for d in one.decisions))
             for one in self.conversations
         ]
         return replace(self, conversations=named)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-import msgspec
 from msgspec.structs import replace
 
 from ratchet.analyzer.audit.notebook import load_notebook
@@ -22,7 +21,7 @@ from ratchet.gating.backtest.change import RequestChange
 from ratchet.gating.backtest.faults import ByAnalyst, ByDetectors, FaultFinder
 from ratchet.gating.backtest.figures import BacktestFigures, SliceShift
 from ratchet.gating.backtest.logs import Logs
-from ratchet.gating.backtest.outcomes import Compared, dropped, wrong_decisions
+from ratchet.gating.backtest.outcomes import Compared, dropped
 from ratchet.gating.backtest.replayer import Replayer
 from ratchet.gating.backtest.shifts import shifts
 from ratchet.gating.holdout import HoldoutPlan, HoldoutTest
@@ -36,7 +35,7 @@ from ratchet.personal import disguise
 from ratchet.recorder.redaction import Redactor
 from ratchet.records import Split
 from ratchet.spec import AgentSpec
-from ratchet.text import digest, plural
+from ratchet.text import digest, listed, plural
 from ratchet.usercode import source_file
 
 SAMPLE = 200
@@ -86,9 +85,23 @@ class Backtest:
 
     def spec_for(self, change: RequestChange) -> AgentSpec:
         """The arm that makes this change."""
-        spec = AgentSpec(code=digest([change.diff, change.model, change.tools]), model=change.model or "")
+        spec = AgentSpec(code=change.version)
         self.replayer.changes[spec.hash] = change
         return spec
+
+    def check(self, change: RequestChange) -> None:
+        """Say what the change is, and refuse a test that no reply could pass."""
+        if change.diff:
+            self.say(f"The edit, with {{value_N}} where each request keeps its own value:\n{change.diff}")
+        if not any(map(change.alters, self.logs.decisions)):
+            self.say("Both arms send the same requests, so this shows only fidelity and noise.")
+        models = {change.model, *(decision.model for decision in self.logs.decisions)}
+        unpriced = sorted(model for model in models if model and model not in self.project.config.prices)
+        if self.config.margin and change.model and unpriced:
+            raise RatchetError(
+                f"To show that {change.model} is cheaper, give the price of {listed(unpriced)} under `prices` "
+                "in ratchet.yaml."
+            )
 
     def units(self, split: Split | None = None) -> list[Unit]:
         """In a random order."""
@@ -151,7 +164,7 @@ class Backtest:
         result = write_up(test, self.ledger, lambda text: disguise(redactor.text(text)), load_all(project))
         figures = self._figures(test, tested, described)
         result = replace(result, slices=(), diff=replayer.changes[spec.hash].diff, backtest=figures)
-        result = msgspec.convert(redactor.value(msgspec.to_builtins(result)), HoldoutResult)
+        result = redactor.value(result)
         write(state_path(project.root, "backtests") / result.id / FILE_NAME, encode(result).encode())
         return result
 
@@ -215,17 +228,20 @@ def load_all(project: Project, warn: Callable[[str], None] = lambda _: None) -> 
 
 def _fewer_in_all(tested: Sequence[Compared], margin: float | None) -> Guardrail:
     """The test counts conversations, so it would miss a change that makes a few of them much worse."""
-    wrong = wrong_decisions(tested).values()
-    before, after = sum(count[0] for count in wrong), sum(count[1] for count in wrong)
-    detail = f"{before:,} before, and {after:,} after with the extra unresolved ones"
-    return Guardrail("wrong decisions", after - before < (margin or 0) * len(wrong), detail)
+    extra = max(0, sum(one.control.resolved - one.change.resolved for one in tested))
+    before = sum(bool(one.control.fault) for one in tested)
+    after = sum(bool(one.change.fault) for one in tested) + extra
+    allowed = (margin or 0) * len({one.decision.episode.id for one in tested})
+    detail = f"{before:,} before, {after:,} after{' with the extra unresolved ones' if extra else ''}"
+    return Guardrail("total of wrong decisions", after - before < allowed, detail)
 
 
 def _slices(test: HoldoutTest) -> Iterator[SliceShift]:
     """An arm scores 0 where it is the worse of the two."""
+    noun = design.noun(test.plan.units, UNIT)
     for one in test.slices:
         if one.before is not None and one.after is not None:
-            yield SliceShift(one.name, one.cases, 1 - one.before, 1 - one.after, one.worse)
+            yield SliceShift(one.name, one.cases, noun, 1 - one.before, 1 - one.after, one.worse)
 
 
 def _config(project: Project, logs: Logs, margin: float | None) -> OptimizeConfig:
