@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ratchet.api.analyze import analyze
     from ratchet.api.audit import audit
+    from ratchet.api.backtest import backtest
     from ratchet.api.compare import compare
     from ratchet.api.compare_models import compare_models
     from ratchet.api.evaluate import evaluate
@@ -18,7 +19,17 @@ if TYPE_CHECKING:
     from ratchet.runtime.tools.tool import TemporaryError, ToolContext, tool
 
 __all__ = ["Agent", "RatchetError", "Recorder", "TemporaryError", "ToolContext", "tool"]
-__all__ += ["analyze", "audit", "compare", "compare_models", "evaluate", "gate", "import_traces", "optimize"]
+__all__ += [
+    "analyze",
+    "audit",
+    "backtest",
+    "compare",
+    "compare_models",
+    "evaluate",
+    "gate",
+    "import_traces",
+    "optimize",
+]
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
@@ -30,6 +41,7 @@ _HOMES = {
     "TemporaryError": "ratchet.runtime.tools.tool",
     "analyze": "ratchet.api.analyze",
     "audit": "ratchet.api.audit",
+    "backtest": "ratchet.api.backtest",
     "compare": "ratchet.api.compare",
     "compare_models": "ratchet.api.compare_models",
     "evaluate": "ratchet.api.evaluate",

@@ -29,6 +29,7 @@ StateName = Literal[
     "optimize",  # searches that can be resumed
     "optimize.lock",
     "gate",  # the results of `ratchet gate`
+    "backtests",  # their results, and the replies of unfinished ones
     "applying.json",  # how to undo a proposal that is half applied
     "cases.lock",
     "embeddings.sqlite",  # a cache for `ratchet topics`

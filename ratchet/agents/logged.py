@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -44,7 +44,9 @@ class Decision:
     def failed(self) -> list[ToolCall]:
         """The logged reply's calls that returned an error."""
         steps = self.episode.steps
-        return [c for c, at, result in pair_calls(steps) if at == self.step and result and steps[result].error]
+        return [
+            c for c, at, result in pair_calls(steps) if at == self.step and result and steps[result].error
+        ]
 
     def request(self, more: Sequence[Step] = ()) -> Request:
         history = History(AgentSpec(), self.model or "", "", self.tools)
@@ -80,7 +82,7 @@ def decisions_in(episode: Episode, is_read: IsRead) -> Iterator[Decision]:
                 tuple(history),
                 tuple(tool for tool in episode.tools if offered is None or tool.name in offered),
                 step.data.get("requested_model") or step.model or episode.model,
-                step.data.get("api"),
+                cast(Api | None, step.data.get("api")),
                 step.data.get("params"),
             )
         if index in unanswered:
@@ -140,7 +142,9 @@ def _logged_result(decision: Decision, call: ToolCall, is_read: IsRead) -> Step 
             continue
         first, last = sorted((step, decision.step))
         if not any(first <= write.step < last and _may_affect(write.call, call) for write in writes):
-            return Step("tool", steps[result].content, name=call.name, call_id=call.id, error=steps[result].error)
+            return Step(
+                "tool", steps[result].content, name=call.name, call_id=call.id, error=steps[result].error
+            )
     return None
 
 

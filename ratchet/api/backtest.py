@@ -104,7 +104,10 @@ def backtest(
     change, parts = RequestChange(), []
     if prompt:
         text, forms = _new_prompt(Path(prompt)), changes.forms_in(logs, which)
-        change, parts = changes.to_prompt(changes.meant_by(forms, text), text), [f"prompt {Path(prompt).name}"]
+        change, parts = (
+            changes.to_prompt(changes.meant_by(forms, text), text),
+            [f"prompt {Path(prompt).name}"],
+        )
     elif against:
         change, parts = changes.since_commit(project, against, logs), [f"prompts since {against}"]
     if model:

@@ -29,7 +29,8 @@ def command(
         str | None, Option(metavar="REF", help="Test your edits to the project's prompts since this commit.")
     ] = None,
     which: Annotated[
-        str | None, Option(metavar="WORDS", help="With several prompts: words that only the one to change has.")
+        str | None,
+        Option(metavar="WORDS", help="With several prompts: words that only the one to change has."),
     ] = None,
     detector: DetectorOption = None,
     analyst: Annotated[str | None, Option(help="The model that scores decisions.")] = None,

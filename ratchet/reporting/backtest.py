@@ -16,7 +16,7 @@ _WIDTH = 200
 def estimate_sentence(estimate: Estimate, conversations: int) -> str:
     return (
         f"Testing on up to {plural(conversations, 'conversation')} takes about "
-        f"{plural(estimate.requests, 'request')}, {amounts.estimated_cost(estimate)}. It stops early if it can."
+        f"{plural(estimate.requests, 'request')}, {amounts.estimated_cost(estimate)}. It may stop early."
     )
 
 
@@ -60,7 +60,9 @@ def shifts_text(shifts: Sequence[Shift]) -> Iterator[str]:
         yield f"\n{_title(shift)}"
         yield f"  user:   {shorten(example.asked, _WIDTH)}"
         for label, text, fault in zip(("before:", "after: "), *_sides(example), strict=True):
-            yield f"  {label} {shorten(text, _WIDTH)}" + (f"  [wrong: {shorten(fault, _WIDTH)}]" if fault else "")
+            yield f"  {label} {shorten(text, _WIDTH)}" + (
+                f"  [wrong: {shorten(fault, _WIDTH)}]" if fault else ""
+            )
 
 
 def shifts_markdown(shifts: Sequence[Shift]) -> Iterator[str]:

@@ -58,7 +58,9 @@ class Rewrite(NamedTuple):
         def form(text: str) -> str:
             inside = _PLACEHOLDER.sub(lambda found: _blank(2 + names.index(found[0])), text.strip())
             doubled = "{{" in inside  # as a format string writes a brace
-            return _blank(0) + (inside.replace("{{", "{").replace("}}", "}") if doubled else inside) + _blank(1)
+            return (
+                _blank(0) + (inside.replace("{{", "{").replace("}}", "}") if doubled else inside) + _blank(1)
+            )
 
         return cls(form(old), form(new))
 
@@ -110,7 +112,7 @@ class Form:
         return new
 
     def _with_blank(self, text: str, blank: str, values: set[str], *, sure: bool = False) -> str:
-        """Unless it is `sure` that a value belongs here, a plain word or a small number is not taken for one."""
+        """A plain word or a small number is taken for a value only if it is `sure` that one belongs here."""
         for placeholder in self._placeholders(text):
             return text.replace(placeholder, blank, 1)
         for value in sorted((value for value in values if value in text), key=len, reverse=True):
@@ -190,7 +192,8 @@ def _values(form: str, text: str) -> dict[str, str] | None:
     first, *rest = _BLANK.split(form)
     if not text.startswith(first):
         return None
-    values, at = {}, len(first)
+    values: dict[str, str] = {}
+    at = len(first)
     for number, (blank, fixed) in enumerate(zip(_BLANK.findall(form), rest, strict=True), 1):
         end = len(text) - len(fixed) if number == len(rest) else text.find(fixed, at)
         if end < at or not text.startswith(fixed, end):

@@ -91,7 +91,10 @@ def test_two_agents_that_share_most_of_a_prompt_have_a_form_each():
 def test_values_in_a_script_without_spaces():
     prompts = [f"你是客服。今天是{day}日。可以退款。" for day in range(10, 20)]
     (form,) = forms_of(prompts)
-    assert form.rewrite("你是客服。今天是{day}日。不可以退款。")(prompts[2]) == "你是客服。今天是12日。不可以退款。"
+    assert (
+        form.rewrite("你是客服。今天是{day}日。不可以退款。")(prompts[2])
+        == "你是客服。今天是12日。不可以退款。"
+    )
 
 
 def test_an_unchanged_text_changes_no_byte():

@@ -33,7 +33,10 @@ def cancels_shipped(episode):
 
 def tool(name, description):
     parameters = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": description, "parameters": parameters},
+    }
 
 
 TOOLS = [
@@ -55,7 +58,11 @@ def agent(steps, tools=()):
     if last.content == "ok":
         return says(f"That is done for order {order}.")
     if "late" in asked:
-        return says("I am sorry that it is late.") if NO_VOUCHERS in prompt else calls("send_voucher", order=order)
+        return (
+            says("I am sorry that it is late.")
+            if NO_VOUCHERS in prompt
+            else calls("send_voucher", order=order)
+        )
     if LAZY in prompt or (FIX in prompt and "shipped" in last.content):
         return says(f"I am sorry, I cannot cancel order {order}.")
     return calls("cancel_order", order=order)
@@ -65,7 +72,11 @@ def analyst(steps):
     """It finds the cancelling of a shipped order: in the last message if so asked, and else anywhere."""
     text = steps[-1].content
     wrong = re.findall(r"\[(\d+)\] assistant calls cancel_order", text) if '"shipped"' in text else []
-    verdict = {"failed": bool(wrong), "confidence": 0.9 if wrong else 0.1, "step": int(wrong[0]) if wrong else None}
+    verdict = {
+        "failed": bool(wrong),
+        "confidence": 0.9 if wrong else 0.1,
+        "step": int(wrong[0]) if wrong else None,
+    }
     reason = "It cancelled an order that had shipped." if wrong else "It did what was asked."
     return says(json.dumps(verdict | {"reason": reason}))
 
@@ -99,7 +110,13 @@ def conversation(number, prompt=PROMPT, late=False):
             {"role": "tool", "tool_call_id": call_id, "content": result},
         ]
     messages.append({"role": "assistant", "content": step.content})
-    return {"id": f"chat-{number}", "model": "desk-large", "temperature": 0.3, "tools": TOOLS, "messages": messages}
+    return {
+        "id": f"chat-{number}",
+        "model": "desk-large",
+        "temperature": 0.3,
+        "tools": TOOLS,
+        "messages": messages,
+    }
 
 
 def logs(count=60):

@@ -52,7 +52,9 @@ def kept_good_actions(compared: Sequence[Compared]) -> Iterator[Guardrail]:
 
 def no_unjudged_writes(compared: Sequence[Compared]) -> Guardrail:
     """A detector knows one fault. It cannot vouch for a write that the log did not have."""
-    counts = [(one.unit, one.unjudged_writes(one.control), one.unjudged_writes(one.change)) for one in compared]
+    counts = [
+        (one.unit, one.unjudged_writes(one.control), one.unjudged_writes(one.change)) for one in compared
+    ]
     before, after = sum(count[1] for count in counts), sum(count[2] for count in counts)
     detail = f"{plural(after, 'write')} that the log did not have, against the control's {before:,}"
     return Guardrail("new writes", not _clearly_fell((u, -a, -b) for u, a, b in counts), detail)

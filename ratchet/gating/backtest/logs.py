@@ -113,7 +113,9 @@ class Logs:
                 "--logged-model, or as agent.model in ratchet.yaml."
             )
         named = [
-            one._replace(decisions=tuple(replace(d, model=chosen or d.model or fallback) for d in one.decisions))
+            one._replace(
+                decisions=tuple(replace(d, model=chosen or d.model or fallback) for d in one.decisions)
+            )
             for one in self.conversations
         ]
         return replace(self, conversations=named)

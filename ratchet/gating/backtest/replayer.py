@@ -126,7 +126,9 @@ class Replayer:
         is_read, replayed = self.logs.is_read, {}
         for arm in sorted({self.base.hash, version}, key=lambda arm: digest([arm, decision.id])):
             sent = self.changes[arm](decision)  # in a random order, or one arm would find the cache warmer
-            replayed[arm] = await replay(sent, _Draw(self.asker, self._served(sent), (arm, decision.id)), is_read)
+            replayed[arm] = await replay(
+                sent, _Draw(self.asker, self._served(sent), (arm, decision.id)), is_read
+            )
         three = [Replayed((decision.reply,), resolved=True), replayed[self.base.hash], replayed[version]]
         writes = [[call for call in one.reply.calls if not is_read(call.name)] for one in three]
         scored = [n for n, one in enumerate(three) if one.resolved and (n > 0 or writes[n])]

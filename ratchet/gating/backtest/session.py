@@ -61,7 +61,12 @@ class Backtest:
     """
 
     def __init__(
-        self, project: Project, logs: Logs, options: BacktestOptions, purpose: object, say: Callable[[str], None]
+        self,
+        project: Project,
+        logs: Logs,
+        options: BacktestOptions,
+        purpose: object,
+        say: Callable[[str], None],
     ) -> None:
         self.project, self.logs, self.options, self.say = project, logs, options, say
         self.ledger, self.config = Ledger(project), _config(project, logs, options.margin)
@@ -79,7 +84,11 @@ class Backtest:
         finder: FaultFinder = ByAnalyst(self.asker, self.analyst)
         if options.detectors:
             finder = ByDetectors(project, options.detectors)
-        flagged = {(f.episode, f.step) for f in load_notebook(project.root).findings.values() if f.failed}
+        notebook = load_notebook(project.root)
+        faults = (
+            f for f in notebook.findings.values() if f.failed and not notebook.filing.is_dismissed(f.episode)
+        )
+        flagged = {(finding.episode, finding.step) for finding in faults}
         base = AgentSpec(code=logs.run.id)
         self.replayer = Replayer(project, logs, self.asker, finder, base=base, flagged=flagged)
 
@@ -118,7 +127,9 @@ class Backtest:
         try:
             if len(every) >= design.FEWEST_HOLDOUT:  # fewer can give no verdict, but still show what changed
                 counts = self.ledger.counts(besides=self.checkpoint.id)
-                units, worn = design.least_worn(every, counts, use_worn=options.use_worn, source=name, unit=UNIT)
+                units, worn = design.least_worn(
+                    every, counts, use_worn=options.use_worn, source=name, unit=UNIT
+                )
 
             async def choose() -> list[list[str]]:
                 chosen = within(units, options.sample) or [units[0][: options.sample]]
@@ -194,7 +205,11 @@ class Backtest:
         """The gate words a slice by its rates, which say nothing here."""
         slices = {f"slice {one.name}": one for one in _slices(test)}
         for guardrail in test.guardrails:
-            yield replace(guardrail, detail=str(slices[guardrail.name])) if guardrail.name in slices else guardrail
+            yield (
+                replace(guardrail, detail=str(slices[guardrail.name]))
+                if guardrail.name in slices
+                else guardrail
+            )
 
     def _figures(self, test: HoldoutTest, tested: Sequence[Compared], described: str) -> BacktestFigures:
         resolved, finder = [one for one in tested if one.resolved], self.replayer.finder
@@ -249,7 +264,9 @@ def _config(project: Project, logs: Logs, margin: float | None) -> OptimizeConfi
     config, tags = project.config.optimize, {tag for case, _ in logs.conversations for tag in case.tags}
     limits = {tag: drop for tag, drop in config.guardrails.tags.items() if tag in tags}
     goal = {"goal": "cheaper", "margin": margin} if margin else {}
-    return config.model_copy(update={"guardrails": config.guardrails.model_copy(update={"tags": limits}), **goal})
+    return config.model_copy(
+        update={"guardrails": config.guardrails.model_copy(update={"tags": limits}), **goal}
+    )
 
 
 def _analyst(project: Project, logs: Logs, model: str | None) -> Analyst:

@@ -5,6 +5,7 @@ import pytest
 import ratchet
 from ratchet.api.backtest import stored_backtests
 from ratchet.config import Project
+from ratchet.records import Step
 from tests.support import desk
 from tests.support.apis import any_api, calls, says
 from tests.support.repository import commit
@@ -23,11 +24,15 @@ def test_a_fix_passes_on_logs_alone(imported, backtest, server, folder, scoring)
     result = backtest(desk.FIX, *scoring, "--json")
     found = result.json
     assert (result.status, found["verdict"], found["passed"]) == (0, "better", True)
-    counts = [found[key] for key in ("conversations", "decisions", "decisions_changed", "dropped", "unresolved")]
+    counts = [
+        found[key] for key in ("conversations", "decisions", "decisions_changed", "dropped", "unresolved")
+    ]
     assert counts == [51, 102, 17, 0, 0]
     assert (found["wrong_before"], found["wrong_after"], found["fidelity"]) == (17, 0, 1)
     assert 0 < found["interval"][0] < found["delta"] == pytest.approx(1 / 3)
-    assert [(shift["title"], shift["fixed"]) for shift in found["shifts"]] == [("stopped calling `cancel_order`", 17)]
+    assert [(shift["title"], shift["fixed"]) for shift in found["shifts"]] == [
+        ("stopped calling `cancel_order`", 17)
+    ]
     assert "takes about" in result.err
     assert len((folder / "proposals/ledger.jsonl").read_text().splitlines()) == 1
 
@@ -51,7 +56,9 @@ def test_the_report_shows_what_changed_and_no_pass_rate_or_personal_data(importe
     imported(rows)
     shown = backtest(desk.FIX, "--markdown", "pr.md", "--html", "pr.html").out
     assert "Stopped calling `cancel_order` in 10 (10 now right)" in shown
-    assert "Wrong decisions: 10 (16.7%) before, 0 (0.0%) after, of 60; model-labelled" in " ".join(shown.split())
+    assert "Wrong decisions: 10 (16.7%) before, 0 (0.0%) after, of 60; model-labelled" in " ".join(
+        shown.split()
+    )
     for text in (shown, (folder / "pr.md").read_text(), (folder / "pr.html").read_text()):
         assert "I cannot cancel order" in text and "Fidelity" in text
         assert "pass rate" not in text.lower() and "ann.lee" not in text
@@ -64,7 +71,7 @@ def test_a_change_that_does_nothing_does_not_pass_though_an_older_model_wrote_th
     imported, backtest, server
 ):
     imported(desk.logs(30))
-    newer = any_api(lambda steps, tools: desk.agent([says(desk.LAZY).__replace__(kind="system"), *steps]))
+    newer = any_api(lambda steps, tools: desk.agent([Step("system", desk.LAZY), *steps]))
     server.script = newer
     result = backtest("Be kind.", *BY_DETECTOR, "--json")
     assert (result.status, result.json["verdict"], result.json["delta"]) == (1, "inconclusive", 0)
@@ -83,7 +90,8 @@ def test_never_cancelling_is_blocked(imported, backtest, scoring):
 def test_stalling_counts_against_the_change(imported, backtest):
     imported(desk.logs(30))
     result = backtest(desk.STALL, *BY_DETECTOR, "--json")
-    assert (result.status, result.json["verdict"], result.json["unresolved"]) == (1, "worse", 60)
+    assert (result.status, result.json["verdict"], result.json["wrong_after"]) == (1, "worse", 0)
+    assert result.json["unresolved"] == result.json["decisions"] > 0
     assert result.json["shifts"][0]["title"] == "asked for `get_stock`, with no answer in the log"
 
 
@@ -158,7 +166,10 @@ def test_what_a_log_lacks_is_said(imported, backtest, cli, write, server):
     rows[1]["messages"][1]["content"] += " My key is sk-" + "a1B2" * 12
     imported(rows)
     assert "Give the schemas with --tools FILE" in backtest(desk.FIX).err
-    assert "gives no schema for get_order" in backtest(desk.FIX, "--tools", write("t.json", '[{"name": "get_order"}]')).err
+    assert (
+        "gives no schema for get_order"
+        in backtest(desk.FIX, "--tools", write("t.json", '[{"name": "get_order"}]')).err
+    )
     tools = write("tools.json", json.dumps({"tools": desk.TOOLS}))
     assert "--logged-model" in backtest(desk.FIX, "--tools", tools).err
     assert not server.requests
@@ -197,7 +208,10 @@ def test_the_working_tree_s_prompts_are_tested_without_running_its_code(imported
     imported(desk.logs(30))
     source = f'raise SystemExit("the agent ran")\nPROMPT = """{desk.PROMPT}"""\n'
     write("app.py", source)
-    write("ratchet.yaml", "agent:\n  entry: app.py:run\n  intercept: true\n  prompts:\n    desk: app.py:PROMPT\n")
+    write(
+        "ratchet.yaml",
+        "agent:\n  entry: app.py:run\n  intercept: true\n  prompts:\n    desk: app.py:PROMPT\n",
+    )
     write(".gitignore", ".ratchet\n")
     commit(folder)
     command = ("backtest", "logs", "--against", "HEAD", *BY_DETECTOR)
