@@ -158,9 +158,14 @@ def _figures(result: HoldoutResult) -> Iterator[Fact]:
             rates = f"{base.score_by_case:.1%} before, {new.score_by_case:.1%} after"
             rates += f", on {plural(result.cases_run, result.unit)}"
         yield label, rates
-    labels = ("Fewer wrong decisions", "More wrong decisions") if result.backtest else ("Fixed", "Broken")
-    for label, cases in zip(labels, (result.fixed, result.broken), strict=True):
-        yield label, f"{plural(len(cases), result.unit)}{': ' if cases else ''}{_asked(result, cases)}"
+    if result.backtest:
+        fewer = f"{plural(len(result.fixed), result.unit)} with fewer wrong decisions"
+        weights = "; each group weighs the same" if result.noun == "group" else ""
+        share = f"as a share of {result.cases_run:,}{weights}"
+        yield "Gain", f"{fewer}, less {len(result.broken):,} with more, {share}"
+    else:
+        for label, cases in (("Fixed", result.fixed), ("Broken", result.broken)):
+            yield label, f"{plural(len(cases), result.unit)}{': ' if cases else ''}{_asked(result, cases)}"
     for label, before, after, style in (
         ("Cost an episode", base.cost, new.cost, ".3g"),
         ("Tokens an episode", base.tokens, new.tokens, ",.0f"),

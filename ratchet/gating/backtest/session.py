@@ -101,15 +101,15 @@ class Backtest:
     def check(self, change: RequestChange) -> None:
         """Say what the change is, and refuse a test that no reply could pass."""
         if change.diff:
-            self.say(f"The edit, with {{value_N}} where each request keeps its own value:\n{change.diff}")
+            self.say(f"The edit, in which each request keeps what was filled in:\n{change.diff}")
         if not any(map(change.alters, self.logs.decisions)):
             self.say("Both arms send the same requests, so this shows only fidelity and noise.")
         models = {change.model, *(decision.model for decision in self.logs.decisions)}
         unpriced = sorted(model for model in models if model and model not in self.project.config.prices)
         if self.config.margin and change.model and unpriced:
             raise RatchetError(
-                f"To show that {change.model} is cheaper, give the price of {listed(unpriced)} under `prices` "
-                "in ratchet.yaml."
+                f"To show that {change.model} is cheaper, give the price of {listed(unpriced)} under "
+                "`prices` in ratchet.yaml."
             )
 
     def units(self, split: Split | None = None) -> list[Unit]:
