@@ -9,7 +9,7 @@ from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.gating.arms.copies import scratch_folder
+from ratchet.gating.arms.scratch import scratch_folder
 from ratchet.gating.arms.versions import Versions
 from ratchet.gating.holdout_result import Guardrail
 from ratchet.gating.ledger import one_look_at_a_time
@@ -101,7 +101,7 @@ def gate(
     project = Project.load(Path(folder))
     prepare_html(project, html)
     with scratch_folder() as scratch:
-        versions = Versions(project.root, against, suite, scratch)
+        versions = Versions(project, against, suite, scratch)
         with one_look_at_a_time(project):
             try:
                 found = wait(ChangeGate(project, versions, options, note).run(progress))

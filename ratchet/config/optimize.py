@@ -69,6 +69,8 @@ class OptimizeConfig(Section):
     quote_traffic: bool = False
     """Text from traffic may go into the agent's prompt and examples, where other users' requests meet it."""
     guardrails: Guardrails = Guardrails()
+    not_copied: tuple[str, ...] = ()
+    """Files and folders that the agent does not need, to leave out of the copies in which it is tested."""
 
     @field_validator("proposers", mode="before")
     @classmethod

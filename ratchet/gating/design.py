@@ -63,12 +63,14 @@ def episodes_for(units: Sequence[Unit], repeats: int, must_pass: Sequence[Case])
     return int(2 * repeats * len(cases_of(units)) * (1 + RETRY_SHARE)) + guardrails.reserve(must_pass)
 
 
-def affordable(units: Sequence[Unit], episodes: int, repeats: int, must_pass: Sequence[Case]) -> list[Unit]:
-    """The leading units that a budget covers. Refuses one that covers too few."""
-    usable = (episodes - guardrails.reserve(must_pass)) / (1 + RETRY_SHARE)
+def affordable(
+    units: Sequence[Unit], episodes: int, repeats: int, must_pass: Sequence[Case], extra: int = 0
+) -> list[Unit]:
+    """The leading units that a budget covers with `extra` episodes to spare, if they are enough."""
+    usable = (episodes - extra - guardrails.reserve(must_pass)) / (1 + RETRY_SHARE)
     if len(taken := within(units, int(usable / 2 / repeats))) < FEWEST_HOLDOUT:
         least, whole = (
-            episodes_for(part, repeats, must_pass) + 1 for part in (units[:FEWEST_HOLDOUT], units)
+            episodes_for(part, repeats, must_pass) + extra + 1 for part in (units[:FEWEST_HOLDOUT], units)
         )
         raise RatchetError(
             f"A budget of {plural(episodes, 'episode')} could not show any gain. Allow at least {least}; "

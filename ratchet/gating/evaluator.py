@@ -32,7 +32,7 @@ class StoreEvaluator:
         self, runner: Runner, suite: Suite, store: Store, *, budget: Allowance, seed: int, tick: Tick
     ) -> None:
         self.suite, self.store, self.budget, self.repeats = suite, store, budget, suite.repeats
-        self._runner, self._checkpoint = runner, budget.checkpoint
+        self.runner, self._checkpoint = runner, budget.checkpoint
         self._by_score = suite.project.config.optimize.metric == "score"
         self._tick = tick
         self._order = random.Random(f"arms {seed}")
@@ -93,14 +93,14 @@ class StoreEvaluator:
                 raise OutOfBudget
             batch, jobs = jobs[:room], jobs[room:]
             # The runner's total is used, since it also holds what judges and simulated users cost.
-            before = billed = self._runner.budget.spent
+            before = billed = self.runner.budget.spent
             costs = []
-            async for job, episode in self._runner.run(batch):
+            async for job, episode in self.runner.run(batch):
                 self._keep(episode)
                 if episode.cost is not None:
                     costs.append((job.spec, episode.cost))
                 unknown = episode.cost is None and episode.stop not in _UNBILLED
-                billed, earlier = self._runner.budget.spent, billed
+                billed, earlier = self.runner.budget.spent, billed
                 self.budget.pay(None if unknown else billed - earlier)
             others = (billed - before - sum(cost for _, cost in costs)) / len(batch)
             for spec, cost in costs:
@@ -137,6 +137,7 @@ class StoreEvaluator:
             latency_ms=episode.latency_ms,
             retried=episode.supersedes is not None,
             error=why_errored(episode) if score is None else None,
+            crash=(episode.error or "It crashed.") if episode.stop == "crashed" else None,
             reached=episode.meta.get("reached"),
         )
         self.errored.pop(episode.supersedes or "", None)

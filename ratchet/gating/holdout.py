@@ -11,6 +11,7 @@ from ratchet.spec import AgentSpec
 from ratchet.stats import sequential
 from ratchet.stats.paired import Pair, Verdict, differences
 from ratchet.stats.slices import Slice
+from ratchet.text import shorten
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,4 +92,7 @@ class HoldoutTest:
             margin = self.plan.config.margin
             if verdict := sequential.decide(self.pairs, len(units), margin=margin, max_errored=max_errored):
                 self.verdict = "invalid" if self.unreached else verdict
+                if all(crashes := [trial.crash for trial in trials_in(base, cases_of(so_far))]):
+                    why = "the agent as it was crashed on every case, so any agent that runs would win"
+                    self.void(f"{why}. {shorten(crashes[0] or '', 300)}")
                 return

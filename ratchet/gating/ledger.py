@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -13,6 +14,7 @@ from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.files import state_path
+from ratchet.gating.git import git
 from ratchet.records import Record
 from ratchet.stats.sequential import ALPHA
 from ratchet.text import digest, normalize
@@ -69,21 +71,19 @@ def one_look_at_a_time(project: Project) -> Iterator[None]:
 
 
 class Ledger:
-    """The looks so far, from which the cumulative risk and the worn cases follow."""
+    """The looks so far, from which the cumulative risk and the worn cases follow.
+
+    The file is for the team, through git. A second one in git's own folder keeps what a checkout, a stash or
+    a deleted branch takes from the first, for every worktree.
+    """
 
     def __init__(self, project: Project) -> None:
-        self.path = project.root / FILE
-        self.looks: dict[str, Look] = {}
-        data = self.path.read_bytes() if self.path.exists() else b""
-        for number, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
-            try:
-                if line.strip():
-                    look = msgspec.json.decode(line, type=Look)
-                    self.looks[look.id] = look
-            except ValueError as error:
-                raise RatchetError(
-                    f"{FILE}, line {number}: {error}. After a merge conflict, keep the lines of both sides."
-                ) from None
+        self._files = [project.root / FILE]
+        with suppress(RatchetError):  # outside a repository
+            found = git(project.root, "rev-parse", "--git-common-dir", "--show-prefix")
+            git_folder, _, inner = found.partition("\n")
+            self._files.append(project.root / git_folder / "ratchet" / inner / "ledger.jsonl")
+        self.looks = {look.id: look for file in self._files for look in _read(file)}
 
     def counts(self, *, besides: str | None = None) -> Counter[str]:
         """Looks by case key."""
@@ -96,13 +96,33 @@ class Ledger:
         return HoldoutUse(looks, len(keys), sum(counts[key] >= WORN_AFTER for key in keys))
 
     def record(self, look: Look) -> None:
-        """A resumed run continues its look, so recording it again adds nothing."""
-        if look.id in self.looks:
-            return
-        self.path.parent.mkdir(exist_ok=True)
-        unended = self.path.exists() and self.path.read_bytes()[-1:] not in (b"", b"\n")
-        with self.path.open("ab") as file:
-            file.write(b"\n" * unended + msgspec.json.encode(look) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        self.looks[look.id] = look
+        """Each file also gets the looks that it lacks. A resumed run continues its look, and adds none."""
+        self.looks.setdefault(look.id, look)
+        for file in self._files:
+            held = {known.id for known in _read(file)}
+            _append(file, [known for known in self.looks.values() if known.id not in held])
+        if not (attributes := self._files[0].with_name(".gitattributes")).exists():
+            attributes.write_text(
+                f"{self._files[0].name} merge=union\n"
+            )  # two branches' looks never conflict
+
+
+def _read(path: Path) -> Iterator[Look]:
+    data = path.read_bytes() if path.exists() else b""
+    for number, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
+        try:
+            if line.strip():
+                yield msgspec.json.decode(line, type=Look)
+        except ValueError as error:
+            raise RatchetError(
+                f"{path}, line {number}: {error}. After a merge conflict, keep the lines of both sides."
+            ) from None
+
+
+def _append(path: Path, looks: Sequence[Look]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unended = path.exists() and path.read_bytes()[-1:] not in (b"", b"\n")
+    with path.open("ab") as file:
+        file.write(b"\n" * unended + b"".join(msgspec.json.encode(look) + b"\n" for look in looks))
+        file.flush()
+        os.fsync(file.fileno())

@@ -23,6 +23,7 @@ class Trial(NamedTuple):
     latency_ms: float | None = None
     retried: bool = False
     error: str | None = None  # why it errored
+    crash: str | None = None  # the agent's own error, if that is why it failed
     reached: bool | None = None  # whether the patch changed a request, if Ratchet relayed them
 
 

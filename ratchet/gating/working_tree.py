@@ -15,16 +15,16 @@ from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.judges.trust import describe_judges
 from ratchet.evalsets.running.runner import Runner
 from ratchet.evalsets.templating import refuse_unfilled
-from ratchet.gating import design, gate_results
+from ratchet.gating import design, gate_results, untracked
 from ratchet.gating.allowance import Allowance
-from ratchet.gating.arms.versions import Versions
+from ratchet.gating.arms.versions import NEEDS_A_FILE, Versions
 from ratchet.gating.evaluator import Progress, StoreEvaluator
 from ratchet.gating.holdout import HoldoutPlan
 from ratchet.gating.holdout_result import HoldoutResult
 from ratchet.gating.ledger import Ledger
 from ratchet.gating.look import take_look
 from ratchet.gating.resuming import Checkpoint, fingerprints
-from ratchet.gating.trials import OutOfBudget, Unit, cases_of, pair, run_id, spend, trials_in, usage, within
+from ratchet.gating.trials import OutOfBudget, Unit, cases_of, pair, spend, trials_in, usage, within
 from ratchet.gating.write_up import write_up
 from ratchet.recorder.store.store import Store
 from ratchet.splits import describe_leaks
@@ -122,7 +122,10 @@ class ChangeGate:
             if look.look_id not in self.ledger.looks:
                 await self._check_the_cost(evaluator, look)
             test = await take_look(evaluator, versions.base, versions.candidate, look, self.ledger)
-        self._warn_if_the_base_only_crashed()
+            if test.passed and versions.untracked:
+                await untracked.check(evaluator, test, versions)
+            elif test.unsound:
+                test.void(f"{test.unsound.rstrip('.')}. {NEEDS_A_FILE}")
         earlier = gate_results.load_all(self.project)
         record = write_up(test, self.ledger, self.store.redact, earlier)
         judges = describe_judges(self.store, self.suite, record.base.run_id, record.new.run_id)
@@ -174,8 +177,9 @@ class ChangeGate:
         counts = self.ledger.counts(besides=self.checkpoint.id)
         units, worn = design.unworn(suite, units, counts, use_worn=options.use_worn)
         must_pass = design.must_pass_cases(suite)
-        limit = options.budget or _TRIES * design.episodes_for(units, suite.repeats, must_pass)
-        usable = design.affordable(units, limit, suite.repeats, must_pass)
+        extra = untracked.EPISODES if self.versions.untracked else 0
+        limit = options.budget or _TRIES * (design.episodes_for(units, suite.repeats, must_pass) + extra)
+        usable = design.affordable(units, limit, suite.repeats, must_pass, extra)
         if worn:
             fate = "used by override" if options.use_worn else "left out"
             self._warn(f"{plural(worn, 'worn holdout case')} {fate}.")
@@ -263,15 +267,6 @@ class ChangeGate:
                 finally:
                     evaluator.close()
         self.store.flush()
-
-    def _warn_if_the_base_only_crashed(self) -> None:
-        run = run_id(self.checkpoint.id, "holdout", self.versions.base)
-        episodes = list(self.store.run_episodes(run))
-        if episodes and all(episode.stop == "crashed" for episode in episodes):
-            self._warn(
-                f"At {self.versions.ref} the agent crashed on every case, so any agent that runs would win. "
-                f"Is a file that it needs neither committed nor ignored? {episodes[0].error}"
-            )
 
     def _warn(self, warning: str) -> None:
         self.warnings.append(warning)

@@ -7,6 +7,7 @@ from ratchet.gating.holdout import HoldoutTest
 from ratchet.gating.holdout_result import Arm, HoldoutResult
 from ratchet.gating.ledger import Ledger
 from ratchet.gating.trials import cases_of, pair, run_id, trials_in, usage
+from ratchet.personal import disguise
 from ratchet.spec import AgentSpec
 from ratchet.stats.paired import difference, differences, rates
 from ratchet.stats.power import cases_to_settle
@@ -20,6 +21,10 @@ def write_up(
     test: HoldoutTest, ledger: Ledger, redact: Callable[[str], str], earlier: Sequence[HoldoutResult] = ()
 ) -> HoldoutResult:
     """The evidence alone. The caller adds the diff, and what it knows of the judges."""
+
+    def quoted(text: str, width: int) -> str:
+        return shorten(disguise(redact(text)), width)
+
     plan, base, new = test.plan, test.base_spec, test.new_spec
     by_case = {case.id: pair(test.base, test.new, [case]) for case in cases_of(test.seen)}
     gains = {case: difference(scores) or 0 for case, scores in by_case.items()}
@@ -67,11 +72,11 @@ def write_up(
         out_of_budget=test.out_of_budget,
         cases_needed=needed if test.verdict == "inconclusive" else None,
         slices=tuple(test.slices),
-        asks={case.id: shorten(redact(case.text), _ASK_WIDTH) for case in changed},
-        new_errors={case: shorten(redact(why), _ERROR_WIDTH) for case, why in errors.items()},
-        base_error=shorten(redact(next(iter(base_errors), "")), _ERROR_WIDTH),
+        asks={case.id: quoted(case.text, _ASK_WIDTH) for case in changed},
+        new_errors={case: quoted(why, _ERROR_WIDTH) for case, why in errors.items()},
+        base_error=quoted(next(iter(base_errors), ""), _ERROR_WIDTH),
         unreached=test.unreached,
-        unsound=redact(test.unsound),
+        unsound=disguise(redact(test.unsound)),
         whole_suite=plan.whole_suite,
         against=plan.against,
     )

@@ -1,19 +1,36 @@
-"""Copies of the project with a candidate applied: to run one that edits code, or for a command to edit."""
+"""Copies of the project with a candidate written into them, by the code that `accept` uses."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ratchet.config import Project
-from ratchet.errors import RatchetError
-from ratchet.evalsets.running.worker import Worker
+from ratchet.errors import CannotJudge, RatchetError
+from ratchet.evalsets.running.runner import Executor
+from ratchet.evalsets.running.worker import Job, JobResult, Worker
 from ratchet.evalsets.suite import Suite
-from ratchet.gating.arms.copies import Tree, scratch_folder
-from ratchet.gating.arms.executor import ArmExecutor, agent_process
-from ratchet.gating.arms.process import WorkerProcess
+from ratchet.gating.arms.copies import Tree
+from ratchet.gating.arms.executor import ArmExecutor, Copy
+from ratchet.gating.arms.scratch import scratch_folder
 from ratchet.gating.changes import write_exact
 from ratchet.optimizer.proposals.files import changes_for
 from ratchet.spec import AgentSpec
+
+
+def has_source_to_copy(suite: Suite) -> bool:
+    """Whether any of the project's code runs in an episode.
+
+    If not, the agent is its settings, and `changes_for` has read those back from what it would write.
+    """
+    project = suite.project
+    agent = project.config.agent
+    if project.function or agent.url:
+        return False
+    has_tools = agent.tools or suite.config.tools or agent.mcp or agent.builtins or agent.memory
+    return bool(agent.external or (has_tools and not agent.stop_at_first_call))
 
 
 def copy_with(project: Project, spec: AgentSpec, tree: Tree, copy: Path) -> Path:
@@ -21,30 +38,70 @@ def copy_with(project: Project, spec: AgentSpec, tree: Tree, copy: Path) -> Path
     tree.copy_to(copy)
     root = copy / project.root.relative_to(tree.top)
     for name, change in changes_for(project, spec).items():
-        if not (root / name).parent.resolve().is_relative_to(copy):
+        if not (root / name).resolve().is_relative_to(copy):
             raise RatchetError(
                 f"{name} is outside the project's own files, so an edit to it cannot be tried."
             )
-        if (root / name).is_symlink():
-            (root / name).unlink()  # or the original would be written
         write_exact(root / name, change.after)
     return root
 
 
 @asynccontextmanager
-async def executor(suite: Suite) -> AsyncIterator[ArmExecutor]:
-    """A candidate that edits files gets a process of its own. This one runs the others, and scores all."""
-    project, tree = suite.project, Tree.around(suite.project.root)
-    processes: dict[str, WorkerProcess] = {}
+async def _in_copies(suite: Suite) -> AsyncIterator[ArmExecutor]:
+    project, tree = suite.project, Tree.around(suite.project)
+    base = project.spec()
 
-    async def process_for(spec: AgentSpec) -> WorkerProcess | None:
-        if spec.files and spec.hash not in processes:
-            copy = scratch / spec.hash
-            copied = Project.load(copy_with(project, spec, tree, copy))
-            processes[spec.hash] = agent_process("The candidate", copied, suite, tree, copy)
-            stack.push_async_exit(processes[spec.hash])
-        return processes.get(spec.hash)
+    def copy_of(spec: AgentSpec) -> Copy:
+        label, top = "The current agent" if spec == base else "The patched agent", scratch / spec.hash
+        return Copy(label, Project.load(copy_with(project, spec, tree, top)), top)
 
-    async with AsyncExitStack() as stack:
-        scratch = stack.enter_context(scratch_folder())
-        yield ArmExecutor(await stack.enter_async_context(Worker(project, suite, None)), process_for)
+    with scratch_folder() as scratch:
+        async with ArmExecutor(suite, tree, copy_of, lambda: Copy("The scorers", project, tree.top)) as arms:
+            yield arms
+
+
+@dataclass(frozen=True)
+class _RaceExecutor:
+    here: Executor
+    copies: Executor
+
+    async def run_job(self, job: Job) -> JobResult:
+        return await (self.copies if job.spec.files else self.here).run_job(job)
+
+
+@asynccontextmanager
+async def for_the_race(suite: Suite) -> AsyncIterator[Executor]:
+    """A candidate that edits files runs in a copy. The others run here, patched on the way."""
+    async with Worker(suite.project, suite, None) as here, _in_copies(suite) as copies:
+        yield _RaceExecutor(here, copies)
+
+
+@dataclass(frozen=True)
+class _FinalExecutor:
+    copies: Executor
+    base: AgentSpec
+
+    async def run_job(self, job: Job) -> JobResult:
+        """Of a patch that edits only named prompts, it notes whether the agent sent one of them."""
+        result, spec = await self.copies.run_job(job), job.spec
+        edited = {name for name, text in spec.prompts.items() if text != self.base.prompts[name]}
+        if not edited or spec.model_copy(update={"prompts": self.base.prompts}) != self.base:
+            return result
+        episode = result.episode
+        reached = any(edited.intersection(step.data.get("prompts", ())) for step in episode.steps)
+        return result._replace(episode=replace(episode, meta=episode.meta | {"reached": reached}))
+
+
+@asynccontextmanager
+async def for_the_test(suite: Suite, base: AgentSpec, finalist: AgentSpec) -> AsyncIterator[Executor]:
+    """Each of the two runs in a copy of its own, from the files that a user would have."""
+    if suite.project.spec() != base:
+        raise CannotJudge("The agent's files changed during the search. The holdout was not used.")
+    async with _in_copies(suite) as copies:
+        try:
+            await copies.start(
+                base, finalist, "It runs in a copy of its git repository, or else of its folder."
+            )
+        except RatchetError as error:
+            raise CannotJudge(f"{str(error).rstrip('.')}. The holdout was not used.") from None
+        yield _FinalExecutor(copies, base)

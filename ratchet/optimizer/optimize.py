@@ -4,7 +4,7 @@ import dataclasses
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,6 +19,7 @@ from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.templating import refuse_unfilled
 from ratchet.gating import design
 from ratchet.gating.allowance import Allowance
+from ratchet.gating.arms.copies import Tree
 from ratchet.gating.changes import git_patch
 from ratchet.gating.evaluator import Progress, StoreEvaluator
 from ratchet.gating.ledger import Ledger, one_look_at_a_time
@@ -95,6 +96,8 @@ class Optimizer:
         project, options, config, seed = self.project, self.options, self.config, self.options.seed
         refuse_unfilled(project, self.base, self.suite.cases)
         proposers.check(config, self.base)
+        if candidate_copies.has_source_to_copy(self.suite):
+            Tree.around(project)  # one that is too large to copy is refused before anything is spent
         imported = self._choose_the_design()
         suite, ledger, earlier = self.suite, Ledger(project), proposals.load_all(project, warn=self.say)
         rejected = [edit for p in earlier if p.status == "rejected" for edit in p.edits]
@@ -127,7 +130,7 @@ class Optimizer:
                 )
                 found = []
                 if finalist := await (search.run_unraced() if self.whole_suite else search.run()):
-                    found.append(await self._test(search, finalist, ledger))
+                    found.append(await self._test(search, evaluator, finalist, ledger))
                 evaluator.close()
         checkpoint.finish()
         self.store.flush()
@@ -182,7 +185,7 @@ class Optimizer:
             return self.options.executor
         if self.options.executor != "local":
             raise RatchetError("A command's edits are tried on this machine only. Leave out --executor.")
-        return candidate_copies.executor(self.suite)
+        return candidate_copies.for_the_race(self.suite)
 
     def _plugins(self, evaluator: StoreEvaluator, constraints: Constraints, keep: int) -> Iterator[Proposer]:
         for named in self.config.proposers or ():
@@ -195,7 +198,9 @@ class Optimizer:
             elif ":" in named:
                 yield from_function(self.project, named)
 
-    async def _test(self, search: Search, finalist: Candidate, ledger: Ledger) -> Proposal:
+    async def _test(
+        self, search: Search, evaluator: StoreEvaluator, finalist: Candidate, ledger: Ledger
+    ) -> Proposal:
         """Puts the finalist through the gate, and writes its proposal."""
         project, look_id = self.project, search.budget.checkpoint.id
         where = "the whole suite" if self.whole_suite else "the holdout"
@@ -203,7 +208,12 @@ class Optimizer:
         override = self.options.use_worn and search.splits.worn > 0
         look = design.look_at(self.suite, search.holdout, look_id=look_id, override=override)
         look = dataclasses.replace(look, whole_suite=self.whole_suite)
-        test = await take_look(search.evaluator, self.base, finalist.spec, look, ledger)
+        async with AsyncExitStack() as stack:
+            if finalist.spec.files or candidate_copies.has_source_to_copy(self.suite):
+                copies = candidate_copies.for_the_test(self.suite, self.base, finalist.spec)
+                runner = Runner(project, self.suite, self.store, self.options.concurrency, copies)
+                evaluator.runner = await stack.enter_async_context(runner)
+            test = await take_look(evaluator, self.base, finalist.spec, look, ledger)
         patterns = {key: value for r in reversed(search.rounds) for key, value in r.patterns.items()}
         result = write_up(test, ledger, self.store.redact, proposals.load_all(project))
         result = replace(

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ratchet.source.templates import PLACEHOLDER
+
 
 class Quoting(NamedTuple):
     """How one quoted piece of a string is written."""
@@ -80,6 +82,8 @@ class Literal:
         if quoting.multiline:
             indented = re.sub(r"\n(?!\n)", f"\n{self.margin}", "\n".join(lines))
             return indented.replace("\n", newline)
+        if self.joiner and source[self.end :].lstrip().startswith("."):
+            return "\\n".join(lines)  # a method such as `.replace` would apply to the last piece alone
         line = source[source.rfind("\n", 0, self.start) + 1 : self.start]
         indent = line if line.isspace() else line[: len(line) - len(line.lstrip())] + "    "
         new_piece = f"{quoting.quote}{self.joiner}{newline}{indent}{quoting.prefix}{quoting.quote}"
@@ -88,25 +92,34 @@ class Literal:
 
 
 def _differences(atoms: Sequence[Atom], text: str) -> Iterator[tuple[int, int, str]]:
-    """Each run of atoms to replace, and the text that takes its place. Words are compared whole."""
-    old, new = _words("".join(atom.text for atom in atoms)), _words(text)
-    while old and new and old[-1] == new[-1]:  # so that added lines go before the last line break
-        del old[-1], new[-1]
+    """Each run of atoms to replace, and the text that takes its place."""
     atom_at, offset = {}, 0
     for index, atom in enumerate(atoms):
         atom_at[offset] = index
         offset += len(atom.text)
     atom_at[offset] = len(atoms)
-    for kind, i, j, k, m in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        if kind != "equal":
-            start, end = (len("".join(old[:count])) for count in (i, j))
-            if start not in atom_at or end not in atom_at:
-                raise ValueError("the change is inside a placeholder")
-            yield atom_at[start], atom_at[end], "".join(new[k:m])
+    for start, end, added in _around_placeholders("".join(atom.text for atom in atoms), text):
+        if start not in atom_at or end not in atom_at:
+            raise ValueError("the change is inside a placeholder")
+        yield atom_at[start], atom_at[end], added
+
+
+def _around_placeholders(old: str, new: str) -> Iterator[tuple[int, int, str]]:
+    """Placeholders stay where they are written and the text moves: written anew, one would be plain text."""
+    if PLACEHOLDER.findall(old) != PLACEHOLDER.findall(new):
+        raise ValueError("it changes the placeholders")
+    starts = [0, *(placeholder.end() for placeholder in PLACEHOLDER.finditer(old))]
+    for start, before, after in zip(starts, PLACEHOLDER.split(old), PLACEHOLDER.split(new), strict=True):
+        was, now = _words(before), _words(after)
+        while was and now and was[-1] == now[-1]:  # so that added lines go before the last line break
+            del was[-1], now[-1]
+        for kind, i, j, k, m in difflib.SequenceMatcher(None, was, now, autojunk=False).get_opcodes():
+            if kind != "equal":
+                yield start + len("".join(was[:i])), start + len("".join(was[:j])), "".join(now[k:m])
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"\$?\{[^{}\n]*\}|\w+ ?|.", text, re.DOTALL)
+    return re.findall(r"\w+ ?|.", text, re.DOTALL)
 
 
 class Constant(NamedTuple):

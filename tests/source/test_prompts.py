@@ -133,6 +133,30 @@ def test_javascript_strings(declaration):
     assert run(rewrite(place, declaration, new)) == in_flight(old, new, run(declaration))
 
 
+MOVED = "Sort each ticket by its topic. Reply with one word.\nYou work for {shop}. Think first."
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        'f"""You work for {shop}.\nSort each ticket by its topic. Reply with one word."""',
+        '(f"You work for {shop}.\\n" "Sort each ticket by its topic. Reply with one word.")',
+        '"You work for " + shop + ".\\nSort each ticket by its topic. Reply with one word."',
+    ],
+)
+def test_a_placeholder_is_still_filled_in_after_a_sentence_moves_past_it(written):
+    after = rewrite(Place("app.py", "SENT"), f"{HEAD}SENT = {written}", MOVED)
+    assert sent(after) == MOVED.format(shop="Café. Inc")
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
+def test_a_javascript_prompt_that_is_filled_in_by_replace_stays_one_string():
+    source = 'const P = "You work for {shop}. Sort each ticket.".replace("{shop}", "Us");'
+    after = rewrite(Place("app.js", "P"), source, "You work for {shop}. Sort each ticket.\n- Be brief.")
+    said = subprocess.check_output(["node", "-e", f"{after}\nconsole.log(P)"], text=True)
+    assert said == "You work for Us. Sort each ticket.\n- Be brief.\n"
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [

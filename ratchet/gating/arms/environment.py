@@ -1,4 +1,4 @@
-"""Points a process at a copy of the project, where its settings or an editable install name the original."""
+"""Points a process at a copy, where settings, variables or an editable install name the original."""
 
 import os
 import re
@@ -9,7 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ratchet.config import Project
-from ratchet.gating.arms.copies import Tree
+from ratchet.files import write
+from ratchet.gating.arms.copies import Tree, is_installed
+from ratchet.gating.git import plain_environment
 
 
 def moved_project(project: Project, tree: Tree, copy: Path) -> Project:
@@ -26,25 +28,37 @@ def environment_for(project: Project, tree: Tree, copy: Path) -> dict[str, str]:
     given = [str(Path(path).resolve()) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
     editable = [path for path in _editable(project, tree) if _moved(path, tree, copy) != path]
     paths = dict.fromkeys(_moved(path, tree, copy) for path in (*given, *editable))
+    variables = {name: _moved(value, tree, copy) for name, value in plain_environment().items()}
     # Without UV_NO_SYNC, `uv run` would point the user's environment at the copy.
-    return os.environ | {"PYTHONPATH": os.pathsep.join(paths), "UV_NO_SYNC": "1"}
+    return variables | {"PYTHONPATH": os.pathsep.join(paths), "UV_NO_SYNC": "1"}
 
 
-def _moved(path: str, tree: Tree, copy: Path) -> str:
-    """The same place in the copy, if the path leads to source files."""
-    if not Path(path).is_relative_to(tree.top):
-        return path
-    inner = Path(path).relative_to(tree.top)
-    return path if any(map(inner.is_relative_to, tree.shared)) else str(copy / inner)
+def move_dotenv_files(tree: Tree, copy: Path) -> None:
+    """Absolute paths in the copy's .env files, such as a database's, then lead into the copy."""
+    for path in (copy / name for name in tree.unversioned if Path(name).name.startswith(".env")):
+        if path.is_file() and not path.is_symlink():
+            text = os.fsdecode(path.read_bytes())
+            if (moved := _moved(text, tree, copy)) != text:
+                write(path, os.fsencode(moved))
+
+
+def _moved(text: str, tree: Tree, copy: Path) -> str:
+    """With each path into the tree leading to the same place in the copy, but for installed packages."""
+
+    def moved(found: re.Match[str]) -> str:
+        path = Path(found[0])
+        stays = path.is_relative_to(copy) or any(map(is_installed, [path, *path.parents]))
+        return found[0] if stays else f"{copy}{found[1] or ''}"
+
+    rest = r"""(/[^\s"':;]*)?(?![^\s"':;])"""
+    return re.sub(rf"(?<![\w.-]){re.escape(str(tree.top))}{rest}", moved, text)
 
 
 def _editable(project: Project, tree: Tree) -> Iterator[str]:
     """The folders that editable installs add to the import path of any interpreter that may run the agent."""
     agent = project.config.agent
     programs = [shutil.which(name) for name in (agent.python, *(agent.command or ())[:1]) if name]
-    prefixes = [tree.top / name for name in tree.shared] + [
-        Path(p).parents[1] for p in programs if p and Path(p).is_absolute()
-    ]
+    prefixes = tree.environments() + [Path(p).parents[1] for p in programs if p and Path(p).is_absolute()]
     folders = [Path(folder) for folder in (*site.getsitepackages(), site.getusersitepackages())]
     for prefix in prefixes:
         folders += [*prefix.glob("lib/python*/site-packages"), *prefix.glob("Lib/site-packages")]

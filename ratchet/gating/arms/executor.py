@@ -1,42 +1,94 @@
-"""Runs each job with the files of its own arm, and has one scorer judge them all."""
+"""Runs each job in the copy of its own arm, and scores them all by the same scorers."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
 from ratchet.config import Project
+from ratchet.errors import CannotJudge
 from ratchet.evalsets.running.runner import Executor
-from ratchet.evalsets.running.worker import Job, JobResult
+from ratchet.evalsets.running.worker import Job, JobResult, Worker
 from ratchet.evalsets.suite import Suite
 from ratchet.gating.arms.copies import Tree
-from ratchet.gating.arms.environment import environment_for, moved_project
+from ratchet.gating.arms.environment import environment_for, move_dotenv_files, moved_project
 from ratchet.gating.arms.process import Setup, WorkerProcess
 from ratchet.records import known_sum
 from ratchet.spec import AgentSpec
 
 
-@dataclass
-class ArmExecutor:
-    """An `Executor`. `process_for` gives None for an agent that `scorer` can run by itself."""
+class Copy(NamedTuple):
+    """A version of the project on disk."""
 
+    label: str  # starts a message about it
+    project: Project
+    top: Path  # what stands for the tree's top
+
+
+class _Running(NamedTuple):
+    agent: WorkerProcess
     scorer: Executor
-    process_for: Callable[[AgentSpec], Awaitable[WorkerProcess | None]]
+
+
+class ArmExecutor(AsyncExitStack):
+    """An `Executor`. An agent is whatever its copy's files say, so nothing is patched on the way.
+
+    `copy_of` is asked once for each agent. Scorers are read from `scorers`, where no agent runs.
+    """
+
+    def __init__(
+        self, suite: Suite, tree: Tree, copy_of: Callable[[AgentSpec], Copy], scorers: Callable[[], Copy]
+    ) -> None:
+        super().__init__()
+        self._suite, self._tree, self._copy_of, self._scorers = suite, tree, copy_of, scorers
+        self._arms: dict[str, _Running] = {}
+
+    async def start(self, base: AgentSpec, new: AgentSpec, advice: str) -> None:
+        """Load both agents now, so that a broken one costs no look. `advice` is for a broken `base`."""
+        starts = [self._arm(spec).agent.start() for spec in (base, new)]
+        before, after = await asyncio.gather(*starts, return_exceptions=True)
+        if after:
+            raise after
+        if before:
+            raise CannotJudge(f"{str(before).rstrip('.')}. {advice}")
 
     async def run_job(self, job: Job) -> JobResult:
-        if job.to_rescore or not (process := await self.process_for(job.spec)):
-            return await self.scorer.run_job(job)
+        agent, scorer = self._arm(job.spec)
+        if job.to_rescore:
+            return await scorer.run_job(job)
         task = structs.replace(job.case, expected=None, expected_calls=None, expected_state=None, scorers=())
-        ran = await process.run_job(job._replace(case=task))
-        scored = await self.scorer.run_job(job._replace(to_rescore=ran.episode))
+        ran = await agent.run_job(job._replace(case=task))
+        scored = await scorer.run_job(job._replace(to_rescore=ran.episode))
         return scored._replace(
             spent=known_sum([ran.spent, scored.spent]), failure=ran.failure or scored.failure
         )
 
+    def _arm(self, spec: AgentSpec) -> _Running:
+        if spec.hash not in self._arms:
+            copy = self._copy_of(spec)
+            agent = agent_process(copy, self._suite, self._tree)
+            self._arms[spec.hash] = _Running(self.push_async_exit(agent), self._scorer_for(copy))
+        return self._arms[spec.hash]
 
-def agent_process(label: str, project: Project, suite: Suite, tree: Tree, copy: Path) -> WorkerProcess:
-    """For the project in `copy`. The tools are its own; the simulated user and the prices are the suite's."""
+    def _scorer_for(self, arm: Copy) -> Executor:
+        """Scorers in the project's own files work in the arm's folder, where they find what it wrote."""
+        suite = self._suite
+        in_files = any(scorer.source() for case in suite.cases for scorer in suite.scorers(case).values())
+        if not in_files or any(map(callable, suite.config.scorers)):
+            return Worker(suite.project, suite, None)
+        label, project, top = self._scorers()
+        setup = Setup(project, suite.name, suite.config, runs_agent=False)
+        environment = environment_for(project, self._tree, top)
+        return self.push_async_exit(WorkerProcess(label, setup, environment, arm.project.root))
+
+
+def agent_process(copy: Copy, suite: Suite, tree: Tree) -> WorkerProcess:
+    """The tools are the copy's own; the simulated user and the prices are the suite's."""
+    label, project, top = copy
     judging = suite.project.config
     settings = {
         "scorers": (),
@@ -44,11 +96,7 @@ def agent_process(label: str, project: Project, suite: Suite, tree: Tree, copy: 
         "user_model": suite.config.user_model or judging.agent.model or None,
     }
     priced = project.config.model_copy(update={"prices": project.config.prices | judging.prices})
-    project = moved_project(replace(project, config=priced), tree, copy)
+    project = moved_project(replace(project, config=priced), tree, top)
+    move_dotenv_files(tree, top)
     setup = Setup(project, suite.name, suite.config.model_copy(update=settings), runs_agent=True)
-    return WorkerProcess(label, setup, environment_for(project, tree, copy))
-
-
-def scorer_process(label: str, project: Project, suite: Suite, tree: Tree, copy: Path) -> WorkerProcess:
-    setup = Setup(project, suite.name, suite.config, runs_agent=False)
-    return WorkerProcess(label, setup, environment_for(project, tree, copy))
+    return WorkerProcess(label, setup, environment_for(project, tree, top), project.root)

@@ -47,8 +47,8 @@ class _Died(Exception):
 class WorkerProcess:
     """An `Executor`. If the process dies, its episodes are errored and the next job starts another."""
 
-    def __init__(self, label: str, setup: Setup, env: Mapping[str, str]) -> None:
-        self._label, self._setup, self._env = label, setup, env
+    def __init__(self, label: str, setup: Setup, env: Mapping[str, str], folder: Path) -> None:
+        self._label, self._setup, self._env, self._folder = label, setup, env, folder
         self._numbers = count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self._starting = asyncio.Lock()
@@ -77,7 +77,7 @@ class WorkerProcess:
             pipe, home = asyncio.subprocess.PIPE, str(Path(__file__).parents[3])
             self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-c", _MAIN, home),
-                cwd=self._setup.project.root,
+                cwd=self._folder,
                 env=self._env,
                 stdin=pipe,
                 stdout=pipe,

@@ -1,31 +1,33 @@
 """A project at a git commit beside its working tree, and how the two differ."""
 
-import asyncio
 import filecmp
 import hashlib
 import os
 import re
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.project import FILE_NAME
-from ratchet.errors import RatchetError
+from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.suite import Suite, load_suite
-from ratchet.gating.arms.copies import Tree, commit_of
-from ratchet.gating.arms.executor import ArmExecutor, agent_process, scorer_process
-from ratchet.gating.arms.process import WorkerProcess
+from ratchet.gating.arms.copies import Tree
+from ratchet.gating.arms.executor import ArmExecutor, Copy
 from ratchet.gating.changes import Change, git_patch, read_exact
+from ratchet.gating.git import commit_of
 from ratchet.gating.ledger import FOLDER
 from ratchet.grouping.words import words_of
 from ratchet.recorder.redaction import Redactor
+from ratchet.source.prompts import SOURCE_SUFFIXES
 from ratchet.spec import AgentSpec
 from ratchet.text import digest, listed
 
+NEEDS_A_FILE = "If it needs a file that git neither tracks nor ignores, commit that file or ignore it."
 _LARGEST_SHOWN = 200_000  # bytes of a file whose diff is shown
+_NOT_SHOWN = "(Not tracked by git, so not shown.)\n"
 _FEWEST_QUOTED = 3  # words of a request
 _REPORT = re.compile(rb"## Ratchet|<!doctype html>.{0,400}<title>Ratchet: ", re.DOTALL)
 
@@ -51,9 +53,10 @@ def agent_files(project: Project) -> list[str]:
 class Versions:
     """Copies of both, in `scratch`. The suite is the commit's, so editing the test gains nothing."""
 
-    def __init__(self, root: Path, ref: str, suite: str | None, scratch: Path) -> None:
+    def __init__(self, project: Project, ref: str, suite: str | None, scratch: Path) -> None:
+        root = project.root
         self.ref, self.commit = ref, commit_of(root, ref)
-        self._tree, self._scratch = Tree.around(root), scratch
+        self._tree, self._scratch = Tree.around(project), scratch
         self._inner = root.relative_to(self._tree.top)
         self._tree.copy_to(scratch / "new")
         self._old_files = self._tree.export_to(scratch / "old", self.commit)
@@ -66,22 +69,31 @@ class Versions:
         try:
             self.old = Project.load(scratch / "old" / self._inner)
             self.suite = load_suite(self.old, suite)
-            self.base = self.old.spec()
         except RatchetError as error:
             raise RatchetError(f"At {ref}: {error}") from None
+        try:
+            self.base = self.old.spec()
+        except RatchetError as error:
+            raise CannotJudge(f"At {ref}: {error} {NEEDS_A_FILE}") from None
         reports = {name for name in self._tree.untracked if _is_a_report(scratch / "new" / name)}
         names = sorted({*self._old_files, *self._tree.files} - reports)
         found = [self._from_project(n) for n in names if not _same(scratch / "old" / n, scratch / "new" / n)]
         self._differing = [name for name in found if not name.startswith(f"{FOLDER}/")]
         self._test_files = case_files(self.suite) | self.suite.scorer_files - set(self.new.code_files())
         self.changed = [name for name in self._differing if self._is_the_agents(name)]
+        self.untracked = [name for name in self.changed if self._from_top(name) in self._tree.untracked]
         # Read now, before an agent can write in its copy.
         self._changes = {n: Change(_text(self.old.root / n), _text(self.new.root / n)) for n in self.changed}
         own = self.new.spec()
         self.candidate = own.model_copy(update={"code": digest([own.code, repr(self._changes)])})
+        # The commit's agent with the untracked files beside it.
+        self.control = self.base.model_copy(update={"code": digest([self.base.code, self.candidate.hash])})
 
     def _from_project(self, name: str) -> str:
         return Path(os.path.relpath(name, self._inner)).as_posix()
+
+    def _from_top(self, name: str) -> str:
+        return Path(os.path.normpath(self._inner / name)).as_posix()
 
     def _is_the_agents(self, name: str) -> bool:
         if name != FILE_NAME:
@@ -90,7 +102,11 @@ class Versions:
         return (self.new.config.agent, tools) != (self.old.config.agent, self.suite.config.tools)
 
     def diff(self) -> str:
-        return Redactor(self.new.config).text(git_patch(self.new, self._changes))
+        """An untracked file may be a log of users' words. Only prompts and the agent's code are quoted."""
+        prompts = {self.new.config.agent.prompt, *(place.file for place in self.new.prompt_places().values())}
+        code = {name for name in self.new.code_files() if name.endswith(SOURCE_SUFFIXES)}
+        hidden = dict.fromkeys(set(self.untracked) - prompts - code, Change(None, _NOT_SHOWN))
+        return Redactor(self.new.config).text(git_patch(self.new, self._changes | hidden))
 
     def warnings(self) -> list[str]:
         old, new, found = self.old.config, self.new.config, []
@@ -136,8 +152,7 @@ class Versions:
         An untracked file may be a stray log. It counts only if the agent is known to use it, or the change
         starts to mention it or its folder.
         """
-        known = agent_files(self.new)
-        unknown = {self._from_project(name) for name in self._tree.untracked}.difference(known)
+        unknown = set(self.untracked).difference(agent_files(self.new))
         edits = [change for name, change in self._changes.items() if name not in unknown]
         strays = {name for name in unknown if not any(_starts_to_mention(edit, name) for edit in edits)}
         return {
@@ -148,25 +163,27 @@ class Versions:
 
     @asynccontextmanager
     async def executor(self) -> AsyncIterator[ArmExecutor]:
-        """Three processes: each agent's, and one for the commit's scorers in a copy where no agent runs."""
-        tree, suite, scratch, then = self._tree, self.suite, self._scratch, f"At {self.ref}"
-        tree.export_to(scratch / "test", self.commit)
-        judging = Project(scratch / "test" / self._inner, self.old.config)
-        scorer = scorer_process(then, judging, suite, tree, scratch / "test")
-        arms = {
-            self.base.hash: agent_process(then, self.old, suite, tree, scratch / "old"),
-            self.candidate.hash: agent_process("In the working tree", self.new, suite, tree, scratch / "new"),
-        }
+        """With both versions loaded."""
+        async with ArmExecutor(self.suite, self._tree, self._copy_of, lambda: self._scorers) as executor:
+            await executor.start(self.base, self.candidate, NEEDS_A_FILE)
+            yield executor
 
-        async def process_for(spec: AgentSpec) -> WorkerProcess:
-            return arms[spec.hash]
+    def _copy_of(self, spec: AgentSpec) -> Copy:
+        if spec == self.candidate:
+            return Copy("In the working tree", self.new, self._scratch / "new")
+        if spec == self.base:
+            return Copy(f"At {self.ref}", self.old, self._scratch / "old")
+        control = self._another_of_the_commit("control")
+        self._tree.add_to(control.top, map(self._from_top, self.untracked))
+        return control
 
-        async with AsyncExitStack() as stack:
-            processes = [await stack.enter_async_context(process) for process in (*arms.values(), scorer)]
-            for failure in await asyncio.gather(*(p.start() for p in processes), return_exceptions=True):
-                if failure:
-                    raise failure
-            yield ArmExecutor(scorer, process_for)
+    @cached_property
+    def _scorers(self) -> Copy:
+        return self._another_of_the_commit("scorers")
+
+    def _another_of_the_commit(self, name: str) -> Copy:
+        self._tree.export_to(top := self._scratch / name, self.commit)
+        return Copy(f"At {self.ref}", Project(top / self._inner, self.old.config), top)
 
 
 def _starts_to_mention(change: Change, file: str) -> bool:
@@ -184,7 +201,12 @@ def _is_a_report(path: Path) -> bool:
 
 def _same(one: Path, other: Path) -> bool:
     if one.is_symlink() and other.is_symlink():
-        return one.readlink() == other.readlink()
+        return (
+            os.path.relpath(one.resolve(), one) == os.path.relpath(other.resolve(), other)
+            or one.resolve() == other.resolve()
+        )
+    if one.is_dir() and other.is_dir():  # data that a link reaches outside the repository
+        return True
     return one.is_file() and other.is_file() and filecmp.cmp(one, other, shallow=False)
 
 

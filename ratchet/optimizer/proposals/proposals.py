@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,7 @@ from ratchet.gating.ledger import FOLDER
 from ratchet.optimizer.edits import Edit
 from ratchet.records import Record
 
+_ALIKE = 0.55  # the share of characters that a line keeps when it is only reworded
 UNDONE = "its changes were taken out of the files by other means"
 
 Status = Literal["open", "accepted", "rejected", "reverted"]
@@ -81,7 +83,7 @@ def _as_it_stands(project: Project, proposal: Proposal) -> Proposal:
 
 
 def _undone(path: Path, change: Change) -> bool:
-    """Whether none of the lines that it added is in the file, and all that it removed are back."""
+    """Whether all the lines that it removed are back, and none that it added is left, even reworded."""
     try:
         text = read_exact(path)
     except (RatchetError, OSError):
@@ -92,9 +94,9 @@ def _undone(path: Path, change: Change) -> bool:
     if before == after:
         return text == change.before
     added, removed = after - before, before - after
-    return all(now[line] <= before[line] for line in added) and all(
-        now[line] >= before[line] for line in removed
-    )
+    since = list(now - before)
+    back = all(now[line] >= before[line] for line in removed)
+    return back and not any(get_close_matches(line, since, 1, _ALIKE) for line in added)
 
 
 def load_all(project: Project, warn: Callable[[str], None] = lambda _: None) -> list[Proposal]:

@@ -18,9 +18,10 @@ from ratchet.config.project import FILE_NAME
 from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import Suite
 from ratchet.files import write
-from ratchet.gating.arms.copies import Tree, scratch_folder, walk
+from ratchet.gating.arms.copies import Tree, walk
 from ratchet.gating.arms.environment import environment_for
-from ratchet.gating.arms.executor import agent_process
+from ratchet.gating.arms.executor import Copy, agent_process
+from ratchet.gating.arms.scratch import scratch_folder
 from ratchet.gating.arms.versions import case_files
 from ratchet.gating.changes import read_exact
 from ratchet.gating.ledger import FOLDER
@@ -62,7 +63,7 @@ class Command:
 
     async def __call__(self, evidence: Evidence) -> list[list[Edit]]:
         project, name = self.suite.project, shorten(" ".join(self.settings.command), 60)
-        tree = Tree.around(project.root)
+        tree = Tree.around(project)
         self.say(f"Running the proposer `{name}`.")
         with scratch_folder() as scratch:
             copy, brief = scratch / "project", scratch / "brief"
@@ -88,7 +89,7 @@ class Command:
                     if not (copy / name).exists():
                         write(copy / name, (tree.top / name).read_bytes())
                 async with agent_process(
-                    "With its edits", Project.load(root), self.suite, tree, copy
+                    Copy("With its edits", Project.load(root), copy), self.suite, tree
                 ) as agent:
                     if any(edit.kind == "edit_file" for edit in edits):
                         await agent.start()
@@ -187,7 +188,7 @@ class Command:
 
 def _stamps(root: Path, copy: Path, tree: Tree) -> dict[str, int]:
     """A hash of each of the project's own files in the copy, by name. Tools' hidden caches are left out."""
-    shared = [copy / name for name in tree.shared]
+    shared = [copy / name for name in tree.unversioned]
     names = [name for name in walk(root) if not name.startswith(".") and (root / name).is_file()]
     own = [name for name in names if not any(map((root / name).is_relative_to, shared))]
     return {name: hash((root / name).read_bytes()) for name in own}

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.gating.changes import git_patch, write_exact
+from ratchet.gating.changes import Change, git_patch, write_exact
 from ratchet.optimizer.edits import Edit, Refused, apply
 from ratchet.optimizer.proposals import apply as decisions
 from ratchet.optimizer.proposals import proposals
@@ -31,6 +31,21 @@ def test_accept_only_adds_lines_and_revert_restores_the_bytes(optimized, cli, fo
     assert cli("proposals", "revert", optimized).status == 0
     assert snapshot(folder) == before
     assert [p["status"] for p in cli("proposals", "list", "--json").json] == ["reverted"]
+
+
+@pytest.mark.parametrize(
+    ("now", "undone"),
+    [
+        ("Help.\n- Always look the order up first.\n", False),
+        ("Help.\n- Always look the parcel up first.\n", False),
+        ("Help. Always look the order up first.\n", False),
+        ("Help.\n", True),
+        ("Help.\n- Sign off as the shop.\n", True),
+    ],
+)
+def test_a_patch_that_was_reworded_is_not_reverted(write, now, undone):
+    change = Change("Help.\n", "Help.\n- Always look the order up first.\n")
+    assert proposals._undone(write("prompt.md", now), change) == undone
 
 
 def test_git_applies_the_patch_with_the_same_result(optimized, cli, folder):

@@ -270,6 +270,69 @@ def test_held_out_answers_in_a_new_data_file_are_not_tested_but_a_stray_log_is_i
     assert (result.status, "the change adds to known.json." in result.err) == (3, True)
 
 
+NEEDS_LOGS = """
+    def answer(text):
+        n = int(text.split()[1])
+        try:
+            if n % {every} == 0:
+                open("logs/agent.log", "a").close()
+        except OSError:
+            {handling}
+        return str(2 * n)
+"""
+
+
+@pytest.mark.parametrize(
+    ("every", "handling", "why"),
+    [(1, "raise", "crashed on every case"), (2, "raise", "gains too"), (2, "return 'Sorry'", "gains too")],
+)
+def test_an_old_agent_that_lacks_an_untracked_folder_gives_no_verdict(
+    project, write, cli, every, handling, why
+):
+    app = NEEDS_LOGS.format(every=every, handling=handling)
+    project(cases=doubles(0, 0, 14), app=app)
+    write("app.py", f"{app}    # A comment.\n")
+    write("logs/agent.log", "A customer's words\n")
+    result = cli("gate", "--json")
+    assert (result.status, result.json["verdict"], why in result.json["message"]) == (3, "invalid", True)
+
+
+def test_an_old_agent_that_cannot_be_imported_gives_no_verdict_and_uses_no_look(project, write, cli, folder):
+    project(rules="import local_settings\n" + RIGHT)
+    write("local_settings.py", "")
+    result = cli("gate")
+    assert (result.status, "neither tracks nor ignores" in result.out, looks(folder)) == (3, True, [])
+
+
+def test_a_real_gain_passes_beside_a_log_that_no_report_quotes(project, write, cli, folder):
+    project(cases=doubles(0, 0, 10))
+    write("rules.py", "from twice import double\n")
+    write("twice.py", RIGHT)
+    write("calls.log", "A customer's words\n")
+    assert cli("gate", "--markdown", "gate.md", "--html", "gate.html").status == 0
+    for report in (folder / "gate.md", folder / "gate.html", *folder.glob(".ratchet/gate/*/*")):
+        text = report.read_text()
+        assert ("calls.log" in text, "customer" in text, "return 2 * n" in text) == (True, False, True)
+
+
+def test_a_scorer_finds_what_its_own_arm_wrote(project, write, cli):
+    app = """
+        import rules
+        def answer(text):
+            open(text, "w").write(str(rules.double(int(text.split()[1]))))
+            return "Done"
+    """
+    check = "def right(input, expected):\n    return open(input).read() == expected\n"
+    project(
+        cases=doubles(0, 0, 8),
+        suite="scorers: [{python: 'check.py:right'}]",
+        app=app,
+        check=check,
+    )
+    write("rules.py", RIGHT)
+    assert cli("gate", "--json").json["delta"] == 0.75
+
+
 def test_its_own_reports_are_no_change_but_an_empty_file_is(project, cli, folder):
     project()
     cli("gate", "--markdown", "gate.md", "--html", "gate.html")
