@@ -29,8 +29,9 @@ def pytest_collection_modifyitems(items):
 def loopback_only(monkeypatch):
     """No test can reach a hosted model or use a real key by accident."""
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
-    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"):
-        monkeypatch.delenv(name, raising=False)
+    providers = ("OPENAI_API_", "ANTHROPIC_", "AZURE_OPENAI_", "GEMINI_", "GOOGLE_")
+    for name in [name for name in os.environ if name.startswith(providers)]:
+        monkeypatch.delenv(name)
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     monkeypatch.delenv("COLUMNS", raising=False)  # output wraps the same in every terminal and under xdist
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")

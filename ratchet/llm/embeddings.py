@@ -42,7 +42,7 @@ async def open_embedder(project: Project, name: str) -> AsyncIterator[Embed]:
                 raise BadReply("it holds no embeddings") from None
 
         body = {"model": name, "input": texts, "encoding_format": "float"}
-        return (await endpoint.post("/embeddings", body, read))[0]
+        return (await endpoint.post(endpoint.address.openai_url("/embeddings", name), body, read))[0]
 
     async with open_endpoint(project, ServedModel(model=name)) as endpoint:
         yield embed

@@ -105,7 +105,6 @@ class Endpoint:
         self._resume_at = 0.0
         self._reached = False
         self._given_up = 0
-        self._base = url.partition("?")[0].rstrip("/")  # the SDK is slow to join a path to it
         headers = {
             name.title(): Template(value).safe_substitute(os.environ).strip()
             for name, value in address.headers
@@ -113,13 +112,13 @@ class Endpoint:
         self._unusable = self._key_problem(headers, address.needs_key)
         not_sent: tuple[str, ...] = _NOT_SENT
         if address.api == "messages":
-            self._base = self._base.removesuffix("/v1")
-            key = {"X-Api-Key": self._key} if self._key else {}
-            headers = {"Anthropic-Version": "2023-06-01"} | key | headers
+            headers = {"Anthropic-Version": "2023-06-01"} | headers
+        if address.key_header:
+            headers = ({address.key_header: self._key} if self._key else {}) | headers
             not_sent += () if "Authorization" in headers else ("authorization",)
         self._client = _Client(
             default_headers=headers,
-            base_url=self._base,
+            base_url=url.partition("?")[0],
             default_query=dict(httpx.QueryParams(parts.query)) or None,
             api_key=self._key or "none",  # the SDK insists on one, and local servers ignore it
             max_retries=0,
@@ -157,14 +156,16 @@ class Endpoint:
 
     async def post(
         self,
-        path: str,
+        url: str,
         body: dict[str, Any],
         read: Callable[[httpx.Response], Awaitable[_Result]],
+        *,
+        stream: bool = False,
     ) -> tuple[_Result, int]:
         """What `read` makes of the response, and how many retries that took."""
         if self._unusable:
             raise FatalProviderError(self._unusable)
-        content, stream = encode(body), bool(body.get("stream"))
+        content = encode(body)
         retries = 0
         while True:
             began = time.monotonic()
@@ -173,7 +174,7 @@ class Endpoint:
             try:
                 async with asyncio.timeout(self._seconds):
                     response = await self._client.post(
-                        self._base + path,
+                        url,
                         cast_to=httpx.Response,
                         content=content,
                         stream=stream,

@@ -4,12 +4,12 @@ import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ratchet.llm.wire.gemini_api import GENERATION
+from ratchet.llm.wire.messages import SCHEMA_KEYS, offered_tools
+from ratchet.llm.wire.replies import TOKEN_LIMITS
 from ratchet.source import templates
 from ratchet.spec import AgentSpec
-
-Json = dict[str, Any]
-
-_TOKEN_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+from ratchet.values import Json, dig, first, mapping, objects
 
 
 class Applied(NamedTuple):
@@ -21,7 +21,7 @@ class Applied(NamedTuple):
 class Patch:
     """The differences between the agent as its files are and a candidate, as a function of a request.
 
-    It reads chat completions, Responses and Anthropic messages. With two equal specs it only names prompts.
+    It reads a request in any API that the proxy does. With two equal specs it only names prompts.
     """
 
     def __init__(self, base: AgentSpec, candidate: AgentSpec) -> None:
@@ -78,42 +78,41 @@ class Patch:
         if candidate.model != base.model:
             changes["model"] = candidate.model
         for path, value in changes.items():
-            key = path.removeprefix("params.")
-            if key in _TOKEN_CAPS:  # SDKs rename it
-                key = next((name for name in _TOKEN_CAPS if name in body), key)
-            if path not in candidate.replaces or body.get(key) == candidate.replaces[path]:
-                body[key] = value
+            key, holder = path.removeprefix("params."), body
+            if "contents" in body and key in GENERATION:
+                key, holder = GENERATION[key], body.setdefault("generationConfig", {})
+            elif key in TOKEN_LIMITS:  # SDKs rename it
+                key = next((name for name in TOKEN_LIMITS if name in body), key)
+            if path not in candidate.replaces or holder.get(key) == candidate.replaces[path]:
+                holder[key] = value
+
+
+def setting(body: Json, name: str) -> Any:
+    """The value of a parameter or of `model`, given its name in chat completions."""
+    return dig(body, "generationConfig", GENERATION.get(name, name)) if name not in body else body[name]
 
 
 def texts(body: Json) -> Iterator[tuple[Json, str]]:
     """Each place where a prompt may be, as a dictionary and its key. Replies and tool results are not."""
     places: list[tuple[Json, str]] = [(body, "instructions"), (body, "system")]
+    places.append((mapping(first(body, "systemInstruction", "system_instruction")), "parts"))
     if isinstance(body.get("input"), str):
         places.append((body, "input"))
-    for message in (*_objects(body.get("messages")), *_objects(body.get("input"))):
+    for message in (*objects(body.get("messages")), *objects(body.get("input"))):
         if message.get("role") in ("system", "developer", "user"):
             places.append((message, "content"))
+    places += [(turn, "parts") for turn in objects(body.get("contents")) if turn.get("role") != "model"]
     for holder, key in places:
         if isinstance(holder.get(key), str):
             yield holder, key
-        yield from ((part, "text") for part in _objects(holder.get(key)) if isinstance(part.get("text"), str))
+        yield from ((part, "text") for part in objects(holder.get(key)) if isinstance(part.get("text"), str))
 
 
 def tools(body: Json) -> Iterator[Json]:
     """The part of each offered tool that holds its name and description."""
-    for entry in (*_objects(body.get("tools")), *_objects(body.get("functions"))):
-        tool = entry.get("function", entry)
-        if isinstance(tool, dict) and isinstance(tool.get("name"), str):
-            yield tool
+    return offered_tools(body.get("tools") or body.get("functions"))
 
 
 def arguments(tool: Json) -> dict[str, Json]:
-    schema = tool.get("parameters") or tool.get("input_schema")
-    properties = schema.get("properties") if isinstance(schema, dict) else None
-    if not isinstance(properties, dict):
-        return {}
+    properties = mapping(dig(first(tool, *SCHEMA_KEYS), "properties"))
     return {name: part for name, part in properties.items() if isinstance(part, dict)}
-
-
-def _objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

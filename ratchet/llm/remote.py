@@ -10,8 +10,9 @@ from ratchet.llm.endpoint import BadReply, Endpoint, Refused, Response
 from ratchet.llm.errors import ProviderError
 from ratchet.llm.jsontext import decode
 from ratchet.llm.request import Request, Token, listener
-from ratchet.llm.wire import chat_api, messages_api, responses_api
+from ratchet.llm.wire import chat_api, gemini_api, messages_api, responses_api
 from ratchet.llm.wire.images import text_of
+from ratchet.llm.wire.parameters import Api
 from ratchet.llm.wire.replies import own_reply, ran_out_thinking, reported_error
 from ratchet.llm.wire.streams import StreamJoiner
 from ratchet.llm.wire.usage import cost_of, usage_of
@@ -19,7 +20,7 @@ from ratchet.llm.workarounds import USE_RESPONSES, adapted, mentions, suggested
 from ratchet.records import Step
 from ratchet.values import BadRecord, Json
 
-_APIS = {"chat": chat_api, "responses": responses_api, "messages": messages_api}
+_APIS = {"chat": chat_api, "responses": responses_api, "messages": messages_api, "gemini": gemini_api}
 _UNREADABLE_CALL = "Your tool call could not be read, so nothing was run. Send it again, with valid JSON."
 
 
@@ -46,10 +47,11 @@ class RemoteModel:
         tried = list(endpoint.workarounds.get(request.model, ()))
         refusal: Refused | None = None
         while True:
-            api = _APIS["responses" if USE_RESPONSES in tried else endpoint.address.api]
-            body = adapted(api.body(request, self._config.agent.stream), tried)
+            api: Api = "responses" if USE_RESPONSES in tried else endpoint.address.api
+            stream = self._config.agent.stream or bool(request.params.get("stream"))
+            body = adapted(_APIS[api].body(request, stream), tried)
             try:
-                reply = await self._send(request, api.PATH, body)
+                reply = await self._send(request, api, body, stream)
                 break
             except Refused as error:
                 if error.kind == "bad_call":
@@ -97,7 +99,7 @@ class RemoteModel:
                 "or set agent.context.window."
             )
 
-    async def _send(self, request: Request, path: str, body: Json) -> Step:
+    async def _send(self, request: Request, api: Api, body: Json, stream: bool) -> Step:
         started_at, began = time.time(), time.perf_counter()
         first_token: list[float] = []
         prices = self._config.prices
@@ -125,7 +127,8 @@ class RemoteModel:
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError, BadRecord) as error:
                 raise BadReply(f"it is not a completion ({type(error).__name__}: {error})") from None
 
-        reply, retries = await self._endpoint.post(path, body, read)
+        url = self._endpoint.address.request_url(api, request.model, stream)
+        reply, retries = await self._endpoint.post(url, body, read, stream=stream)
         return replace(
             reply,
             model=request.model,

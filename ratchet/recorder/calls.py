@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 from msgspec.structs import replace
@@ -68,6 +68,7 @@ class Call:
     reply: list[Step] = field(default_factory=list)
     error: ProviderError | None = None
     ids: list[str] = field(default_factory=list)  # of the response and its items, which a server may keep
+    usage: Json = field(default_factory=dict)  # as the response gave it
 
     @classmethod
     def of(cls, request: Json, api: Api | None = None, headers: Mapping[str, str] = {}) -> "Call":
@@ -99,7 +100,7 @@ class Call:
         """How many of the given steps lead up to the assistant's last turn, and include it."""
         return max((n + 1 for n, step in enumerate(self.given) if step.kind == "assistant"), default=0)
 
-    def answer(self, response: Json, prices: Prices, **measures: Any) -> None:
+    def answer(self, response: Json, **measures: Any) -> None:
         """Read the provider's response. `measures` are fields for the reply, such as its latency.
 
         Raises one of `UNREADABLE` if the response is an error, or no reply.
@@ -109,20 +110,29 @@ class Call:
                 raise unusable(problem)
             measures["error"] = "unparseable"  # the model's mistake, and billed like any reply
         steps = read_reply(response, self.params or {})
-        *earlier, last = (n for n, step in enumerate(steps) if step.kind == "assistant")
-        model = steps[last].model or self.model or ""
-        # A server may name a dated version of the requested model, which has no price of its own.
-        names = [model] if model.startswith(LOCAL) else [model, self.model or ""]
-        prices_found = [*map(prices.root.get, names), *map(prices.get, names)]  # the user's own come first
-        cost = cost_of(usage_of(response), next(filter(None, prices_found), None), prices)
-        for n in earlier:
-            steps[n] = replace(steps[n], model=model or None, cost=None if cost is None else 0.0)
-        steps[last] = replace(steps[last], **{"model": model or None, "cost": cost} | measures)
-        self.reply = steps
+        last = max(n for n, step in enumerate(steps) if step.kind == "assistant")
+        model = steps[last].model or self.model
+        steps[last] = replace(steps[last], **measures)
+        self.reply = [replace(step, model=model) if step.kind == "assistant" else step for step in steps]
+        self.usage = usage_of(response)
         self.annotate(request_data(self.api, self.model, self.params))
         self.ids = [
             text(held["id"]) for held in (response, *objects(response.get("output"))) if held.get("id")
         ]
+
+    def price(self, prices: Prices) -> None:
+        model = next(step.model or "" for step in self.reply if step.kind == "assistant")
+        # A server may name a dated version of the requested model, which has no price of its own.
+        names = [model] if model.startswith(LOCAL) else [model, self.model or ""]
+        found = chain(map(prices.root.get, names), map(prices.get, names))  # the user's own come first
+        self.charge(cost_of(self.usage, next(filter(None, found), None), prices))
+
+    def charge(self, cost: float | None) -> None:
+        """Where the provider ran tools, the reply has several turns. The last bears the cost."""
+        if cost is not None:
+            turns = [n for n, step in enumerate(self.reply) if step.kind == "assistant"]
+            for n in turns:
+                self.reply[n] = replace(self.reply[n], cost=cost if n == turns[-1] else 0.0)
 
     def fail(self, error: ProviderError, **measures: Any) -> None:
         self.error = error

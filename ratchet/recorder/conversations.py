@@ -63,14 +63,18 @@ class Conversation:
     spoken: _Node | None = None  # the latest call that brought new words from the user
     size: int = 0
 
-    def episode(self, run_id: str = "") -> Episode:
+    @property
+    def meta(self) -> EpisodeMeta:
         meta: EpisodeMeta = {}
         if self.sender.user:
             meta["user"] = self.sender.user
         if self.sender.session:
             meta["conversation"] = self.sender.session
+        return meta
+
+    def episode(self, run_id: str = "") -> Episode:
         episode = self.assembler.episode()
-        return replace(episode, id=self.id, run_id=run_id, revision=len(self.nodes), meta=meta)
+        return replace(episode, id=self.id, run_id=run_id, revision=len(self.nodes), meta=self.meta)
 
 
 class _Place(NamedTuple):

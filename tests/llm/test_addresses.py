@@ -13,6 +13,8 @@ from tests.support.apis import any_api, calls, says
 
 OPENAI, ANTHROPIC = "https://api.openai.com/v1", "https://api.anthropic.com"
 OWN, OTHER = "http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"
+GEMINI = "https://generativelanguage.googleapis.com"
+AZURE = {"AZURE_OPENAI_ENDPOINT": OTHER, "AZURE_OPENAI_API_KEY": "k"}
 
 
 def project(folder, text):
@@ -54,6 +56,11 @@ def project(folder, text):
         ("{api: messages}", {"api": "chat"}, {}, (OPENAI, "OPENAI_API_KEY", "chat")),
         ("{}", {"model": "claude-x"}, {}, (ANTHROPIC, "ANTHROPIC_API_KEY", "messages")),
         ("{}", {"model": "claude-x"}, {"OPENAI_BASE_URL": OWN}, (OWN, "OPENAI_API_KEY", "chat")),
+        ("{}", {"model": "gemini-x"}, {}, (GEMINI, "GEMINI_API_KEY", "gemini")),
+        ("{}", {"base_url": GEMINI}, {"GOOGLE_API_KEY": "k"}, (GEMINI, "GOOGLE_API_KEY", "gemini")),
+        ("{}", {}, AZURE, (OTHER, "AZURE_OPENAI_API_KEY", "chat")),
+        ("{}", {}, AZURE | {"OPENAI_API_KEY": "k"}, (OPENAI, "OPENAI_API_KEY", "chat")),
+        ("{}", {"base_url": OWN}, AZURE, (OWN, None, "chat")),
         (f"{{endpoints: {{m: {{base_url: '{OTHER}'}}}}}}", {}, {}, (OTHER, None, "chat")),
     ],
 )
@@ -120,3 +127,49 @@ def test_doctor_tries_an_analyst_that_is_the_whole_project(write, serve, cli, ap
     result = cli("doctor")
     assert (result.status, len(server.requests)) == (0, 1)
     assert "ok       analyst big: answered" in result.out
+
+
+@pytest.mark.parametrize(
+    ("stream", "method"), [(False, "generateContent"), (True, "streamGenerateContent?alt=sse")]
+)
+async def test_geminis_own_api(folder, serve, monkeypatch, stream, method):
+    heard = []
+    server = serve(hearing(heard, lambda steps, tools: calls(tools[0].name, seen=steps[-1].content)))
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    monkeypatch.setenv("GEMINI_API_KEY", "its-own-key")
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", server.url.removesuffix("/v1"))
+    call = {"id": "", "type": "function", "function": {"name": "find", "arguments": '{"n": 1}'}}
+    messages = [
+        {"role": "system", "content": "Rules."},
+        {"role": "user", "content": "Go."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": None, "content": "found"},
+    ]
+    params = {"tool_choice": "required", "stop": "END", "generationConfig": {"topK": 3}}
+    async with open_model(project(folder, f"agent: {{stream: {stream}}}"), "gemini-x") as model:
+        reply = await model.complete(Request("gemini-x", messages, (ToolSchema("find"),), params))
+    assert (reply.calls[0].arguments, reply.input_tokens) == ({"seen": '{"output": "found"}'}, 10)
+    ((path, headers),), (body,) = heard, server.requests
+    assert path == f"/v1beta/models/gemini-x:{method}"
+    assert (headers["x-goog-api-key"], headers["authorization"]) == ("its-own-key", None)
+    assert body.keys() == {"systemInstruction", "contents", "tools", "toolConfig", "generationConfig"}
+    assert body["generationConfig"] == {"topK": 3, "stopSequences": ["END"]}
+    assert body["contents"][2]["parts"][0]["functionResponse"]["name"] == "find"
+
+
+@pytest.mark.parametrize(
+    ("version", "right"),
+    [("", "/openai/v1/chat/completions"), ("9", "/openai/deployments/desk/chat/completions?api-version=9")],
+)
+async def test_azure_gets_the_deployment_the_version_and_its_own_key(
+    folder, serve, monkeypatch, version, right
+):
+    heard = []
+    server = serve(hearing(heard, lambda steps, tools: says("Hello")))
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", server.url.removesuffix("v1"))
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", "its-own-key")
+    monkeypatch.setenv("OPENAI_API_VERSION", version)
+    assert (await ask(project(folder, "{}"), "desk", "", "Hi")).content == "Hello"
+    ((path, headers),) = heard
+    assert (path, headers["api-key"], headers["authorization"]) == (right, "its-own-key", None)

@@ -30,10 +30,18 @@ def requests(prompt, description, argument):
             "messages": [{"role": "user", "content": [{"type": "tool_result", "content": OLD}]}],
             "tools": [tool | {"input_schema": schema}],
         },
+        {
+            "systemInstruction": {"parts": [{"text": prompt}]},
+            "contents": [{"role": "model", "parts": [{"text": OLD}]}],
+            "tools": [
+                {"googleSearch": {}},
+                {"functionDeclarations": [tool | {"parametersJsonSchema": schema}]},
+            ],
+        },
     ]
 
 
-@pytest.mark.parametrize("api", range(3))
+@pytest.mark.parametrize("api", range(4))
 def test_only_the_edits_change_in_each_wire_format(api):
     candidate = AgentSpec(
         prompts=BASE.prompts | {"billing": NEW},
@@ -83,3 +91,13 @@ def test_a_setting_changes_where_the_source_set_it():
     assert patch.apply({"max_completion_tokens": 50}).body == {"max_completion_tokens": 200}
     assert not patch.apply({"max_tokens": 7}).reached
     assert Patch(AgentSpec(), AgentSpec(model="b")).apply({"model": "a"}).body == {"model": "b"}
+
+
+def test_a_parameter_goes_where_gemini_has_it():
+    candidate = AgentSpec(params={"temperature": 0.5, "max_tokens": 9})
+    body = {"contents": [], "generationConfig": {"temperature": 1, "topK": 3}}
+    patched = Patch(AgentSpec(), candidate).apply(body).body
+    assert patched == {
+        "contents": [],
+        "generationConfig": {"temperature": 0.5, "topK": 3, "maxOutputTokens": 9},
+    }

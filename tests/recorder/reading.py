@@ -4,13 +4,14 @@ import io
 import json
 from collections import defaultdict
 
+from ratchet.config.prices import Prices
 from ratchet.recorder.importers.staging import Stage
 from ratchet.recorder.otel.assembly import assemble
 
 
 def read_file(*paths):
     """The episodes, and what was said about the file."""
-    stage = Stage(io.BytesIO(), paths)
+    stage = Stage(io.BytesIO(), paths, Prices({}))
     episodes, traces = [], defaultdict(list)
     for part in stage.parts:
         episodes += [episode.totalled() for episode, _ in stage.episodes(part)]

@@ -20,7 +20,7 @@ def any_api(model):
 
     def script(request):
         step = model(request_steps(request), tool_schemas(request.get("tools")))
-        step = replace(step, model=request["model"], input_tokens=10, output_tokens=5)
+        step = replace(step, model=request.get("model"), input_tokens=10, output_tokens=5)
 
         def send(handler):
             kind, body = write_reply(

@@ -5,7 +5,6 @@ from typing import Any
 from ratchet.llm.request import EXAMPLE_RESULT, Request, with_numbers
 from ratchet.records import ToolSchema
 
-PATH = "/chat/completions"
 _OF_OTHER_APIS = {"reasoning_items", "thinking_blocks"}  # from a model that spoke another
 
 

@@ -9,7 +9,6 @@ from ratchet.llm.wire import chat_api
 from ratchet.llm.wire.images import Content, text_of
 from ratchet.values import Json, dig
 
-PATH = "/v1/messages"
 DEFAULT_MAX_TOKENS = 8192  # this API requires a limit
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}

@@ -8,7 +8,6 @@ from ratchet.llm.wire import chat_api
 from ratchet.llm.wire.images import Content
 from ratchet.values import dig
 
-PATH = "/responses"
 _NESTED = {
     "reasoning_effort": ("reasoning", "effort"),
     "verbosity": ("text", "verbosity"),

@@ -4,20 +4,22 @@ import time
 from collections.abc import Iterator
 
 from ratchet.llm import jsontext
+from ratchet.llm.wire.parameters import api_at
 from ratchet.records import Step, ToolCall, new_id
 from ratchet.values import Json
 
 
 def write_reply(path: str, step: Step, *, stream: bool) -> tuple[str, bytes]:
     """The content type and the body, in the format of the API at `path`. A stream's text is one piece."""
-    api = path.rstrip("/").rpartition("/")[2]
+    api = api_at(path) or "chat"
     write, as_events = {
-        "completions": (_completion, _chunks),
+        "chat": (_completion, _chunks),
         "responses": (_response, _response_events),
         "messages": (_message, _message_events),
+        "gemini": (_candidates, _as_one_event),
     }[api]
     document = write(step)
-    if not stream:
+    if not stream and "streamGenerate" not in path:
         return "application/json", jsontext.encode(document)
     events = [
         (f"event: {event['type']}\n".encode() if "type" in event else b"")
@@ -25,9 +27,7 @@ def write_reply(path: str, step: Step, *, stream: bool) -> tuple[str, bytes]:
         + jsontext.encode(event)
         for event in as_events(document)
     ]
-    return "text/event-stream", b"\n\n".join(
-        [*events, *([b"data: [DONE]"] if api == "completions" else []), b""]
-    )
+    return "text/event-stream", b"\n\n".join([*events, *([b"data: [DONE]"] if api == "chat" else []), b""])
 
 
 def _function(call: ToolCall) -> Json:
@@ -149,3 +149,24 @@ def _message_events(message: Json) -> Iterator[Json]:
         "usage": message["usage"],
     }
     yield {"type": "message_stop"}
+
+
+def _candidates(step: Step) -> Json:
+    parts: list[Json] = [{"text": step.content}] if step.content or not step.calls else []
+    parts += [{"functionCall": {"name": call.name, "args": call.arguments or {}}} for call in step.calls]
+    finish = "MAX_TOKENS" if step.finish_reason == "length" else "STOP"
+    read, written = step.input_tokens or 0, step.output_tokens or 0
+    return {
+        "responseId": new_id(),
+        "modelVersion": step.model,
+        "candidates": [{"index": 0, "content": {"role": "model", "parts": parts}, "finishReason": finish}],
+        "usageMetadata": {
+            "promptTokenCount": read,
+            "candidatesTokenCount": written,
+            "totalTokenCount": read + written,
+        },
+    }
+
+
+def _as_one_event(response: Json) -> Iterator[Json]:
+    yield response

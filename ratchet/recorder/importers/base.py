@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from ratchet.recorder.calls import Call
 from ratchet.recorder.otel.spans import Span
 from ratchet.records import Episode
 from ratchet.values import BadRecord, Json, count, first
@@ -18,6 +19,7 @@ class Found(NamedTuple):
     system: str = ""  # what was being tested, if the file says; each system gets a run of its own
     name: str | None = None  # for that run, in place of the file's name
     growing: bool = False  # its log may get longer, and importing it again then replaces the episode
+    call: Call | None = None  # if the record is one model call, which a later record may continue
 
 
 class Note(NamedTuple):

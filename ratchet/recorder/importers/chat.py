@@ -1,16 +1,19 @@
 """Conversations in OpenAI's or Anthropic's shape: `{"messages": [...]}`, or a request with its response."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
-from ratchet.llm.errors import provider_stop
+from ratchet.llm.errors import ProviderError, classify, provider_stop
 from ratchet.llm.wire import messages
-from ratchet.llm.wire.blocks import content_text, tool_call
+from ratchet.llm.wire.blocks import tool_call
 from ratchet.llm.wire.parameters import logged_api, parameters, request_data, usual_parameters
-from ratchet.llm.wire.replies import response_steps
-from ratchet.llm.wire.usage import read_usage
+from ratchet.llm.wire.replies import is_reply, response_steps
+from ratchet.llm.wire.streams import StreamJoiner
+from ratchet.llm.wire.usage import read_usage, stated_cost, usage_of
 from ratchet.metadata import StepData
+from ratchet.recorder.calls import UNREADABLE, Call, Sender
 from ratchet.recorder.importers.base import Found, Note, Reading, repeat_of
 from ratchet.recorder.importers.text_actions import with_text_actions
 from ratchet.records import Episode, ExpectedCall, Step, message_indexes
@@ -33,8 +36,9 @@ from ratchet.values import (
 
 NAME = "chat"
 
-_HISTORY = ("messages", "conversation", "conversations", "trajectory", "history", "input")
-_CASE = ("case_id", "task_id", "instance_id", "case", "custom_id", "id")
+_HISTORY = ("messages", "conversation", "conversations", "trajectory", "history", "input", "contents")
+_OWN_CASE = ("case_id", "task_id", "instance_id", "case", "custom_id")
+_CASE = (*_OWN_CASE, "id")
 # Any other plain value at the top of a record goes to the episode's meta.
 _READ = {
     *_HISTORY,
@@ -49,14 +53,14 @@ _READ = {
     "functions",
 }
 _READ |= {"passed", "success", "reward", "score", "trial", "repeat", "latency_ms", "cost", "object"}
-_READ |= {"started_at", "timestamp", "created_at", "created"}
+_READ |= {"body", "started_at", "timestamp", "created_at", "created"}
 
 
 def _request(record: Json) -> Json:
     request = mapping(record.get("request")) or record
     request = request if "messages" in request else mapping(request.get("body")) or request
     asked = request.get("input")
-    if isinstance(asked, str) and first(record, "response", "output") is not None:
+    if isinstance(asked, str) and (request is not record or first(record, "response", "output") is not None):
         listed = objects(unwrap(asked))
         said = listed if listed and messages.is_message(listed[0]) else [{"role": "user", "content": asked}]
         return request | {"input": said}
@@ -74,20 +78,18 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
     history = objects(unwrap(first(request, *_HISTORY)), "messages")
     if not history:
         raise BadRecord("it has no messages")
-    prompt = first(request, "system", "instructions")
+    prompt = messages.system_prompt(request)
     if prompt and messages.role_of(history[0]) != "system":
-        history = [{"role": "system", "content": content_text(prompt)}, *history]
+        history = [{"role": "system", "content": prompt}, *history]
     steps = with_text_actions(messages.conversation(history))
-    response = dig(record, "response", "body") or record.get("response")
-    response = response or (record if "choices" in record else None)
+    response, given = _response(record), steps
     error = dig(response, "error") or record.get("error_str")  # one in `output` is part of the answer
     if not response and steps and steps[-1].kind != "assistant":
         output = record.get("output")
         response = text(output) if isinstance(output, int | float) else output
     if error:
-        steps.append(
-            Step("event", text(dig(error, "message") or error), name="model_error", error="provider")
-        )
+        failed = Step("event", text(dig(error, "message") or error), name="model_error", error="provider")
+        steps = [*steps, failed]
     elif response and (isinstance(response, dict) or steps[-1].kind != "assistant"):
         answer = response_steps(response)
         if [*message_indexes(steps)][-1] != len(history) - 1 or len(answer) > 1:
@@ -121,7 +123,8 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
         meta=others | bounded(metadata),
         **({} if response is record else read_usage(record.get("usage"))),
     )
-    yield Found(episode)
+    is_case = episode.scores or first(about, *_OWN_CASE, "expected", "expected_calls") is not None
+    yield Found(episode, call=None if is_case else _call(record, request, response, given, episode))
     if not episode.input and (roles := {text(s.name) for s in steps if s.kind == "event" and not s.error}):
         unknown = shorten(", ".join(sorted(roles)), 80)
         yield Note("roles", f"no message is the user's. Call the roles user and assistant, not {unknown}.")
@@ -133,6 +136,47 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
             )
         elif episode.scores[0].name == "label" and episode.scores[0].value == 0:
             yield Note("0 or 1", "a `label` of 0 was read as failed. If it is a class, call it `expected`.")
+
+
+def _response(record: Json) -> Any:
+    """A gateway may log it as it came: as JSON text, or as a stream."""
+    logged = dig(record, "response", "body") or record.get("response")
+    logged = logged or (record.get("body") if "request" in record else None)
+    if isinstance(logged, str) and logged.startswith(("data: {", "event: ")):
+        joiner = StreamJoiner()
+        joiner.feed(logged.encode(errors="replace"))
+        return joiner.close() | {"error": joiner.error}
+    parsed = mapping(unwrap(logged))
+    if is_reply(parsed) or ("request" in record and parsed.get("error")):
+        return parsed
+    return logged or (record if "choices" in record else None)
+
+
+def _call(record: Json, request: Json, response: Any, given: list[Step], row: Episode) -> Call | None:
+    """The record as one model call, if it is one: a request with the provider's response, or its error."""
+    if not row.error and not is_reply(mapping(response)):
+        return None
+    sent = _sent(record, request, response)
+    sender = Sender.of(record | request, {})
+    call = Call(
+        given,
+        sent.get("requested_model"),
+        row.tools,
+        sent.get("params"),
+        logged_api(request, response),
+        sender,
+    )
+    timing = {"started_at": row.started_at, "latency_ms": row.latency_ms}
+    if row.error:
+        call.fail(ProviderError(row.error, classify(row.error)), **timing)
+        return call
+    counted = {} if usage_of(response) else read_usage(record.get("usage"))
+    try:
+        call.answer(response, **timing, **counted)
+    except UNREADABLE:
+        return None
+    call.charge(row.cost)
+    return call
 
 
 def _sent(record: Json, request: Json, response: object) -> StepData:
@@ -155,7 +199,7 @@ def _cost(about: Json, response: object) -> float | None:
     """As the log, a gateway (LiteLLM) or the provider (OpenRouter) gives it."""
     logged = first(about, "cost", "response_cost", "total_cost", "cost_usd", "total_cost_usd", "spend")
     if logged is None:
-        logged = dig(response, "usage", "cost") or dig(about, "usage", "cost")
+        logged = stated_cost(usage_of(mapping(response)) or usage_of(about))
     return number(dig(response, "_hidden_params", "response_cost") if logged is None else logged)
 
 

@@ -73,7 +73,9 @@ def import_files(
     ]
     exports = [path for path in files if not convert and is_export(path)]
     with tempfile.TemporaryFile() as scratch:
-        stage = Stage(scratch, [path for path in files if path not in exports], convert)
+        stage = Stage(
+            scratch, [path for path in files if path not in exports], store.project.config.prices, convert
+        )
         parts = stage.parts
         result = Imported(skipped=stage.skipped, problems=stage.problems, notes=stage.notes)
         for part in _outcome_tables(parts) if not (outcomes or convert) else ():

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import os
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,11 +14,13 @@ from typing import IO, Any
 import msgspec
 from msgspec.structs import replace
 
+from ratchet.config.prices import Prices
 from ratchet.metadata import unchecked
 from ratchet.recorder.importers.base import UNNUMBERED, Found, Log, Note, Reading
 from ratchet.recorder.importers.detect import detect, is_header
 from ratchet.recorder.importers.doubts import Doubts
 from ratchet.recorder.importers.files import read_items
+from ratchet.recorder.importers.request_log import RequestLog, described
 from ratchet.recorder.importers.scanner import Item
 from ratchet.recorder.otel.spans import Span
 from ratchet.recorder.store.spool import encode
@@ -30,6 +33,7 @@ Extent = tuple[int, int]
 
 _KEPT_PROBLEMS = 100
 _FLAGGED = ("claude-code", "mini-swe-agent")  # formats that mark every error themselves
+_OPEN_CONVERSATIONS = 1000  # of a request log, before they are put in the scratch file
 _HOPELESS = 1000  # bad records at the start of a file
 
 
@@ -68,6 +72,7 @@ class _File:
     """What has been read of one file."""
 
     path: Path
+    requests: RequestLog
     parts: dict[tuple[str, str], Part] = field(default_factory=dict)  # by format and system
     seen: Counter[bytes] = field(default_factory=Counter)
     doubts: Doubts = field(default_factory=Doubts)
@@ -100,8 +105,10 @@ class _File:
 class Stage:
     """Reads files into the scratch file, and remembers what was wrong with them."""
 
-    def __init__(self, scratch: IO[bytes], paths: Sequence[Path], convert: Converter | None = None) -> None:
-        self._scratch, self._convert = scratch, convert
+    def __init__(
+        self, scratch: IO[bytes], paths: Sequence[Path], prices: Prices, convert: Converter | None = None
+    ) -> None:
+        self._scratch, self._prices, self._convert = scratch, prices, convert
         self._files: dict[Path, _File] = {}
         self._folders: dict[Path, list[Path]] = defaultdict(list)
         self._unjoined = {path.with_name(path.name.removesuffix(".gz")): path for path in paths}
@@ -110,7 +117,7 @@ class Stage:
             self._folders[path.parent].append(path)
         for path in dict.fromkeys(paths):
             if path not in self._joined:
-                self._reading = self._files[path] = _File(path)
+                self._reading = self._files[path] = _File(path, RequestLog(prices))
                 self._read(self._reading)
 
     @property
@@ -143,7 +150,9 @@ class Stage:
         if found is None or found == self._reading.path:
             return []
         self._joined.add(found)
-        file = self._files[found] = _File(found)  # forgets what it gave, if it was read on its own
+        file = self._files[found] = _File(
+            found, RequestLog(self._prices)
+        )  # forgets what it gave, if it was read on its own
         return list(file.rows(file.items()))
 
     def _read(self, file: _File) -> None:
@@ -170,6 +179,8 @@ class Stage:
             self._keep(file, log.NAME, reading, _identity(reading) if isinstance(reading, Found) else None)
 
     def _finish(self, file: _File) -> None:
+        self._keep_conversations(file)
+        file.requests = RequestLog(self._prices)  # frees its open conversations
         if not file.parts and not file.skipped and not file.notes:
             file.note("empty", "there are no records in it.")
         for score in sorted({score for part in file.parts.values() for score in part.off_scale}):
@@ -203,12 +214,22 @@ class Stage:
             if found.growing:
                 episode = replace(episode, revision=len(encode(episode)))
                 part.growing.add(key)
-            self._episode(part, key, episode)
+            if kept := file.requests.add(key, episode, found.call) if found.call else episode:
+                self._episode(part, key, kept)
+            elif len(file.requests.continued) > _OPEN_CONVERSATIONS:
+                self._keep_conversations(file)
             file.seen[content] += 1
             if format not in _FLAGGED:
                 file.doubts.see(episode.steps)
         file.parts[format, system] = part
         return None
+
+    def _keep_conversations(self, file: _File) -> None:
+        """Each takes the place of its first row. It may be longer when the file is imported again."""
+        for key, whole in file.requests.take():
+            part = next(part for part in file.parts.values() if key in part.episodes)
+            part.episodes[key] = self._put(described(whole, self._get(part.episodes[key], Episode)))
+            part.growing.add(key)
 
     def _episode(self, part: Part, key: str, episode: Episode) -> None:
         if episode.repeat == UNNUMBERED:
@@ -222,7 +243,7 @@ class Stage:
 
     def _put(self, record: Episode | Span) -> Extent:
         data = encode(record)
-        return self._scratch.tell(), self._scratch.write(data)
+        return self._scratch.seek(0, os.SEEK_END), self._scratch.write(data)
 
     def _get(self, extent: Extent, kind: Any) -> Any:
         self._scratch.seek(extent[0])

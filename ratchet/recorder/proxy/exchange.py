@@ -125,14 +125,15 @@ class Exchange:
                 self.pending_id = response["id"]
                 call.reply = [Step("event", "The reply was never fetched.", name="pending", **timing)]
             elif not self.abandoned:
-                call.answer(response, prices, first_token_ms=first_token_ms, **timing)
+                call.answer(response, first_token_ms=first_token_ms, **timing)
+                call.price(prices)
             elif first_token_ms is None and not response.get("usage"):
                 call.reply = [
                     Step("event", "The client hung up before any reply.", name="cancelled", **timing)
                 ]
             else:  # the input is billed as stated, but the model may have gone on writing
-                unknown = {"finish_reason": "cancelled", "output_tokens": None, "cost": None}
-                call.answer(response, prices, first_token_ms=first_token_ms, **unknown, **timing)
+                unknown = {"finish_reason": "cancelled", "output_tokens": None}
+                call.answer(response, first_token_ms=first_token_ms, **unknown, **timing)
         except ProviderError as error:
             call.fail(error, **timing)
         except UNREADABLE as error:

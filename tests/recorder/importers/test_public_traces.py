@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from ratchet.config import Project
+from ratchet.config.prices import Prices
 from ratchet.recorder.importers.importing import import_files
 from ratchet.recorder.importers.staging import Stage
 from ratchet.recorder.store.store import Store
@@ -110,7 +111,7 @@ def test_counts(shared, name, episodes, passed, unscored, calls, errors):
     ],
 )
 def test_span_counts(shared, name, spans, tools):
-    stage = Stage(io.BytesIO(), [next((shared / "traces").glob(name))])
+    stage = Stage(io.BytesIO(), [next((shared / "traces").glob(name))], Prices({}))
     (part,) = stage.parts
     kinds = [span.kind for span, _ in stage.spans(part)]
     assert (len(part.traces), len(kinds), kinds.count("tool")) == (1, spans, tools)

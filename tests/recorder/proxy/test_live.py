@@ -6,8 +6,6 @@ import re
 import signal
 import socket
 import subprocess
-from contextlib import AsyncExitStack
-from types import SimpleNamespace
 
 import aiohttp
 import pyarrow as pa
@@ -15,12 +13,8 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from ratchet.config import Project
 from ratchet.llm.wire.writing import write_reply
 from ratchet.recorder.proxy import exchange, live, relay
-from ratchet.recorder.proxy.live import LiveRecorder, Proxy
-from ratchet.recorder.proxy.relay import listen
-from ratchet.recorder.proxy.upstream import Upstream
 from ratchet.records import Step, ToolCall
 from tests.support.docs import run_page
 from tests.support.server import reply
@@ -30,38 +24,6 @@ HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 CHAT = "/v1/chat/completions"
 FIRST = b'data: {"choices": [{"delta": {"content": "Hel"}}]}\n\n'
 LAST = b'data: {"choices": [{"delta": {"content": "lo"}, "finish_reason": "stop"}]}\n\ndata: [DONE]\n\n'
-
-
-@pytest.fixture
-async def proxied(folder, store):
-    """await proxied(handler) puts a proxy in front of an aiohttp handler, and gives a client of it."""
-    async with AsyncExitStack() as stack:
-
-        async def start(handler, base="/v1", token=""):
-            seen = []
-
-            async def upstream(request):
-                seen.append((request, await request.content.read()))
-                return await handler(request)
-
-            runner = web.ServerRunner(web.Server(upstream, auto_decompress=False, handler_cancellation=True))
-            await runner.setup()
-            stack.push_async_callback(runner.cleanup)
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
-            recorder = LiveRecorder(Project.load(folder, required=False), "live")
-            target = Upstream(f"http://127.0.0.1:{runner.addresses[0][1]}{base}", "--upstream")
-            address = await stack.enter_async_context(listen(Proxy(target, recorder, token)))
-            client = await stack.enter_async_context(aiohttp.ClientSession(address, auto_decompress=False))
-
-            async def episodes():
-                await recorder.write()
-                return list(store.run_episodes(store.run("live").id))
-
-            return SimpleNamespace(
-                client=client, seen=seen, episodes=episodes, recorder=recorder, runner=runner, address=address
-            )
-
-        yield start
 
 
 async def hello(request):
@@ -99,6 +61,10 @@ async def test_bytes_and_headers_pass_both_ways_unchanged(proxied):
         ("/v1beta/openai", CHAT, "/v1beta/openai/chat/completions"),
         ("/openai/v1?api-version=1", CHAT + "?a=%2F", "/openai/v1/chat/completions?api-version=1&a=%2F"),
         ("", "/v1/messages", "/v1/messages"),
+        ("", "/messages", "/v1/messages"),
+        ("/v1beta", "/v1beta/models/m:generateContent", "/v1beta/models/m:generateContent"),
+        ("/gemini", "/v1/models/m:generateContent", "/gemini/v1/models/m:generateContent"),
+        ("/openai", f"/openai/deployments/d{CHAT[3:]}", f"/openai/deployments/d{CHAT[3:]}"),
         ("/anthropic", "/v1/messages/count_tokens", "/anthropic/v1/messages/count_tokens"),
     ],
 )

@@ -1,0 +1,301 @@
+"""Providers' habits, through the proxy."""
+
+import gzip
+import json
+
+import pytest
+from aiohttp import web
+from yarl import URL
+
+from ratchet.config.prices import Prices
+from ratchet.llm.wire.writing import write_reply
+from ratchet.recorder.proxy.exchange import Exchange
+from ratchet.records import Step
+from tests.recorder.proxy.test_live import CHAT, HELLO
+from tests.support.server import reply
+
+MESSAGES, RESPONSES, GEMINI = "/v1/messages", "/v1/responses", "/v1beta/models/m:generateContent"
+ASKED = {RESPONSES: {"model": "m", "input": "Hi"}, GEMINI: {"contents": [{"parts": [{"text": "Hi"}]}]}}
+PRICES = """
+prices:
+  m: {input: 1000000, output: 2000000, cached: 100000, cache_write: 1250000}
+  big: {input: 5000000, output: 0}
+"""
+
+
+def sending(*documents):
+    """A handler that sends each in turn. A list is streamed."""
+    left = list(documents)
+
+    async def handler(request):
+        if isinstance(document := left.pop(0), list):
+            events = "".join(f"data: {json.dumps(event)}\n\n" for event in document)
+            return web.Response(text=events, content_type="text/event-stream")
+        return web.json_response(document)
+
+    return handler
+
+
+@pytest.fixture
+def relayed(proxied, write):
+    async def relay(path, document):
+        write("ratchet.yaml", PRICES)
+        proxy = await proxied(sending(document), "")
+        await (await proxy.client.post(path, json=ASKED.get(path, HELLO))).read()
+        (episode,) = await proxy.episodes()
+        return episode
+
+    return relay
+
+
+def message(*blocks, **fields):
+    return {
+        "type": "message",
+        "role": "assistant",
+        "content": list(blocks),
+        "stop_reason": "end_turn",
+    } | fields
+
+
+def candidate(*parts, finish="STOP", **fields):
+    return {
+        "candidates": [{"content": {"role": "model", "parts": list(parts)}, "finishReason": finish}]
+    } | fields
+
+
+def said(text):
+    return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+
+
+async def test_recorded_exchanges_of_real_providers(proxied, shared):
+    with gzip.open(shared / "wire/exchanges.jsonl.gz") as lines:
+        rows = list(map(json.loads, lines))
+
+    async def handler(request):
+        row = rows[int(request.headers["row"])]
+        return web.Response(
+            status=row["status"], body=row["body"], headers={"Content-Type": row["content_type"]}
+        )
+
+    proxy = await proxied(handler, "")
+    for n, row in enumerate(rows):
+        headers = {"row": str(n), "x-ratchet-session": str(n)}
+        await (await proxy.client.post(row["path"], json=row["request"], headers=headers)).read()
+    wrong = []
+    for episode in (episodes := await proxy.episodes()):
+        row = rows[int(episode.meta["conversation"])]
+        own = [step for step in episode.steps if step.is_model_call]
+        read = {
+            "error": episode.error is not None,
+            "text": "".join(step.content for step in own),
+            "calls": [[call.name, call.arguments] for call, _, result in episode.calls() if result is None],
+            "input_tokens": episode.input_tokens,
+            "output_tokens": episode.output_tokens,
+        }
+        if not row["right"].items() <= read.items():
+            wrong.append(row["cassette"].rpartition("/")[2])
+    assert len(episodes) == len(rows)
+    assert sorted(wrong) == [
+        "test_google_validated_accepts_strict_incompatible_schema.yaml",  # a password is redacted
+        "test_invalid_response.yaml",  # it is no reply, and so an error
+        "test_openai_execution_client_round_trip.yaml",  # `right` lacks a call that the client is to run
+    ]
+
+
+CACHED = {
+    "input_tokens": 10,
+    "cache_read_input_tokens": 100,
+    "cache_creation_input_tokens": 20,
+    "output_tokens": 5,
+}
+PASS = {"input_tokens": 10, "output_tokens": 5}
+PLAIN = {"prompt_tokens": 10, "completion_tokens": 5}
+
+
+@pytest.mark.parametrize(
+    ("usage", "tokens", "cost"),
+    [
+        (CACHED, 130, 10 + 10 + 25 + 10),
+        (CACHED | {"cache_creation": {"ephemeral_1h_input_tokens": 20}}, 130, 10 + 10 + 40 + 10),
+        (PASS | {"iterations": [PASS, PASS | {"model": "big"}]}, 20, 20 + 50),
+        (PASS | {"iterations": [PASS, PASS | {"model": "unpriced"}]}, 20, None),
+        (PLAIN | {"prompt_tokens_details": {"cache_write_tokens": 8}}, 10, 2 + 10 + 10),
+        (PLAIN | {"cost": 0.5}, 10, 0.5),
+        (PLAIN | {"cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}, 10, 2.25),
+        (PLAIN | {"cost_in_usd_ticks": 5 * 10**9}, 10, 0.5),
+    ],
+)
+async def test_cost(relayed, usage, tokens, cost):
+    episode = await relayed(MESSAGES, message({"type": "text", "text": "Hello"}, usage=usage))
+    assert (episode.input_tokens, episode.cost) == (tokens, cost)
+
+
+def delta(finish=None, **fields):
+    return {"choices": [{"delta": fields, "finish_reason": finish}]}
+
+
+NO = "I cannot help."
+REFUSAL = {"type": "message", "role": "assistant", "content": [{"type": "refusal", "refusal": NO}]}
+
+
+@pytest.mark.parametrize(
+    ("path", "document", "text", "finish"),
+    [
+        (CHAT, {"choices": [{"message": {"content": None, "refusal": NO}}]}, NO, None),
+        (CHAT, [delta(refusal=NO[:4]), delta("stop", refusal=NO[4:])], NO, "stop"),
+        (CHAT, [{"choices": []}, delta(content="The"), delta("content_filter")], "The", "content_filter"),
+        (CHAT, {"choices": [{"finish_reason": "content_filter"}]}, "", "content_filter"),
+        (RESPONSES, {"output": [REFUSAL]}, NO, None),
+        (
+            RESPONSES,
+            [{"type": "response.refusal.delta", "delta": NO}, {"type": "response.completed"}],
+            NO,
+            None,
+        ),
+        (RESPONSES, {"output": [], "incomplete_details": {"reason": "content_filter"}}, "", "content_filter"),
+        (MESSAGES, message(stop_reason="refusal"), "", "refusal"),
+        (GEMINI, {"candidates": [{"finishReason": "SAFETY"}]}, "", "SAFETY"),
+        (GEMINI, {"promptFeedback": {"blockReason": "BLOCKLIST"}}, "", "BLOCKLIST"),
+        (GEMINI, [{"promptFeedback": {"blockReason": "BLOCKLIST"}}], "", "BLOCKLIST"),
+    ],
+)
+async def test_a_refusal_is_a_reply(relayed, path, document, text, finish):
+    episode = await relayed(path, document)
+    assert (episode.stop, episode.steps[-1].content, episode.steps[-1].finish_reason) == (
+        "answered",
+        text,
+        finish,
+    )
+
+
+async def test_an_unknown_item_is_kept_beside_the_answer(relayed):
+    new = {"type": "hologram", "id": "h", "state": "x" * 9000}
+    episode = await relayed(
+        RESPONSES,
+        {
+            "output": [
+                said("Looking.") | {"phase": "commentary"},
+                new,
+                said("Hello") | {"phase": "final_answer"},
+            ]
+        },
+    )
+    ((kept,),) = [step.data["items"] for step in episode.steps if "items" in step.data]
+    assert (episode.output, kept["type"], len(kept["state"]) < 3000) == ("Hello", "hologram", True)
+
+
+async def test_cited_text_is_one_sentence(relayed):
+    blocks = [{"type": "text", "text": "It is "}, {"type": "text", "text": "wet", "citations": [{}]}]
+    assert (await relayed(MESSAGES, message(*blocks))).output == "It is wet"
+
+
+async def test_geminis_stream(relayed):
+    usage = {
+        "promptTokenCount": 7,
+        "toolUsePromptTokenCount": 3,
+        "candidatesTokenCount": 1,
+        "thoughtsTokenCount": 4,
+    }
+    city = {"jsonPath": "$.stops[0].city", "stringValue": "Os"}
+    parts = [
+        {"text": "Hmm.", "thought": True},
+        {"executableCode": {"code": "1 / 0"}},
+        {"codeExecutionResult": {"outcome": "OUTCOME_FAILED", "output": "No."}},
+        {"text": "One "},
+        {"text": "moment."},
+        {"functionCall": {"name": "plan", "willContinue": True}, "thoughtSignature": "signed"},
+        {"functionCall": {"partialArgs": [city], "willContinue": True}},
+        {
+            "functionCall": {
+                "partialArgs": [city | {"stringValue": "lo"}, {"jsonPath": "$.n", "numberValue": 2}]
+            }
+        },
+    ]
+    episode = await relayed(
+        GEMINI, [*(candidate(part, finish=None) for part in parts), candidate(usageMetadata=usage)]
+    )
+    last = episode.steps[-1]
+    assert (episode.steps[1].data["reasoning"], episode.steps[2].error) == ("Hmm.", "tool_error")
+    assert (last.content, last.calls[0].arguments) == ("One moment.", {"stops": [{"city": "Oslo"}], "n": 2})
+    assert (episode.model, episode.cost, episode.stop, last.data["api"]) == ("m", 20, None, "gemini")
+    assert last.data["extra_content"] == [{"google": {"thought_signature": "signed"}}]
+
+
+async def test_a_call_that_gemini_could_not_read_is_the_models_mistake(relayed):
+    usage = {"promptTokenCount": 7}
+    episode = await relayed(GEMINI, candidate(finish="MALFORMED_FUNCTION_CALL", usageMetadata=usage))
+    assert (episode.error, episode.steps[-1].error, episode.cost) == (None, "unparseable", 7)
+
+
+async def test_geminis_schema_becomes_a_json_schema_and_a_key_in_the_query_is_not_stored(proxied):
+    async def handler(request):
+        return web.Response(status=400, text=f"Bad key {request.query['key']}")
+
+    proxy = await proxied(handler, "")
+    listed = {"type": "ARRAY", "nullable": True, "max_items": 2, "items": {"type": "STRING"}}
+    tool = {"name": "find", "parameters": {"type": "OBJECT", "properties": {"order_ids": listed}}}
+    body = ASKED[GEMINI] | {"tools": [{"functionDeclarations": [tool]}]}
+    await proxy.client.post(URL(GEMINI).with_query(key="made-up-123"), json=body)
+    (episode,) = await proxy.episodes()
+    plain = {"type": ["array", "null"], "maxItems": 2, "items": {"type": "string"}}
+    assert episode.tools[0].parameters == {"type": "object", "properties": {"order_ids": plain}}
+    assert ("Bad key" in episode.error, "made-up-123" in episode.error) == (True, False)
+
+
+async def test_azures_deployment_is_the_requested_model(relayed):
+    episode = await relayed("/openai/deployments/desk/chat/completions", reply("Hello") | {"model": "m"})
+    assert (episode.model, episode.steps[-1].data["requested_model"], episode.cost) == ("m", "desk", 20)
+
+
+async def test_a_background_response_is_recorded_once_when_it_is_fetched(proxied):
+    queued = {"id": "r1", "status": "queued", "output": []}
+    done = queued | {"status": "completed", "output": [said("Hello")], "usage": PASS}
+    proxy = await proxied(
+        sending(queued, queued | {"status": "in_progress"}, done, done, queued | {"id": "r2"})
+    )
+    await proxy.client.post(RESPONSES, json=ASKED[RESPONSES] | {"background": True})
+    for _ in range(3):
+        await proxy.client.get(f"{RESPONSES}/r1")
+    await proxy.client.post(RESPONSES, json=ASKED[RESPONSES] | {"background": True})
+    await proxy.recorder.close()
+    (episode,) = await proxy.episodes()
+    assert (episode.input, episode.output, episode.input_tokens, proxy.recorder.lost) == (
+        "Hi",
+        "Hello",
+        10,
+        1,
+    )
+
+
+async def test_calls_that_are_not_read_are_counted_by_path_across_restarts(proxied, store, caplog):
+    for _ in range(2):
+        proxy = await proxied(sending(*[{}] * 4), "")
+        for path in ("/v1/completions", "/model/m/converse", "/v1/messages/count_tokens", "/v1/completions"):
+            await proxy.client.post(path, json={})
+        await proxy.recorder.write()
+    assert store.run("live").meta["unrecorded"] == {"/v1/completions": 4, "/model/m/converse": 2}
+    assert caplog.text.count("/v1/completions") == 2
+
+
+async def test_a_reply_from_before_a_restart_identifies_nobody(proxied):
+    def talk(name, *more):
+        turns = [("system", f"You help {name}."), ("user", "What is your refund policy?"), *more]
+        return {"model": "m", "messages": [{"role": role, "content": text} for role, text in turns]}
+
+    policy = "You can send anything back within thirty days, and we refund the price in full."
+    before = await proxied(sending(reply(policy)))
+    await before.client.post(CHAT, json=talk("Ann"))
+    await before.recorder.write()
+    after = await proxied(sending(reply(policy), reply("Done.")))
+    await after.client.post(CHAT, json=talk("Bo"))
+    await after.client.post(CHAT, json=talk("Ann", ("assistant", policy), ("user", "Refund me.")))
+    assert ["Ann" in repr(e) and "Bo." in repr(e) for e in await after.episodes()] == [False] * 3
+
+
+def test_a_client_that_hangs_up_was_billed_for_its_input():
+    _, body = write_reply(MESSAGES, Step("assistant", "Once", input_tokens=700, output_tokens=1), stream=True)
+    exchange = Exchange(MESSAGES, status=200, content_type="text/event-stream", abandoned=True)
+    exchange.keep(body.partition(b"event: content_block_stop")[0], 5)
+    exchange.answer(call := exchange.call(HELLO), Prices({}))
+    (step,) = call.reply
+    assert (step.content, step.input_tokens, step.output_tokens, step.cost) == ("Once", 700, None, None)
