@@ -18,6 +18,9 @@ from tests.support.server import reply
 CASE = {"id": "c0", "input": "Oslo?", "turns": ["And tomorrow?"], "expected": "Sun."}
 PRICES = {"prices": {"m": {"input": 1e5, "output": 2e5}}}
 TOOLS = '''
+from ratchet import tool
+
+@tool
 def weather(city: str) -> str:
     """The weather in a city."""
     return "rain"
@@ -55,7 +58,7 @@ async def test_every_road_gives_the_same_episode(write, serve, store, folder):
     server = serve(model)
     write("tools.py", TOOLS)
     write("prompt.md", "You are a weather desk.")
-    agent = {"prompt": "prompt.md", "tools": ["tools.py:weather"], "params": {"temperature": 0}}
+    agent = {"prompt": "prompt.md", "tools": ["tools.py"], "params": {"temperature": 0}}
     make_project(write, [CASE], server, settings=PRICES, **agent)
     run, requests = (await play())["c0"], list(server.requests)
     assert ([step.content for step in run.steps[2:]], run.cost) == (

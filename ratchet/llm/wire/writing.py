@@ -10,15 +10,20 @@ from ratchet.values import Json
 
 
 def write_reply(path: str, step: Step, *, stream: bool) -> tuple[str, bytes]:
-    """The content type and the body, in the format of the API at `path`. A stream's text is one piece."""
+    """The content type and the body, in the format of the API at `path`."""
+    writers = {"chat": _completion, "responses": _response, "messages": _message, "gemini": _candidates}
+    return write_document(path, writers[api_at(path) or "chat"](step), stream=stream)
+
+
+def write_document(path: str, document: Json, *, stream: bool) -> tuple[str, bytes]:
+    """The same, for a reply that is in that format already. A stream's text is one piece."""
     api = api_at(path) or "chat"
-    write, as_events = {
-        "chat": (_completion, _chunks),
-        "responses": (_response, _response_events),
-        "messages": (_message, _message_events),
-        "gemini": (_candidates, _as_one_event),
+    as_events = {
+        "chat": _chunks,
+        "responses": _response_events,
+        "messages": _message_events,
+        "gemini": _as_one_event,
     }[api]
-    document = write(step)
     if not stream and "streamGenerate" not in path:
         return "application/json", jsontext.encode(document)
     events = [

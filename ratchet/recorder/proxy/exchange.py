@@ -120,7 +120,7 @@ class Exchange:
         """Give the call its reply. This never raises: one that cannot be read is the provider's failure."""
         timing: dict[str, Any] = {"started_at": self.started_at, "latency_ms": self.latency_ms}
         try:
-            response, first_token_ms = self._response()
+            response, first_token_ms = self.response()
             if is_pending(response) and (response.get("background") or not self.abandoned):
                 self.pending_id = response["id"]
                 call.reply = [Step("event", "The reply was never fetched.", name="pending", **timing)]
@@ -140,7 +140,7 @@ class Exchange:
             said = f"The upstream's reply cannot be read: {shorten(str(error), 300)}."
             call.fail(ProviderError(said), **timing)
 
-    def _response(self) -> tuple[Json, float | None]:
+    def response(self) -> tuple[Json, float | None]:
         """The reply as if it had not been streamed and, if it was, when its first token came."""
         if error := self.status_error():
             raise error
