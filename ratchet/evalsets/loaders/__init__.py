@@ -41,8 +41,7 @@ def load_cases(
         return _read_cases(root, added, Columns(added)) if (root / name).exists() else []
 
     added = beside(config.sampled) + [replace(case, split="train") for case in beside(config.regressions)]
-    only_sampled = may_be_empty or (root / config.sampled).exists()
-    not_written_yet = only_sampled and not (root / source.name).exists()
+    not_written_yet = (may_be_empty or added) and not (root / source.name).exists()
     cases = added if not_written_yet else _read_cases(root, source, Columns(source, variables)) + added
     if not (cases or may_be_empty):
         raise RatchetError(
