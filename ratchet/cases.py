@@ -15,7 +15,7 @@ from ratchet.text import digest, normalize
 MADE_FROM_EPISODE = re.compile(r"traffic-[0-9a-f]{8}-[0-9a-f]{4}|regression-[0-9a-f]{12}")
 _SETTING = ("vars", "tools", "tool_results", "state")
 _TASK = ("input", "turns", "user", *_SETTING)
-_EXPECTATIONS = ("expected", "expected_calls", "expected_state", "scorers", "choices")
+_EXPECTATIONS = ("expected", "expected_calls", "expected_state", "scorers", "scorer_code", "choices", "contexts")
 
 
 class ToolResult(Record, frozen=True):
@@ -44,12 +44,13 @@ class Case(Record, frozen=True, dict=True):
     state: dict[str, Any] = {}  # each episode starts from its own copy
     expected_state: dict[str, Any] | None = None
     choices: tuple[str, ...] = ()  # the options of a multiple-choice question, from A on
-    contexts: tuple[str, ...] = ()  # retrieved text, for judges; not in `hash`, which older baselines hold
+    contexts: tuple[str, ...] = ()  # retrieved text, for judges
     scorers: tuple[Any, ...] = ()  # in addition to the suite's, written the same way
     max_steps: int | None = None  # raises the agent's limit, for a long conversation; not part of any hash
     from_traffic: bool = False  # it holds an end user's words; not part of any hash
     place: str = ""  # file and row, for messages
     idle_vars: tuple[str, ...] = ()  # those that never reach the agent
+    scorer_code: tuple[str, ...] = ()  # set by the suite: hashes of the code and models of its own scorers
     shared_unit: str | None = None  # set by the suite, if the case has near-duplicates
 
     @property
@@ -104,7 +105,7 @@ class Case(Record, frozen=True, dict=True):
     def to_dict(self) -> dict[str, Any]:
         """As a line of a case file."""
         fields: dict[str, Any] = msgspec.to_builtins(self, str_keys=True)
-        for derived in ("place", "idle_vars", "shared_unit"):
+        for derived in ("place", "idle_vars", "scorer_code", "shared_unit"):
             fields.pop(derived, None)
         if not isinstance(self.input, str):
             fields["input"] = [_message(step) for step in self.input]

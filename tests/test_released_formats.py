@@ -3,14 +3,16 @@
 import gzip
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import msgspec
 import pytest
 
 from ratchet.config import Project
+from tests.support.server import reply
 
-RELEASES = sorted((Path(__file__).parent / "fixtures").glob("v*"))
+RELEASES = sorted((Path(__file__).parent / "fixtures").glob("v?"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -58,3 +60,76 @@ def test_the_ledger_still_counts_its_looks(expected):
     holdout = load_suite(Project.load()).select(split="holdout")
     assert sorted(case.id for case in holdout) == expected["holdout"]
     assert Ledger(Project.load()).wear(holdout).looks == 1
+
+
+@pytest.fixture(params=sorted((Path(__file__).parent / "fixtures").glob("v?-*")), ids=lambda path: path.name)
+def unpack(request, folder):
+    """unpack("judged") puts one of that release's projects here, and returns what the release said of them."""
+
+    def project(name):
+        with tarfile.open(request.param / f"{name}.tar.xz") as packed:
+            packed.extractall(folder, filter="data")
+        return json.loads((request.param / "expected.json").read_text())
+
+    return project
+
+
+def test_labels_reviews_and_explanations_open(unpack, cli, store):
+    from ratchet.evalsets.judges.blind import stored_picks
+
+    said = unpack("judged")
+    labels = "SELECT episode_id, name, passed, reason, source FROM scores WHERE source <> 'scorer' ORDER BY ALL"
+    assert cli("sql", labels, "--json").json == said["labels"]
+    assert holds(cli("agreement", "before", "--json").json, said["agreement"])
+    assert holds(cli("review", "before", "after", "--picks", said["picks_file"], "--json").json, said["review"])
+    assert list(stored_picks(store).values()) == ["A"]
+    explained = [p for p in cli("analyze", "failed", "--json").json["patterns"] if p["basis"] == "model"]
+    assert said["explained"] and holds(explained, said["explained"])
+
+
+def test_a_cache_a_baseline_and_runs_still_match(unpack, cli):
+    said = unpack("judged")
+    for baseline in ("baseline.json", "before"):
+        result = cli("eval", "desk", "--cache", "recorded", "--replay", "--baseline", baseline, "--json")
+        assert (result.status, result.json["passed"], result.json["baseline"]["changed"]) == (0, 24, [])
+    same = cli("compare", "before", result.json["run_id"], "--json").json
+    assert (same["cases"], same["wins"], same["losses"], same["warnings"]) == (36, 0, 0, [])
+    counts = {key: said["compare"][key] for key in ("verdict", "cases", "wins", "losses", "delta")}
+    assert holds(cli("compare", "before", "after", "--json").json, counts)
+    assert cli("eval", "--resume", "before", "--json").json["passed"] == 24
+
+
+def test_an_unfinished_rescoring_is_not_paid_for_again(unpack, cli, serve, monkeypatch):
+    left = unpack("judged")["rescore"]["estimate"]
+    server = serve(lambda _: reply("pass"))
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    assert cli("rescore", "logs", "--suite", "desk", "--json").json["rescored"] == left["episodes"]
+    assert 0 < len(server.requests) == left["judge_calls"] < left["episodes"]
+
+
+def test_stored_embeddings_are_not_computed_again(unpack, monkeypatch):
+    from ratchet.grouping import vectors
+
+    unpack("judged")
+    monkeypatch.setattr(vectors, "local_encoder", lambda *_, **__: pytest.fail)
+    embed = vectors.stored_embeddings(Project.load(), "local:Xenova/all-MiniLM-L6-v2")
+    assert embed(["Where is my order?", "Please refund me."]).shape == (2, 384)
+
+
+def test_proposals_of_a_named_prompt_and_of_files_and_a_gate_result_open(unpack, cli, folder):
+    from ratchet.gating.gate_results import load_all
+
+    said = unpack("coded")
+    assert holds(cli("proposals", "list", "--json").json, said["proposals"])
+    for shown in said["shown"]:
+        kept = {key: shown[key] for key in ("edits", "diff", "verdict", "delta", "interval", "cases")}
+        assert holds(cli("proposals", "show", shown["id"], "--json").json, kept)
+        before = {path: path.read_bytes() for path in folder.glob("*.*") if path.is_file()}
+        assert cli("proposals", "accept", shown["id"]).status == 0
+        added = [line[1:] for line in shown["diff"].splitlines() if line[0] == "+" and line[:3] != "+++"]
+        written = "".join(path.read_text() for path in folder.glob("*.*") if path.is_file())
+        assert added and all(line in written for line in added)
+        assert cli("proposals", "revert", shown["id"]).status == 0
+        assert {path: path.read_bytes() for path in folder.glob("*.*") if path.is_file()} == before
+    (result,) = load_all(Project.load(), pytest.fail)
+    assert (result.id, result.passed, result.delta) == (said["gate"]["id"], True, said["gate"]["delta"])

@@ -4,7 +4,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
+from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from ratchet.evalsets.migrations.hashes import upgrade_runs
 
 from msgspec.structs import replace
 
@@ -30,6 +33,12 @@ from ratchet.text import digest, listed, normalize, shorten
 from ratchet.variables import variable_names
 
 
+class LoadedScorer(NamedTuple):
+    kind: str
+    scorer: Scorer
+    code: str | None  # a hash of its source, or of its model and instructions
+
+
 class Suite:
     """Cases with their scorers. Near-duplicates among the cases are given one unit."""
 
@@ -44,28 +53,20 @@ class Suite:
         self.project = project
         self.name = name
         self.config = config
-        self.cases = tuple(with_shared_units(cases))
         self.repeats = config.repeats
         self.warnings = list(warnings)  # about the case file; commands print them
-        self._loaded: dict[str, tuple[str, Scorer]] = {}
-        self._external: dict[str, str] = {}  # hashes of scorers' source code and models
+        self._loaded: dict[str, LoadedScorer] = {}
+        self._imported: dict[frozenset[str], set[str]] = {}
         self._plans: dict[str, dict[str, Scorer]] = {}
         try:
-            self._shared = [self._load(written) for written in config.scorers]
+            self.shared = [self.load(written) for written in config.scorers]
         except ValueError as error:
             raise RatchetError(f"{FILE_NAME}: suites.{name}.scorers: {error}.") from None
+        self.cases = tuple(map(self._with_scorer_code, with_shared_units(cases)))
         for case in self.cases:
             self.scorers(case)
-        options = list(map(_options, self._shared))
-        helpers = self._scorers_helpers()
-        self.scorer_hash = digest([options, sorted({*self._external.values(), *helpers.values()})])
-        # The same in parts, since a case that is added or removed may have a scorer of its own.
-        own = {repr(written) for case in self.cases for written in case.scorers}
-        self.scorer_parts = {
-            digest(_options(self._loaded[key])): mark for key, mark in self._external.items() if key in own
-        }
-        self.scorer_parts["suite"] = digest([options, [self._external.get(repr(s)) for s in config.scorers]])
-        self.scorer_parts |= helpers
+        options = [(one.kind, one.scorer.options()) for one in self.shared]
+        self.scorer_hash = digest([options, self._code(self.shared)])  # a case's own are in the case's hash
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the scorers' code for itself."""
@@ -97,66 +98,73 @@ class Suite:
     def scorers(self, case: Case) -> dict[str, Scorer]:
         """By score name: the suite's, the case's own, and a default for each expectation they leave."""
         if case.hash not in self._plans:
-            try:
+            with _about(case):
                 self._plans[case.hash] = self._plan(case)
-            except ValueError as error:
-                raise RatchetError(f"{case.place or case.id}: {error}.") from None
         return self._plans[case.hash]
 
     @cached_property
     def scorer_files(self) -> set[str]:
         """The files of the scorers and of what they import, but for those that the agent uses too."""
-        if not (named := self._scorer_sources()):
-            return set()
-        root, tools = self.project.root, self.config.tools or ()
-        agents = {*self.project.code_files(), *tools, *imported_files(root, tools)}
-        return {*named, *imported_files(root, named)} - agents
+        return self._files(self._loaded.values())
 
-    def _scorer_sources(self) -> set[str]:
-        return {file for _, scorer in self._loaded.values() if (file := scorer.source())}
+    def _files(self, scorers: Iterable[LoadedScorer]) -> set[str]:
+        named = frozenset(file for one in scorers if (file := one.scorer.source()))
+        if named and named not in self._imported:
+            root, tools = self.project.root, self.config.tools or ()
+            agents = {*self.project.code_files(), *tools, *imported_files(root, tools)}
+            self._imported[named] = {*named, *imported_files(root, named)} - agents
+        return self._imported.get(named, set())
 
-    def _scorers_helpers(self) -> dict[str, str]:
+    def helpers(self, scorers: Sequence[LoadedScorer]) -> dict[str, str]:
         """A hash of each file that only scorers import. There are none if the agent's own are not known."""
-        project, helpers = self.project, self.scorer_files - self._scorer_sources()
+        project, helpers = self.project, self._files(scorers) - {one.scorer.source() for one in scorers}
         external = project.config.agent.external
         if helpers and external and not any(name.endswith(".py") for name in project.code_files()):
             return {}
         return {name: digest(read_text(project.root, name)) for name in sorted(helpers)}
 
-    def _load(self, written: Any) -> tuple[str, Scorer]:
+    def _code(self, scorers: Sequence[LoadedScorer]) -> list[str]:
+        return sorted({*(one.code for one in scorers if one.code), *self.helpers(scorers).values()})
+
+    def _with_scorer_code(self, case: Case) -> Case:
+        with _about(case):
+            code = self._code([self.load(written) for written in case.scorers]) if case.scorers else ()
+        return replace(case, scorer_code=tuple(code)) if code else case
+
+    def load(self, written: Any) -> LoadedScorer:
+        """A scorer as the settings or a case write it."""
         key = repr(written)
         if key not in self._loaded:
             kind, scorer = parse_scorer(written)
-            if mark := scorer.load(self.project, self.config):
-                self._external[key] = digest(mark)
-            self._loaded[key] = kind, scorer
+            code = scorer.load(self.project, self.config)
+            self._loaded[key] = LoadedScorer(kind, scorer, digest(code) if code else None)
         return self._loaded[key]
 
     def _plan(self, case: Case) -> dict[str, Scorer]:
-        chosen = [(kind, scorer) for kind, scorer in self._shared if scorer.applies(case)]
-        for kind, scorer in map(self._load, case.scorers):
-            if not scorer.applies(case):
-                raise ValueError(f"the scorer {kind} needs `{scorer.covers()[0]}`. Add it to the case")
-            chosen.append((kind, scorer))
-        covered = {name for _, scorer in chosen for name in scorer.covers()}
+        chosen = [one for one in self.shared if one.scorer.applies(case)]
+        for own in map(self.load, case.scorers):
+            if not own.scorer.applies(case):
+                raise ValueError(f"the scorer {own.kind} needs `{own.scorer.covers()[0]}`. Add it to the case")
+            chosen.append(own)
+        covered = {name for one in chosen for name in one.scorer.covers()}
         chosen += [
-            self._load("choice" if name == "expected" and case.choices else default)
+            self.load("choice" if name == "expected" and case.choices else default)
             for name, default in DEFAULTS.items()
             if name not in covered and getattr(case, name) is not None
         ]
-        for _, scorer in chosen:
-            scorer.prepare(case)
+        for one in chosen:
+            one.scorer.prepare(case)
         return _named(chosen)
 
     def judges(self) -> dict[str, ModelScorer]:
         """The scorers that ask a model, by score name. Of cases' own, the first of each name."""
-        plans = [_named(self._shared), *self._plans.values()]
+        plans = [_named(self.shared), *self._plans.values()]
         found = {name: scorer for plan in reversed(plans) for name, scorer in plan.items()}
         return {name: one for name, one in sorted(found.items()) if isinstance(one, ModelScorer)}
 
     def rubrics(self, case: Case | None = None) -> dict[str, str]:
         """By score name, as written. Without a case, those that every case has."""
-        scorers = self.scorers(case) if case else _named(self._shared)
+        scorers = self.scorers(case) if case else _named(self.shared)
         return {name: one.rubric for name, one in scorers.items() if isinstance(one, Judge)}
 
     def case_of(self, episode: Episode) -> Case | None:
@@ -219,14 +227,18 @@ class Suite:
         return tuple(scores)
 
 
-def _options(named: tuple[str, Scorer]) -> tuple[str, dict[str, Any]]:
-    return named[0], named[1].options()
+@contextmanager
+def _about(case: Case) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise RatchetError(f"{case.place or case.id}: {error}.") from None
 
 
-def _named(scorers: Sequence[tuple[str, Scorer]]) -> dict[str, Scorer]:
+def _named(scorers: Sequence[LoadedScorer]) -> dict[str, Scorer]:
     """A second scorer of one kind is called `<kind>_2`."""
     named, seen = {}, Counter[str]()
-    for kind, scorer in scorers:
+    for kind, scorer, _ in scorers:
         seen[kind] += 1
         named[kind if seen[kind] == 1 else f"{kind}_{seen[kind]}"] = scorer
     return named
@@ -235,7 +247,9 @@ def _named(scorers: Sequence[tuple[str, Scorer]]) -> dict[str, Scorer]:
 def load_suite(project: Project, name: str | None = None, *, may_be_empty: bool = False) -> Suite:
     """The suite of that name, or the only one."""
     name = suite_name(project.config.suites, name)
-    return open_suite(project, name, project.config.suites[name], may_be_empty=may_be_empty)
+    suite = open_suite(project, name, project.config.suites[name], may_be_empty=may_be_empty)
+    upgrade_runs(suite)
+    return suite
 
 
 def suite_name(suites: Collection[str], name: str | None) -> str:

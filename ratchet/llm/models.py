@@ -85,21 +85,9 @@ def question(model: ServedModel | str, system: str, user: str, **params: Any) ->
     return Request(served.model, asked, (), served.params | params, len(messages))
 
 
-async def ask(
-    project: Project,
-    model: ServedModel | str,
-    system: str,
-    user: str,
-    *,
-    formerly: tuple[str, str, dict[str, Any]] | None = None,
-    **params: Any,
-) -> Step:
-    """One question with no tools. Hold `open_model` around many of them to keep the connections.
-
-    `formerly` is the system prompt, question and parameters that an earlier release sent instead.
-    """
-    old = formerly and question(_served(model).model, formerly[0], formerly[1], **formerly[2])
-    request = replace(question(model, system, user, **params), formerly=old)
+async def ask(project: Project, model: ServedModel | str, system: str, user: str, **params: Any) -> Step:
+    """One question with no tools. Hold `open_model` around many of them to keep the connections."""
+    request = question(model, system, user, **params)
     async with open_model(project, model) as opened:
         wrap = wrap_asked.get()
         return await (wrap(opened) if wrap else opened).complete(request)

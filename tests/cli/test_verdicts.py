@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from pathlib import Path
+
 import pytest
 
 from ratchet.analyzer.browse import run_states
@@ -202,6 +204,7 @@ def test_a_case_whose_contexts_were_edited_has_changed(cli, project, write):
 def test_a_baseline_from_before_contexts_were_read_still_matches(cli, project, write):
     project(echo_cases(10))
     cli("eval", "--save-baseline", "b.json")
+    write("b.json", Path("b.json").read_text().replace('"format": 2', '"format": 1'))
     write("cases.jsonl", echo_cases(10, contexts=["Paris is big."]))
     result = cli("eval", "--baseline", "b.json", "--json")
     assert (result.status, result.json["baseline"]["changed"]) == (0, [])

@@ -13,7 +13,8 @@ from ratchet.asking import Asker, Estimate
 from ratchet.cases import Case
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.scorers.base import Attempt, CannotScore
-from ratchet.evalsets.scorers.judge import ModelScorer
+from ratchet.evalsets.scorers.judge import ModelScorer, Question
+from pathlib import Path
 from ratchet.evalsets.suite import Suite
 from ratchet.llm.models import question
 from ratchet.llm.request import Request
@@ -23,6 +24,7 @@ from ratchet.splits import shuffled
 from ratchet.stats.summary import CaseCounts, Summary, summarise
 from ratchet.text import digest, plural
 
+_Asked = list[tuple[ModelScorer, Question]]
 _BATCH = 500
 _OUTDATED = """
 SELECT count(*) AS episodes FROM (
@@ -44,6 +46,23 @@ class _Work(NamedTuple):
     case: Case
     requests: list[Request]
     key: str  # in the journal
+
+
+def journal_path(store: Store, run: Run) -> Path:
+    return store.folder / "rescoring" / f"{digest(run.id)}.jsonl"
+
+
+def journal_key(episode: Episode, scorer_hash: str, case_hash: str, asked: _Asked) -> str:
+    return digest([episode.id, scorer_hash, case_hash, [(judge.model_name, one) for judge, one in asked]], 24)
+
+
+def questions_about(suite: Suite, case: Case, episode: Episode) -> _Asked:
+    attempt, asked = Attempt(suite.project, case, episode, None), []
+    for scorer in suite.scorers(case).values():
+        if isinstance(scorer, ModelScorer) and episode.stop not in AGENT_FAULTS:
+            with suppress(CannotScore):  # scoring reports it
+                asked.append((scorer, scorer.question(attempt)))
+    return asked
 
 
 class Rescoring:
@@ -77,7 +96,7 @@ class Rescoring:
             self.episode_ids = shuffled(run.id, self.episode_ids, "rescore")[:sample]
         self.asker = Asker(
             suite.project,
-            store.folder / "rescoring" / f"{digest(run.id)}.jsonl",
+            journal_path(store, run),
             max_cost=max_cost,
             concurrency=suite.config.concurrency or 8,
             reply_tokens=150,
@@ -142,14 +161,9 @@ class Rescoring:
                 return "what a scorer reads was redacted"
         except RatchetError as error:  # such as a rubric that needs a case's variables
             return str(error).removesuffix(".")
-        attempt, questions, requests = Attempt(self.suite.project, case, episode, None), [], []
-        for scorer in scorers:
-            if isinstance(scorer, ModelScorer) and episode.stop not in AGENT_FAULTS:
-                with suppress(CannotScore):  # scoring reports it
-                    questions.append((scorer.model_name, asked := scorer.question(attempt)))
-                    requests.append(question(scorer.served, *asked))
-        key = digest([episode.id, self.suite.scorer_hash, case.hash, questions], 24) if questions else ""
-        return _Work(episode, case, requests, key)
+        asked = questions_about(self.suite, case, episode)
+        key = journal_key(episode, self.suite.scorer_hash, case.hash, asked) if asked else ""
+        return _Work(episode, case, [question(judge.served, *one) for judge, one in asked], key)
 
     async def _again(self, episode: Episode) -> None:
         if isinstance(work := self._work(episode), str):
@@ -213,7 +227,6 @@ class Rescoring:
             is_mixed = self.skipped or self.is_sample
             mixed = digest([meta["scorer_hash"], self.suite.scorer_hash])
             meta["scorer_hash"] = mixed if is_mixed else self.suite.scorer_hash
-            meta["scorers"] = {} if is_mixed else self.suite.scorer_parts
         if self._revised and "cases_hash" in meta:  # it can no longer be resumed with the old cases
             meta["cases_hash"] = digest([meta["cases_hash"], "rescored"])
         by = [self.suite.name, self.suite.scorer_hash]

@@ -10,6 +10,7 @@ import msgspec
 
 from ratchet.cases import Case
 from ratchet.errors import CannotJudge, RatchetError
+from ratchet.evalsets.migrations.hashes import upgraded_baseline
 from ratchet.evalsets.suite import Suite
 from ratchet.files import write
 from ratchet.gating.ci.build import Names
@@ -29,14 +30,10 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     passed: _Count
     failed: _Count
     errored: _Count
-    contexts: str = ""  # their hash, if the case had any when the file was saved
 
     @classmethod
     def of(cls, case: Case, counts: CaseCounts) -> "Entry":
-        return cls(case.hash, *counts[1:4], digest(case.contexts) if case.contexts else "")
-
-    def describes(self, case: Case) -> bool:
-        return self.hash == case.hash and self.contexts in ("", digest(case.contexts))
+        return cls(case.hash, *counts[1:4])
 
 
 class Overlap(NamedTuple):
@@ -50,12 +47,11 @@ class Overlap(NamedTuple):
 class Baseline(msgspec.Struct, frozen=True):
     """How each case did in an earlier run, by its scorers alone."""
 
-    format: Literal[1]
+    format: Literal[2]
     suite: str | None
     agent_hash: str | None
     scorer_hash: str
     cases: dict[str, Entry]
-    scorers: dict[str, str] = {}  # `Suite.scorer_parts`
     labels: int = 0  # left out, of a stored run
 
     @classmethod
@@ -65,9 +61,7 @@ class Baseline(msgspec.Struct, frozen=True):
 
     @classmethod
     def of_entries(cls, run: Run, entries: dict[str, Entry]) -> "Baseline":
-        return cls(
-            1, run.suite, run.agent_hash, run.meta["scorer_hash"], entries, run.meta.get("scorers", {})
-        )
+        return cls(2, run.suite, run.agent_hash, run.meta["scorer_hash"], entries)
 
     def save(self, path: Path) -> None:
         """One line a case, so that a diff shows what moved."""
@@ -80,21 +74,17 @@ class Baseline(msgspec.Struct, frozen=True):
     def overlap(self, suite: Suite, cases: Sequence[Case], max_errored: float) -> Overlap:
         """Pair `cases` with the baseline's by content, so a renamed one counts. Raises if too few do."""
         again = "Make a new baseline with --save-baseline."
-        unlike = {key for key, mark in self.scorers.items() if suite.scorer_parts.get(key, mark) != mark}
-        if self.scorer_hash != suite.scorer_hash and (unlike or not self.scorers):
-            files = (
-                f" (they import {listed(edited)})" if (edited := sorted(unlike & suite.scorer_files)) else ""
-            )
+        if self.scorer_hash != suite.scorer_hash:
+            files = f" (they import {listed(list(helpers))})" if (helpers := suite.helpers(suite.shared)) else ""
             raise CannotJudge(f"The scorers have changed since the baseline was made{files}. {again}")
         errored = sum(entry.errored for entry in self.cases.values())
         episodes = errored + sum(entry.passed + entry.failed for entry in self.cases.values())
         if errored > max_errored * episodes:
             raise CannotJudge(f"{errored:,} of the baseline's {plural(episodes, 'episode')} errored. {again}")
-        paired = {c.id: c.id for c in suite.cases if c.id in self.cases and self.cases[c.id].describes(c)}
+        paired = {c.id: c.id for c in suite.cases if c.id in self.cases and self.cases[c.id].hash == c.hash}
         renamed = {entry.hash: name for name, entry in self.cases.items() if name not in paired}
         for case in suite.cases:
-            former = renamed.get(case.hash)
-            if case.id not in paired and former is not None and self.cases[former].describes(case):
+            if case.id not in paired and case.hash in renamed:
                 paired[case.id] = renamed.pop(case.hash)
         known = {case.id for case in suite.cases} | set(paired.values())
         found = Overlap({}, [], [], [name for name in self.cases if name not in known], self.labels)
@@ -126,7 +116,7 @@ def differences(overlap: Overlap, names: Names = listed) -> list[str]:
 def refuse_shrinking(path: Path, suite: Suite, selected: Sequence[Case]) -> None:
     """A filtered run must not replace a baseline of more cases, which would then go unwatched."""
     try:
-        held = _read(path).cases
+        held = _read(path, suite).cases
     except (FileNotFoundError, RatchetError):
         return
     left_out = {case.id for case in suite.cases} - {case.id for case in selected}
@@ -137,21 +127,21 @@ def refuse_shrinking(path: Path, suite: Suite, selected: Sequence[Case]) -> None
         )
 
 
-def _read(path: Path) -> Baseline:
+def _read(path: Path, suite: Suite) -> Baseline:
     try:
-        return msgspec.convert(json.loads(path.read_bytes()), Baseline)
+        return msgspec.convert(upgraded_baseline(json.loads(path.read_bytes()), suite), Baseline)
     except (ValueError, RecursionError) as error:
         raise RatchetError(
             f"{path} is not a baseline file: {error}. Make one with --save-baseline."
         ) from None
 
 
-def load_baseline(store: Store, reference: str, judged: Run) -> Baseline:
+def load_baseline(store: Store, reference: str, suite: Suite, judged: Run) -> Baseline:
     """`reference` is a file, or the id or name of a run."""
     if not reference:
         raise RatchetError("--baseline is empty. Give it a baseline file or a run.")
     if Path(reference).is_file():
-        return _read(Path(reference))
+        return _read(Path(reference), suite)
     try:
         run = store.run(reference)
     except CannotJudge:

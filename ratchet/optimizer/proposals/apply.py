@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.suite import load_suite
+from ratchet.evalsets.migrations.hashes import upgraded_fingerprints
+from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.files import state_path
 from ratchet.gating.changes import Change, read_exact, write_exact
 from ratchet.gating.holdout_result import encode, read
@@ -28,8 +29,7 @@ from ratchet.text import digest
 
 def staleness(project: Project, proposal: Proposal) -> str | None:
     """Why the verdict no longer applies to the project's files; None if it does."""
-    spec = project.spec()
-    return _staleness(project, proposal, spec, fingerprints(spec, load_suite(project, proposal.suite)))
+    return _staleness(project, proposal, project.spec(), load_suite(project, proposal.suite))
 
 
 def stale_reasons(project: Project, found: Iterable[Proposal]) -> dict[str, str]:
@@ -41,16 +41,17 @@ def stale_reasons(project: Project, found: Iterable[Proposal]) -> dict[str, str]
     reasons: dict[str, str] = {}
     for suite, same in by_suite.items():
         try:
-            spec = project.spec()
-            now = fingerprints(spec, load_suite(project, suite))
-            reasons |= {p.id: why for p in same if (why := _staleness(project, p, spec, now))}
+            spec, loaded = project.spec(), load_suite(project, suite)
+            reasons |= {p.id: why for p in same if (why := _staleness(project, p, spec, loaded))}
         except RatchetError as error:
             reasons |= {p.id: f"the project cannot be read: {str(error).rstrip('.')}" for p in same}
     return reasons
 
 
-def _staleness(project: Project, proposal: Proposal, spec: AgentSpec, now: dict[str, str]) -> str | None:
-    changed = [name for name, then in proposal.fingerprints.items() if now.get(name) != then]
+def _staleness(project: Project, proposal: Proposal, spec: AgentSpec, suite: Suite) -> str | None:
+    now = fingerprints(spec, suite)
+    tested = upgraded_fingerprints(proposal.fingerprints, now, suite)
+    changed = [name for name, then in tested.items() if now.get(name) != then]
     if changed or spec.hash != proposal.base.agent_hash:
         return f"the {' and the '.join(changed or ['agent'])} changed since it was tested"
     for edit in proposal.edits:

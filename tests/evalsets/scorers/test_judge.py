@@ -182,8 +182,11 @@ def test_a_baseline_and_a_recording_from_when_judges_sent_a_temperature_still_ma
     )
     write("recorded/c7f0c8622a0c01b6a10923025f34cecc.json", '{"kind": "assistant", "content": "PASS"}')
     server = serve(echo)
+    cases = {"c": {"hash": "HASH", "passed": 1, "failed": 0, "errored": 0}}
+    old = {"format": 1, "suite": "main", "agent_hash": None, "scorer_hash": "0684f63c6722", "cases": cases}
     for judge in ("Polite", {"rubric": "Polite", "params": {"temperature": 0}}):
         make_project(write, [case], server, {"judge_model": "g", "scorers": [{"judge": judge}]}, model="a")
-        assert load_suite(Project.load()).scorer_hash == "0684f63c6722"
-        assert cli("eval", "--cache", "recorded", "--replay", "--json").json["passed"] == 1
+        write("b.json", json.dumps(old).replace("HASH", load_suite(Project.load()).cases[0].hash))
+        result = cli("eval", "--cache", "recorded", "--replay", "--baseline", "b.json", "--json")
+        assert (result.status, result.json["passed"], result.json["baseline"]["changed"]) == (0, 1, [])
     assert server.requests == []
