@@ -15,7 +15,15 @@ from ratchet.text import digest, normalize
 MADE_FROM_EPISODE = re.compile(r"traffic-[0-9a-f]{8}-[0-9a-f]{4}|regression-[0-9a-f]{12}")
 _SETTING = ("vars", "tools", "tool_results", "state")
 _TASK = ("input", "turns", "user", *_SETTING)
-_EXPECTATIONS = ("expected", "expected_calls", "expected_state", "scorers", "scorer_code", "choices", "contexts")
+_EXPECTATIONS = (
+    "expected",
+    "expected_calls",
+    "expected_state",
+    "scorers",
+    "scorer_code",
+    "choices",
+    "contexts",
+)
 
 
 class ToolResult(Record, frozen=True):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -153,3 +154,10 @@ def outcome(record: Json) -> tuple[Score, ...]:
         if name in OUTCOME_NAMES[:4]:
             raise BadRecord(f"`{name}` is {text(value)[:40]!r}; write true or false, or 1 or 0")
     return ()
+
+
+def seconds_in(duration: str, option: str) -> int:
+    """Of a duration such as 12h, 30d or 8w. A bare number is days."""
+    if not (found := re.fullmatch(r"([0-9]{1,6})([hdw]?)", duration)):
+        raise RatchetError(f"{option} {duration} should be hours, days or weeks, such as 12h, 30d or 8w.")
+    return int(found[1]) * 3600 * {"h": 1, "d": 24, "": 24, "w": 7 * 24}[found[2]]

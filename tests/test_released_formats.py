@@ -78,10 +78,12 @@ def test_labels_reviews_and_explanations_open(unpack, cli, store):
     from ratchet.evalsets.judges.blind import stored_picks
 
     said = unpack("judged")
-    labels = "SELECT episode_id, name, passed, reason, source FROM scores WHERE source <> 'scorer' ORDER BY ALL"
+    labels = "SELECT episode_id, name, passed, reason, source FROM scores WHERE source<>'scorer' ORDER BY ALL"
     assert cli("sql", labels, "--json").json == said["labels"]
     assert holds(cli("agreement", "before", "--json").json, said["agreement"])
-    assert holds(cli("review", "before", "after", "--picks", said["picks_file"], "--json").json, said["review"])
+    assert holds(
+        cli("review", "before", "after", "--picks", said["picks_file"], "--json").json, said["review"]
+    )
     assert list(stored_picks(store).values()) == ["A"]
     explained = [p for p in cli("analyze", "failed", "--json").json["patterns"] if p["basis"] == "model"]
     assert said["explained"] and holds(explained, said["explained"])
@@ -108,7 +110,7 @@ def test_an_unfinished_rescoring_is_not_paid_for_again(unpack, cli, serve, monke
 
 
 def test_stored_embeddings_are_not_computed_again(unpack, monkeypatch):
-    from ratchet.grouping import vectors
+    from ratchet.analyzer.topics import vectors
 
     unpack("judged")
     monkeypatch.setattr(vectors, "local_encoder", lambda *_, **__: pytest.fail)

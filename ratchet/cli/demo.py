@@ -1,5 +1,7 @@
 import os
+import shlex
 import sys
+from collections.abc import Sequence
 from contextlib import chdir, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,14 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ratchet.cli._output import JsonFlag, note, say
-from ratchet.errors import RatchetError
 from ratchet.text import shorten
 
 if TYPE_CHECKING:
-    from ratchet.optimizer.proposals.proposals import Proposal
+    from ratchet.api.demo import Proposal
     from ratchet.records import Episode
 
-_SUITE = "helpdesk"
 _SHOWN = 4  # cases that the patch fixed
 _BUDGET = 130  # for optimize, which reuses the training episodes of the eval before it
 
@@ -30,94 +30,62 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a small project and run eval, analyze and optimize on it, with a real model."""
-    import shlex
+    from ratchet.api.demo import set_up
 
-    from ratchet.llm.local.model import require_extra
-    from ratchet.templates.scaffold import write_project
-
-    if not folder.exists() or not any(folder.iterdir()):
-        if not model:
-            require_extra()
-        write_project(folder, _SUITE, model=model, base_url=base_url)
-        note(f"Wrote an ordinary project to {folder}, with model-written cases.")
-        note("Its agent calls a bike shop's tools well, but was never told the shop's conventions.")
-    elif model or base_url or not _suite_in(folder):
-        raise RatchetError(f"{folder} is not empty. Name a new folder, as in `ratchet demo my-demo`.")
+    concurrency = set_up(folder, model, base_url)
     with chdir(folder):
-        _go_round(str(_suite_in(Path())), as_json)
+        proposals = _go_round(concurrency, as_json)
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         print("\nNext:")
         # `uv run` puts the command on the path only while it runs.
         if "UV_RUN_RECURSION_DEPTH" in os.environ and (activate := Path(sys.prefix, "bin/activate")).exists():
             print(f"  source {shlex.quote(os.path.relpath(activate))}")
         print(f"  cd {shlex.quote(str(folder))}")
-        for step, why in _next_steps(folder):
+        for step, why in _next_steps(proposals):
             print(f"  {step:38}# {why}")
 
 
-def _suite_in(folder: Path) -> str | None:
-    """The demo's suite. In a folder that an earlier version wrote, that is `assistant`."""
-    from ratchet.config import Project
-
-    suites = Project.load(folder, required=False).config.suites
-    return next((name for name in (_SUITE, "assistant") if name in suites), None)
-
-
-def _go_round(suite: str, as_json: bool) -> None:
+def _go_round(concurrency: int | None, as_json: bool) -> Sequence["Proposal"]:
     """Each step is announced as the command that does the same."""
     import ratchet
+    from ratchet.api.demo import SUITE
     from ratchet.cli import analyze, eval, optimize
-    from ratchet.config import Project
-    from ratchet.llm.local.decoding import MAX_BATCH
 
     def announce(command: str) -> None:
         sys.stdout.flush()
         note(f"\n$ ratchet {command}")
 
-    concurrency, batch = None, ""
-    if Project.load().config.agent.model.startswith("local:"):
-        concurrency, batch = MAX_BATCH, f" --concurrency {MAX_BATCH}"
-        note("Loading the model, which runs on the CPU. The first run downloads it (800 MB for the default).")
+    batch = f" --concurrency {concurrency}" if concurrency else ""
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
-        announce(f"eval {suite} --split train --name before{batch}")
-        eval.show(before := ratchet.evaluate(suite, split="train", name="before", concurrency=concurrency))
+        announce(f"eval {SUITE} --split train --name before{batch}")
+        eval.show(before := ratchet.evaluate(SUITE, split="train", name="before", concurrency=concurrency))
         if before.exit_status:
             raise typer.Exit(before.exit_status)
         announce("analyze before")
         analyze.show(ratchet.analyze("before"), "ratchet analyze before")
-        announce(f"optimize {suite} --budget {_BUDGET}{batch}")
-        outcome = ratchet.optimize(suite, budget=_BUDGET, concurrency=concurrency)
+        announce(f"optimize {SUITE} --budget {_BUDGET}{batch}")
+        outcome = ratchet.optimize(SUITE, budget=_BUDGET, concurrency=concurrency)
     optimize.show(outcome, as_json)
     if outcome.exit_status:
         raise typer.Exit(outcome.exit_status)
     with redirect_stdout(sys.stderr) if as_json else nullcontext():
         for proposal in (proposal for proposal in outcome.proposals if proposal.passed):
             _show_what_it_taught(proposal)
+    return outcome.proposals
 
 
 def _show_what_it_taught(proposal: "Proposal") -> None:
     """The edits, and some held-out requests of different kinds with the response before and after."""
-    from ratchet.config import Project
-    from ratchet.recorder.store.store import Store
+    from ratchet.api.demo import fixed_cases
 
-    store = Store(Project.load())
-
-    def episodes(run_id: str) -> dict[str | None, "Episode"]:
-        rows = store.query("SELECT id FROM episodes WHERE run_id = ? ORDER BY case_id", [run_id])
-        return {episode.case_id: episode for episode in store.episodes([row["id"] for row in rows])}
-
-    before, after = episodes(proposal.base.run_id), episodes(proposal.new.run_id)
     say("\nThe patch:")
     for edit in proposal.edits[:_SHOWN]:
         say(f"  {edit}")
     if len(proposal.edits) > _SHOWN:
         say(f"  and {len(proposal.edits) - _SHOWN} more edits")
     say("\nWhat it taught the agent, on requests that the search never saw:")
-    # One for each tool. A wrong call shows a convention better than a reply with no call does.
-    fixed = sorted(proposal.fixed, key=lambda case: bool(before[case].calls()))
-    for case in list({_response(after[case]).partition("(")[0]: case for case in fixed}.values())[:_SHOWN]:
-        say(f"  {after[case].input}\n      before: {_response(before[case])}")
-        say(f"      after:  {_response(after[case])}")
+    for before, after in fixed_cases(proposal)[:_SHOWN]:
+        say(f"  {after.input}\n      before: {_response(before)}\n      after:  {_response(after)}")
 
 
 def _response(episode: "Episode") -> str:
@@ -127,12 +95,9 @@ def _response(episode: "Episode") -> str:
     return shorten(" ".join(calls) or episode.output or "", 80)
 
 
-def _next_steps(folder: Path) -> list[tuple[str, str]]:
-    from ratchet.config import Project
-    from ratchet.optimizer.proposals.proposals import load_all
-
+def _next_steps(proposals: Sequence["Proposal"]) -> list[tuple[str, str]]:
     steps = []
-    for proposal in [p for p in load_all(Project.load(folder)) if p.status == "open"][:1]:
+    for proposal in proposals[:1]:
         steps.append((f"ratchet proposals show {proposal.id}", "the diff and the evidence"))
         how = "apply it" if proposal.passed else "refused without --force, as it did not pass"
         steps.append((f"ratchet proposals accept {proposal.id}", how))

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from ratchet.cli._output import JsonFlag, print_json, say
+from ratchet.text import plural
 
 
 def command(
@@ -13,13 +14,9 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Write whole episodes as JSONL, which merge reads, or a view as Parquet or JSONL."""
-    from ratchet.config import Project
-    from ratchet.recorder.store.exporting import export
-    from ratchet.recorder.store.store import Store
-    from ratchet.text import plural
+    from ratchet.api.store import export
 
-    store = Store(Project.load(required=False))
-    count = export(store, file, None if run is None else store.run(run), view)
+    count = export(file, run, view)
     if as_json:
         print_json({"file": str(file), "rows": count})
     else:

@@ -15,12 +15,9 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Copy runs from other stores or exports, and join the shards of an eval into one run."""
-    from ratchet.api.import_traces import ImportResult
-    from ratchet.config import Project
-    from ratchet.recorder.store.merging import merge
-    from ratchet.recorder.store.store import Store
+    from ratchet.api.store import merge
 
-    result = merge(Store(Project.load(required=False)), sources or (), name)
-    for line in result.notes:
+    result = merge(sources or (), name)
+    for line in result.problems:
         note(line)
-    report(ImportResult.of(result.runs, already_stored=result.known, problems=result.notes), as_json)
+    report(result, as_json)

@@ -2,12 +2,10 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
-from contextlib import contextmanager
-from collections.abc import Iterable, Iterator
-from ratchet.evalsets.migrations.hashes import upgrade_runs
 
 from msgspec.structs import replace
 
@@ -19,6 +17,7 @@ from ratchet.config.suites import SuiteConfig
 from ratchet.errors import RatchetError
 from ratchet.evalsets.duplicates import with_shared_units
 from ratchet.evalsets.loaders import load_cases
+from ratchet.evalsets.migrations.hashes import upgrade_runs
 from ratchet.evalsets.scorers import DEFAULTS, parse_scorer
 from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer
 from ratchet.evalsets.scorers.judge import Judge, ModelScorer
@@ -144,7 +143,9 @@ class Suite:
         chosen = [one for one in self.shared if one.scorer.applies(case)]
         for own in map(self.load, case.scorers):
             if not own.scorer.applies(case):
-                raise ValueError(f"the scorer {own.kind} needs `{own.scorer.covers()[0]}`. Add it to the case")
+                raise ValueError(
+                    f"the scorer {own.kind} needs `{own.scorer.covers()[0]}`. Add it to the case"
+                )
             chosen.append(own)
         covered = {name for one in chosen for name in one.scorer.covers()}
         chosen += [

@@ -3,8 +3,6 @@
 import json
 from pathlib import Path
 
-from pathlib import Path
-
 import pytest
 
 from ratchet.analyzer.browse import run_states

@@ -35,7 +35,9 @@ def upgraded_baseline(document: Any, suite: "Suite") -> Any:
     return document | {"format": 2}
 
 
-def upgraded_fingerprints(stored: Mapping[str, str], now: Mapping[str, str], suite: "Suite") -> dict[str, str]:
+def upgraded_fingerprints(
+    stored: Mapping[str, str], now: Mapping[str, str], suite: "Suite"
+) -> dict[str, str]:
     """A proposal's, with each that still describes the suite as it is written `now`."""
     cases = sorted((_case_hash(case), case.split, case.own_unit, case.must_pass) for case in suite.cases)
     then = {"scorers": _scorer_hash(suite), "cases": digest(cases)}
@@ -85,7 +87,9 @@ def _scorer_hash(suite: "Suite") -> str:
 
 def _has_same_scorers(stored: Mapping[str, Any], suite: "Suite") -> bool:
     own = _own_scorers(suite)
-    parts = {digest(_options(one)): one.code for one in own if one.code} | suite.helpers([*suite.shared, *own])
+    parts = {digest(_options(one)): one.code for one in own if one.code} | suite.helpers(
+        [*suite.shared, *own]
+    )
     parts["suite"] = digest([list(map(_options, suite.shared)), [one.code for one in suite.shared]])
     if isinstance(then := stored.get("scorers"), dict) and then:
         return all(parts.get(name, mark) == mark for name, mark in then.items())

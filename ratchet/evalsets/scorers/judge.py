@@ -20,7 +20,7 @@ from ratchet.llm.models import ask
 from ratchet.records import AGENT_FAULTS, Episode
 from ratchet.spec import KeyVariable
 from ratchet.transcript import messages
-from ratchet.variables import fill, unfilled, variable_names
+from ratchet.variables import fill, unfilled
 
 # Part of `scorer_hash`: a change here makes every stored baseline of a judged suite incomparable.
 _INSTRUCTIONS = """\

@@ -18,7 +18,7 @@ from ratchet.recorder.store.store import Store
 from ratchet.recorder.store.unlabelled import labelled_ids, without_labels
 from ratchet.records import Run
 from ratchet.stats.summary import CaseCounts
-from ratchet.text import digest, listed, plural
+from ratchet.text import listed, plural
 
 LEAST_OVERLAP = 0.5
 
@@ -75,7 +75,9 @@ class Baseline(msgspec.Struct, frozen=True):
         """Pair `cases` with the baseline's by content, so a renamed one counts. Raises if too few do."""
         again = "Make a new baseline with --save-baseline."
         if self.scorer_hash != suite.scorer_hash:
-            files = f" (they import {listed(list(helpers))})" if (helpers := suite.helpers(suite.shared)) else ""
+            files = (
+                f" (they import {listed(list(helpers))})" if (helpers := suite.helpers(suite.shared)) else ""
+            )
             raise CannotJudge(f"The scorers have changed since the baseline was made{files}. {again}")
         errored = sum(entry.errored for entry in self.cases.values())
         episodes = errored + sum(entry.passed + entry.failed for entry in self.cases.values())

@@ -1,0 +1,46 @@
+"""The verbs that work on the store as a whole: export, merge, prune and sql."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ratchet.api.import_traces import ImportResult
+from ratchet.config import Project
+from ratchet.errors import RatchetError
+from ratchet.recorder.store import exporting, merging, pruning, query
+from ratchet.recorder.store.store import Store
+
+
+class Rows(NamedTuple):
+    columns: list[str]
+    rows: list[dict[str, Any]]
+    is_whole: bool
+
+
+def _store() -> Store:
+    return Store(Project.load(required=False))
+
+
+def export(file: Path, run: str | None, view: str | None) -> int:
+    """How many episodes, or rows of the view, were written."""
+    store = _store()
+    return exporting.export(store, file, None if run is None else store.run(run), view)
+
+
+def merge(sources: Sequence[Path], name: str | None) -> ImportResult:
+    merged = merging.merge(_store(), sources, name)
+    return ImportResult.of(merged.runs, already_stored=merged.known, problems=merged.notes)
+
+
+def prune(older_than_seconds: float, *, dry_run: bool) -> pruning.Pruned:
+    return pruning.prune(_store(), time.time() - older_than_seconds, dry_run=dry_run)
+
+
+def select(sql: str, most: int | None = None) -> Rows:
+    found = query.select(_store(), sql, None if most is None else most + 1)
+    try:
+        rows = found.slice(0, most).to_pylist()
+    except (OverflowError, ValueError) as error:
+        raise RatchetError(f"A value in the result cannot be shown ({error}). Cast it to VARCHAR.") from None
+    return Rows(found.column_names, rows, len(rows) == found.num_rows)
