@@ -64,7 +64,7 @@ def test_the_ledger_still_counts_its_looks(expected):
 
 @pytest.fixture(params=sorted((Path(__file__).parent / "fixtures").glob("v?-*")), ids=lambda path: path.name)
 def unpack(request, folder):
-    """unpack("judged") puts one of that release's projects here, and returns what the release said of them."""
+    """unpack("judged") puts one of a release's projects here, and returns what that release said of it."""
 
     def project(name):
         with tarfile.open(request.param / f"{name}.tar.xz") as packed:
@@ -78,7 +78,8 @@ def test_labels_reviews_and_explanations_open(unpack, cli, store):
     from ratchet.evalsets.judges.blind import stored_picks
 
     said = unpack("judged")
-    labels = "SELECT episode_id, name, passed, reason, source FROM scores WHERE source<>'scorer' ORDER BY ALL"
+    labels = "SELECT episode_id, name, passed, reason, source FROM scores"
+    labels += " WHERE source <> 'scorer' ORDER BY ALL"
     assert cli("sql", labels, "--json").json == said["labels"]
     assert holds(cli("agreement", "before", "--json").json, said["agreement"])
     assert holds(

@@ -34,7 +34,13 @@ def merge(sources: Sequence[Path], name: str | None) -> ImportResult:
 
 
 def prune(older_than_seconds: float, *, dry_run: bool) -> pruning.Pruned:
-    return pruning.prune(_store(), time.time() - older_than_seconds, dry_run=dry_run)
+    from ratchet.analyzer.audit.notebook import forget_all_but
+
+    store = _store()
+    pruned = pruning.prune(store, time.time() - older_than_seconds, dry_run=dry_run)
+    if pruned.episodes and not dry_run:  # the audit's findings quote conversations
+        forget_all_but(store.project.root, {row["id"] for row in store.query("SELECT id FROM data.episodes")})
+    return pruned
 
 
 def select(sql: str, most: int | None = None) -> Rows:

@@ -21,7 +21,7 @@ def command(
     if as_json:
         print_json(rows)
     elif len(columns) <= _WIDEST or not rows:
-        table(columns, (row.values() for row in rows))
+        table(columns, (list(row.values()) for row in rows))
     else:
         for number, row in enumerate(rows, 1):
             table([f"row {number}", ""], [*row.items(), ()])

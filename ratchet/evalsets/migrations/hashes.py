@@ -60,7 +60,7 @@ def upgrade_runs(suite: "Suite") -> None:
             meta |= {"scorer_hash": suite.scorer_hash} | _selected_cases(meta, suite)
         if meta != run.meta:
             _rename_rescored(store, run, suite)
-            store.write(runs=[replace(run, meta=meta)])  # type: ignore[arg-type]
+            store.write(runs=[replace(run, meta=meta)])
 
 
 def _case_hash(case: Case) -> str:

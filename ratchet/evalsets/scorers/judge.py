@@ -167,7 +167,7 @@ class Judge(ModelScorer):
             "retrieved_contexts": attempt.contexts,
             "agent_policy": self._policy_for(attempt),
         }
-        material = {name: value for name, value in more.items() if value}
+        material: dict[str, Any] = {name: value for name, value in more.items() if value}
         material |= {"conversation": _conversation(attempt.episode), "answer": attempt.output}
         return material | ({} if attempt.case.expected is None else {"reference": attempt.case.expected})
 

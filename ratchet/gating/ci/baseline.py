@@ -11,7 +11,7 @@ import msgspec
 from ratchet.cases import Case
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.migrations.hashes import upgraded_baseline
-from ratchet.evalsets.suite import Suite
+from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.files import write
 from ratchet.gating.ci.build import Names
 from ratchet.recorder.store.store import Store
@@ -138,12 +138,12 @@ def _read(path: Path, suite: Suite) -> Baseline:
         ) from None
 
 
-def load_baseline(store: Store, reference: str, suite: Suite, judged: Run) -> Baseline:
+def load_baseline(store: Store, reference: str, judged: Run) -> Baseline:
     """`reference` is a file, or the id or name of a run."""
     if not reference:
         raise RatchetError("--baseline is empty. Give it a baseline file or a run.")
     if Path(reference).is_file():
-        return _read(Path(reference), suite)
+        return _read(Path(reference), load_suite(store.project, judged.suite))
     try:
         run = store.run(reference)
     except CannotJudge:
