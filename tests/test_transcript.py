@@ -4,10 +4,13 @@ import re
 
 import pytest
 
+from ratchet.analyzer.audit.reading import material
 from ratchet.evalsets.judges.sheets import as_judged
+from ratchet.evalsets.scorers.judge import _conversation
 from ratchet.llm.wire.messages import conversation
 from ratchet.optimizer.proposers.traces import trace_lines
 from ratchet.records import Episode, Step, ToolCall
+from ratchet.reporting.analysis import excerpt
 from ratchet.transcript import step_of, transcript
 
 
@@ -40,6 +43,15 @@ SAID = """\
 def test_every_reader_gets_the_same_messages_under_the_same_numbers():
     assert transcript(REFUND) == f"[0] system: Be kind.\n{SAID}"
     assert as_judged(REFUND) == "\n".join(trace_lines(REFUND)) == SAID
+    assert f"[0] system: Be kind.\n{SAID}\n" in material(REFUND)
+    in_terminal = [line.text[2:].split()[:2] for line in excerpt(REFUND, 3)]
+    assert in_terminal == [["1", "user:"], ["2", "assistant:"], ["3", "tool:"]]
+    assert [message["content"] for message in _conversation(REFUND)] == [
+        "Refund\nA1",
+        "On it.",
+        "No such order",
+        "Done.",
+    ]
     assert [step_of(REFUND, number) for number in (2, 3, 9)] == [3, 5, None]
 
 

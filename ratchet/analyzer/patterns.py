@@ -11,6 +11,7 @@ from ratchet.text import digest, plural, shorten
 _OFTEN_FINE = (
     "empty_result",
     "command_error",
+    "unconfirmed_call",
     "refused",
     "handed_over",
     "asked_for_person",
@@ -18,7 +19,7 @@ _OFTEN_FINE = (
     "untested",
     "stale_tests",
 )
-_ONLY_IF_RECURRING = ("recovered_error", "edit_error", "user_reaction", "agent_conduct", "unconfirmed_call")
+_ONLY_IF_RECURRING = ("recovered_error", "edit_error", "user_reaction", "agent_conduct")
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,7 +57,7 @@ def audit(
     project = Project.load(Path(folder), required=False)
     store = Store(project)
     chosen = store.run(None if run is None else reference_of(run))
-    analyst = project.analyst(model)
+    analyst = project.analyst(model, logged=_logged_model(store, chosen))
     every = in_random_order(store, Scope(runs=[chosen.id], since=since, until=until))
     if not every:
         raise RatchetError(
@@ -82,6 +82,16 @@ def audit(
         outage=reading.outage,
         why_unread=reading.why_unread if found.unread else "",
     )
+
+
+def _logged_model(store: Store, run: Run) -> str | None:
+    """An agent of the user's own names its model only in its requests."""
+    if not store.project.config.agent.external:
+        return None
+    found: str | None = store.query("SELECT mode(model) AS m FROM data.episodes WHERE run_id = ?", [run.id])[
+        0
+    ]["m"]
+    return found
 
 
 def run_audit(reading: Audit, advance: Callable[[], object] | None = None) -> None:

@@ -1,20 +1,20 @@
 """The report of `ratchet analyze`, for a terminal. The first screen says what to fix first."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ratchet.analyzer.changes import Changes
 from ratchet.analyzer.patterns import scorer_for
 from ratchet.analyzer.report import Failure, Pattern, Report
 from ratchet.facts.fact import as_json
 from ratchet.recorder.store.store import Store
-from ratchet.records import Episode, Run, Step, message_indexes
+from ratchet.records import Episode, Run, ToolCall
 from ratchet.reporting.amounts import measured
 from ratchet.reporting.blocks import Block, Grid, Heading, Line
 from ratchet.reporting.summary import summary_line
 from ratchet.reporting.tool_health import health_blocks, roles_blocks, tools_blocks, trend_blocks
 from ratchet.text import listed, plural, shorten
-from ratchet.transcript import call_text
+from ratchet.transcript import call_text, messages
 
 _PATTERNS = 10
 _TO_REVIEW = 5
@@ -78,7 +78,8 @@ def _fix_first(store: Store, report: Report, first: Pattern, again: str) -> Iter
         request = asked[0 if first.kind in ("missing_call", "limit") else -1]
         yield Line(f"user:  {shorten(request.content, 105)}", 4)
     if example.step is not None:
-        yield Line(f"agent: {_said(episode.steps[example.step], 105, first.tool)}", 4)
+        step = episode.steps[example.step]
+        yield Line(f"agent: {_said(step.content, step.calls, 105, first.tool)}", 4)
     if example.detail and not example.detail.startswith("called "):
         yield Line(f"fault: {shorten(example.detail, 210)}", 4)
     yield Line(f"Try: {first.advice}", 2)
@@ -106,11 +107,10 @@ def _place(example: Failure) -> str:
     return where + ("" if example.message_index is None else f", message {example.message_index}")
 
 
-def _said(step: Step, width: int, tool: str | None = None) -> str:
-    """A step on one line; a call to `tool` comes first."""
-    calls = sorted(step.calls, key=lambda call: call.name != tool)
-    made = map(call_text, calls)
-    return shorten(" ".join(made) or step.content, width) or "(nothing)"
+def _said(text: str, calls: Sequence[ToolCall], width: int, tool: str | None) -> str:
+    """A message on one line; a call to `tool` comes first."""
+    made = map(call_text, sorted(calls, key=lambda call: call.name != tool))
+    return shorten(" ".join(made) or text, width) or "(nothing)"
 
 
 def _lift(pattern: Pattern) -> str:
@@ -254,10 +254,11 @@ def pattern_blocks(store: Store, report: Report, pattern: Pattern) -> Iterator[B
 
 def excerpt(episode: Episode, at: int, tool: str | None = None) -> Iterator[Block]:
     """The opening request, then the faulty step with the two messages before it and its results."""
-    steps, positions = episode.steps, list(message_indexes(episode.steps))
-    opening = [index for index, step in enumerate(steps[:at]) if step.kind == "user"][:1]
-    before = [index for index, step in enumerate(steps[:at]) if step.kind not in ("system", "event")][-2:]
-    results = [pair.result for pair in episode.calls() if pair.step == at and pair.result is not None][:3]
-    for index in sorted({*opening, *before, at, *results}):
-        mark, position = ">" if index == at else " ", "" if positions[index] is None else positions[index]
-        yield Line(f"{mark} {position:>3} {steps[index].kind}: {_said(steps[index], 210, tool)}", 2)
+    said = messages(episode)
+    earlier = [message for message in said if message.step < at and message.role != "system"]
+    opening = [message.step for message in earlier if message.role == "user"][:1]
+    results = [pair.result for pair in episode.calls() if pair.step == at][:3]
+    shown = {*opening, *(message.step for message in earlier[-2:]), at, *results}
+    for message in (message for message in said if message.step in shown):
+        mark, number = ">" if message.step == at else " ", "" if message.number is None else message.number
+        yield Line(f"{mark} {number:>3} {message.role}: {_said(message.text, message.calls, 210, tool)}", 2)

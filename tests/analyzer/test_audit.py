@@ -132,6 +132,21 @@ def test_an_unreadable_reply_is_no_pass_and_widens_the_interval(audit, folder):
     assert document["interval"] == pytest.approx([wilson(18, 48)[0], wilson(26, 48)[1]])
 
 
+def test_conversations_that_stay_unreadable_do_not_keep_a_sample_from_growing(audit, folder):
+    def script(request):
+        return reply("Hm.") if "odd" in last_user(request) else analyst(request)
+
+    stored(folder, run=[*logs(fine=42), *(talk(f"odd{n}") for n in range(30))])
+    assert audit("--sample", 70, "--json", script=script).json["unread"] > 18
+    assert audit("--json", script=script).json["read"] == 60
+
+
+def test_a_log_without_its_texts_gets_no_rate(audit, folder):
+    stored(folder, run=[Episode(steps=(Step("user"), Step("assistant")))])
+    result = audit()
+    assert (result.status, audit.requests) == (3, []) and "without their messages' text" in result.err
+
+
 @pytest.mark.parametrize(
     ("script", "message"),
     [(lambda _: (400, {"error": {"message": "nope"}}), "nope"), (lambda _: reply("Fine."), "stronger model")],

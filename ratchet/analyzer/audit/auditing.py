@@ -63,7 +63,8 @@ class Audit:
         self._known = load_notebook(self._root).findings
         self._new: list[AuditFinding] = []
         self._unreadable = 0
-        self._done: set[str] = set()  # read, or tried in vain
+        self._read_before: set[str] = set()
+        self._done: set[str] = set()  # those, and the others that were read or tried in vain
         self.analyst = analyst
         self.requests = 0
         self.cost: float | None = 0.0
@@ -78,7 +79,7 @@ class Audit:
 
     def estimate(self) -> Estimate:
         found = self._asker.estimate(self._reader.request(episode) for episode, _ in self._pending())
-        found.answered += len(self._done & self._known.keys())
+        found.answered += len(self._read_before)
         return found
 
     async def run(self, advance: Callable[[], object] = lambda: None) -> None:
@@ -94,7 +95,7 @@ class Audit:
                         notebook.add(finding)
         if asker.stopped and not self.capped:
             self.outage = asker.stopped
-        if not self._new and (self.outage or not self._done & self._known.keys()):
+        if not (self._new or self._read_before):
             raise CannotJudge(f"{self.analyst.model} read no conversation. {self.why_unread}")
         left = self._max_cost and max(1e-12, self._max_cost - (asker.spent or 0.0))
         async with _asker(self._store, self.analyst, "groupings", left) as grouper:
@@ -122,7 +123,9 @@ class Audit:
             for episode in episodes_in_turn(self._store, self._ids):
                 asked = digest(msgspec.to_builtins(self._reader.request(episode)), 16)
                 known = self._known.get(episode.id)
-                if (known and known.asked == asked) or not _has_content(episode):
+                if known and known.asked == asked:
+                    self._read_before.add(episode.id)
+                if episode.id in self._read_before or not _has_content(episode):
                     self._done.add(episode.id)
                 else:
                     yield episode if episode.tools else replace(episode, tools=called(episode.run_id)), asked
@@ -142,7 +145,7 @@ class Audit:
         self._done.add(episode.id)
         if judgement is None:
             self._unreadable += 1
-            if self._unreadable >= _HOPELESS and not self._new:
+            if self._unreadable >= _HOPELESS and not (self._new or self._read_before):
                 self._asker.stopped = "Stopped: no reply could be read."
             return
         self._new.append(
