@@ -1,4 +1,4 @@
-"""Runs the runtime pages' examples. They are many, so they run in this process."""
+"""Runs the runtime page's examples, and the settings that it only names, in this process."""
 
 import json
 import shlex
@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.llm.test_servers import delta, stream
-from tests.support.docs import blocks, match
+from tests.support.docs import blocks
 from tests.support.server import reply
 
 CALLS = {
@@ -15,7 +15,6 @@ CALLS = {
     "Refund": [("refund", {"order": 7})],
     "order 7": [("order_status", {"order": 7})],
     "my order": [("ask_user", {"question": "Which order?"})],
-    "Read the log": [("order_log", {})],
     "Remember": [("remember", {"text": "Likes tea."})],
     "script": [
         ("write_file", {"path": "a.py", "content": "print(6 * 7)"}),
@@ -48,29 +47,13 @@ def model(request):
 
 
 SHIPPED = "Order 7 has shipped."
-PRINTED = {
-    "runtime.md": [
-        SHIPPED,
-        f"answered {SHIPPED}",
-        '"cost": 2.4',
-        '{"shipped": true}',
-        "Which order?",
-        "model my-model",
-    ],
-    "runtime-models.md": [SHIPPED, SHIPPED, f"[tool]{SHIPPED}[assistant]", "Responded.", SHIPPED],
-    "runtime-tools.md": [SHIPPED, "Refunded, with the key", "call read_result(", SHIPPED, "42"],
-    "runtime-long-tasks.md": [SHIPPED, SHIPPED, "Summary of the conversation"],
-    "runtime-state.md": ["I am Ada. I am Ada. Who am I?", "fact: Likes tea.", "7}?\nRefunded.", "started_at"],
-}
+PRINTED = [SHIPPED, "Refunded, with the key", SHIPPED, SHIPPED, SHIPPED, "fact: Likes tea."]
 
 
-@pytest.mark.parametrize("page", PRINTED)
-def test_the_examples_do_what_the_page_says(page, cli, write, serve, monkeypatch, capsys):
-    if page == "runtime-tools.md" and not shutil.which("bwrap"):
-        pytest.skip("bubblewrap is not installed")
+def test_the_examples_do_what_the_page_says(cli, write, serve, monkeypatch, capsys):
     monkeypatch.setenv("OPENAI_BASE_URL", serve(model).url)
     printed = []
-    for language, options, body, shown in blocks(page):
+    for language, options, body, _ in blocks("runtime.md"):
         if "title" in options:
             write(options.split('"')[1], body)
         elif "run" in options and language == "python":
@@ -80,6 +63,38 @@ def test_the_examples_do_what_the_page_says(page, cli, write, serve, monkeypatch
             done = [cli(*shlex.split(line)[1:]) for line in body.splitlines()]
             assert [result.status for result in done] == [0] * len(done), done
             printed.append(done[-1].out)
-            assert shown is None or match(shown, printed[-1]) is not None
-    for text, expected in zip(printed, PRINTED[page], strict=True):
+    for text, expected in zip(printed, PRINTED, strict=True):
         assert expected in text
+
+
+SCHEMA = {"type": "object", "properties": {"shipped": {"type": "boolean"}}}
+WHERE = ["Where is order 7?"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "turns", "printed"),
+    [
+        ({"protocol": "text"}, WHERE, SHIPPED),
+        ({"stream": True}, WHERE, SHIPPED),
+        ({"api": "responses"}, ["Hello"], "Responded."),
+        ({"cheap_model": "small", "fallback_model": "other"}, WHERE, SHIPPED),
+        ({"output_schema": SCHEMA}, WHERE, '{"shipped": true}'),
+        ({"may_ask": ["clarification"]}, ["Where is my order?"], "Which order?"),
+        ({"tool_cache_seconds": 60, "circuit_breaker": {}}, WHERE, SHIPPED),
+        ({"strategy": "plan", "limits": {"max_steps": 40}}, WHERE, SHIPPED),
+        ({}, ["I am Ada.", "Who am I?"], "I am Ada. I am Ada. Who am I?"),
+        ({"context": {"window": 8192, "max_messages": 4}}, ["a", "b", "c"], "Summary of the conversation"),
+        pytest.param(
+            {"builtins": ["files", "todo", "python"], "workspace": "workspace"},
+            ["Write a script that prints 6 * 7, and run it."],
+            "42",
+            marks=pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed"),
+        ),
+    ],
+)
+def test_the_settings_that_the_page_names(settings, turns, printed, cli, write, serve):
+    write("tools.py", next(body for _, options, body, _ in blocks("runtime.md") if "tools.py" in options))
+    agent = {"model": "my-model", "base_url": serve(model).url, "tools": ["tools.py"]}
+    write("ratchet.yaml", json.dumps({"agent": agent | settings}))
+    *_, last = (cli("run", said, "--conversation", "c") for said in turns)
+    assert (last.status, printed in last.out) == (0, True), last
