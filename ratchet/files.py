@@ -17,8 +17,9 @@ from ratchet.text import shorten
 if TYPE_CHECKING:
     from charset_normalizer import CharsetMatch
 
-# By preference. The last two are UTF-16 without a byte-order mark.
-_ENCODINGS = {"utf_8": 0, "utf_32": 1, "utf_16": 2, "cp1252": 3, "utf_16_le": 4, "utf_16_be": 4}
+# By preference. The last four have no byte-order mark.
+_ENCODINGS = {"utf_8": 0, "utf_32": 1, "utf_16": 2, "cp1252": 3}
+_ENCODINGS |= {"utf_32_le": 4, "utf_32_be": 4, "utf_16_le": 5, "utf_16_be": 5}
 _FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
 _MOST_MESS = 0.2  # the library's own limit on odd characters
 

@@ -77,8 +77,8 @@ class Disguise:
         written, digits = list(match[0]), _digits(match[0])
         places = [place for place, character in enumerate(written) if character.isdecimal()]
         for end in range(1, len(places) + 1):
-            if match[0][places[end - 1] + 1 :][:1].isdecimal():
-                continue
+            if end < len(places) and places[end] == places[end - 1] + 1:
+                continue  # no number ends here
             for length in self._lengths:
                 if length <= end and (new := self._stand_ins.get(digits[end - length : end])):
                     for place, digit in zip(places[end - length : end], new, strict=True):

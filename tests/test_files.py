@@ -9,7 +9,7 @@ TEXT = "Grüße from the café: it costs €5.\nBye\n"
 
 
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "cp1252"]
 )
 def test_text_is_read_and_written_back_in_its_encoding(tmp_path, encoding):
     path, saved = tmp_path / "p.md", TEXT.replace("\n", "\r\n")

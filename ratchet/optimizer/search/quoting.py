@@ -10,9 +10,10 @@ from ratchet.personal import Disguise
 from ratchet.records import Episode, Step
 
 _SHORTEST, _QUOTED, _COPIED = 3, 6, 8  # words: of a whole message, of part of one, of a reply or a result
-_FEW = 3  # conversations. What more of them share is the product's wording, and no one's own.
+# What more conversations than this share is the product's wording, and no one's own.
+_FEW, _FEW_SHARE = 3, 0.05
 _UNSPACED = "\u0e00-\u0eff\u2e80-\u9fff"
-_NAME_OR_NUMBER = re.compile(r"(?<=[\w,] )[A-ZÀ-ÞА-Я][^\W\d_]{2,}|\b(?=[A-Za-z]*\d)[A-Za-z\d]{4,}\b")
+_NAME_OR_NUMBER = re.compile(r"(?<=[\w,] )[A-ZÀ-ÞА-Я][^\W\d_]{2,}|\b(?=[A-Za-z_]*\d)\w{4,}\b")
 
 Words = tuple[str, ...]
 
@@ -50,6 +51,7 @@ class TrafficText:
         whole = [list(strings(case.to_dict())) for case in cases]
         whole += [[text for step in episode.steps for text in _texts(step)] for episode in episodes]
         self._own, self._said, self._whole = _Index([text] for text in own), _Index(said), _Index(whole)
+        self._few = max(_FEW, _FEW_SHARE * len(whole))
         self._messages = {words_of(text) for texts in said for text in texts} - set(map(words_of, own))
         everything = "\n".join({text for texts in (*said, *whole) for text in texts})
         self._names = {name.casefold() for name in _NAME_OR_NUMBER.findall(everything)}
@@ -68,7 +70,7 @@ class TrafficText:
             yield from self._messages.intersection(runs_of(words, length))
         yield from filter(self._said.count, runs_of(words, _QUOTED))
         for run in (*runs_of(words, _COPIED), *((word,) for word in self._names.intersection(words))):
-            if 0 < self._whole.count(run) <= _FEW:
+            if 0 < self._whole.count(run) <= self._few:
                 yield run
 
 
