@@ -9,6 +9,7 @@ from ratchet.gating.holdout import HoldoutTest
 from ratchet.gating.trials import cases_of, trials_in
 from ratchet.optimizer.edits import Edit
 from ratchet.optimizer.proposals.proposals import Target
+from ratchet.personal import disguise
 from ratchet.recorder.store.store import Store
 
 
@@ -28,4 +29,4 @@ def targets_of(
         ids = [trial.episode_id for trial in trials_in(arm, cases_of(test.seen))]
         found = analyze(store, Scope(episodes=ids), config).patterns if aimed and ids else []
         counts.append(Counter({pattern.id: pattern.failed for pattern in found}))
-    return tuple(Target(key, *patterns[key], counts[0][key], counts[1][key]) for key in aimed)
+    return tuple(Target(key, *disguise(patterns[key]), counts[0][key], counts[1][key]) for key in aimed)
