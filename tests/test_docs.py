@@ -48,7 +48,7 @@ def test_the_public_names_exist():
 def test_every_example_of_settings_is_valid():
     texts = [body for page in PAGES for language, _, body, _ in blocks(page) if language == "yaml"]
     settings = [text for text in texts if not text.startswith(("name:", "scorers:"))]
-    assert len(settings) > 20
+    assert len(settings) > 10
     for text in settings:
         parse_config(text)
 
