@@ -223,6 +223,13 @@ def test_groups_by_wording_get_a_models_titles_later_and_keep_their_ids(audit, f
     )
 
 
+def test_a_finding_that_wording_could_not_group_is_left_for_the_model(audit, folder):
+    stored(folder, run=logs(refunds=1, cancels=0, fine=2))
+    alone = audit(script=lambda r: (400, {"error": {"message": "No."}}) if is_grouping(r) else reads(r)).out
+    assert "In no pattern: 1\n  episode 0, message 2: Refunded a gift card" in alone
+    assert shares(audit("--json").json) == {"Refunds gift cards": 1}
+
+
 def test_at_most_twelve_patterns(audit, folder):
     entries = [{"title": f"Fault {n}", "findings": [n + 1, 99, "x"]} for n in range(18)]
     stored(folder, run=logs())

@@ -22,7 +22,7 @@ from ratchet.text import digest
 from ratchet.transcript import messages
 
 _CHUNK = 200  # episodes in memory
-_REPLY_TOKENS = 300
+_REPLY_TOKENS = {"readings": 300, "groupings": 2000, "questions": 100}  # guesses, by the kind of request
 _FOR_READING = 0.95  # of a cost cap; the rest is for grouping
 _HOPELESS = 10  # unreadable replies before any that can be read
 
@@ -222,7 +222,9 @@ async def put_question(
 def _asker(store: Store, analyst: Analyst, name: str, max_cost: float | None) -> Asker:
     project, concurrency = store.project, analyst.concurrency
     journal = journal_path(project.root, name)
-    return Asker(project, journal, max_cost=max_cost, concurrency=concurrency, reply_tokens=_REPLY_TOKENS)
+    return Asker(
+        project, journal, max_cost=max_cost, concurrency=concurrency, reply_tokens=_REPLY_TOKENS[name]
+    )
 
 
 def episodes_in_turn(store: Store, episode_ids: Sequence[str]) -> Iterator[Episode]:

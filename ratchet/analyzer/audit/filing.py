@@ -58,6 +58,7 @@ async def file_findings(
     flagged = [episode for episode in wanted if episode in findings and findings[episode].failed]
     if all(episode in settled.placed for episode in flagged):
         return filing
+    # Groups by wording are only a stopgap, so the model gets their findings too.
     provisional = filing.placed.keys() - settled.placed.keys()
     waiting = sorted({episode for episode in flagged if not settled.placed.get(episode)} | provisional)
     size = max(5, min(_BATCH, room_of(analyst) // 2 // _FINDING_LENGTH))
@@ -71,8 +72,7 @@ async def file_findings(
     if result is settled:
         result = with_ids_of(filing, result, [p.id for p in filing.patterns.values() if p.by_wording])
     unfiled = [episode for episode in waiting[filed:] if not result.placed.get(episode)]
-    if any(episode not in result.placed for episode in unfiled):
-        file_by_wording(result, findings, unfiled)
+    file_by_wording(result, findings, unfiled)
     return result
 
 
@@ -146,7 +146,6 @@ def file_by_wording(filing: Filing, findings: Mapping[str, AuditFinding], episod
             known.append((_wording(findings[episode]), name))
     known += [(p.title, filing.find(p.id).id) for p in filing.patterns.values() if p.id not in examples]
     wordings = [*(_wording(findings[episode]) for episode in episode_ids), *(text for text, _ in known)]
-    filing.placed |= dict.fromkeys(episode_ids)
     same_words, count, opened = dict(known), len(episode_ids), 0
     for group in group_faults(wordings):
         new, old = [n for n in group if n < count], [known[n - count][1] for n in group if n >= count]

@@ -53,7 +53,7 @@ class AuditPattern(Record, frozen=True):
 
 
 class Filing(Struct):
-    """Patterns, and the pattern of each flagged conversation: None if it was seen and fits none."""
+    """Patterns, and the pattern of each flagged conversation: None if a model saw that it fits none."""
 
     patterns: dict[str, AuditPattern] = {}
     placed: dict[str, str | None] = {}
