@@ -21,7 +21,7 @@ from pathlib import Path
 
 import ratchet
 from ratchet.analyzer.audit import filing
-from ratchet.analyzer.audit.reading import IS_DATA, material, reply_objects
+from ratchet.analyzer.audit.reader import IS_DATA, material, reply_objects
 from ratchet.config import Project
 from ratchet.recorder.importers.importing import import_files
 from ratchet.recorder.store.store import Store

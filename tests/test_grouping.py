@@ -6,7 +6,7 @@ from ratchet.analyzer.report import Report, Scope
 from ratchet.analyzer.topics import find_topics
 from ratchet.cases import Case
 from ratchet.evalsets.duplicates import near_duplicates
-from ratchet.grouping.faults import group_faults
+from ratchet.grouping.mistakes import group_faults
 from ratchet.records import Episode, Score, Step
 from tests.analyzer.shop import stored
 

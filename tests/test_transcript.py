@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ratchet.analyzer.audit.reading import material
+from ratchet.analyzer.audit.reader import material
 from ratchet.evalsets.judges.sheets import as_judged
 from ratchet.evalsets.scorers.judge import _conversation
 from ratchet.llm.wire.messages import conversation

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ratchet.analyzer.detectors.base import Computed
 from ratchet.analyzer.scope import rows
-from ratchet.grouping.faults import group_faults
+from ratchet.grouping.mistakes import group_faults
 from ratchet.text import shorten
 
 if TYPE_CHECKING:

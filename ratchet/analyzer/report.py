@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from ratchet.analyzer import trends
-from ratchet.analyzer.changes import Changes, Prevalence, only_in, prevalence, risen
 from ratchet.analyzer.diagnosis import Diagnosis, diagnose
 from ratchet.analyzer.findings import detect, detected, restore
 from ratchet.analyzer.health import Health, health
+from ratchet.analyzer.new_patterns import Changes, Prevalence, only_in, prevalence, risen
 from ratchet.analyzer.patterns import Failure, Pattern
 from ratchet.analyzer.quality import Issue, notes, quality
 from ratchet.analyzer.review import Suspect, suspects

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ratchet.analyzer.audit.auditing import Audit, episodes_in_turn, in_random_order
 from ratchet.analyzer.audit.notebook import AuditPattern, editing, load_notebook
-from ratchet.analyzer.audit.result import (
+from ratchet.analyzer.audit.shares import (
     AuditResult,
     CorrectedFailures,
     PatternShare,

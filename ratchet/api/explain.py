@@ -7,7 +7,7 @@ from typing import Any
 
 from ratchet.analyzer.audit.auditing import Audit
 from ratchet.analyzer.audit.notebook import load_notebook
-from ratchet.analyzer.audit.result import sample_findings
+from ratchet.analyzer.audit.shares import sample_findings
 from ratchet.analyzer.patterns import scorer_for
 from ratchet.analyzer.report import Report
 from ratchet.api.audit import run_audit

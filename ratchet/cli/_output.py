@@ -15,7 +15,7 @@ import typer
 from ratchet.api import terminal
 from ratchet.api.terminal import note as note
 from ratchet.keys import environment_keys, hide_keys
-from ratchet.reporting.blocks import Block, Grid, Heading
+from ratchet.reporting.screen import Block, Grid, Heading
 from ratchet.reporting.summary import summary_line as summary_line
 from ratchet.text import printable
 

@@ -4,11 +4,11 @@ import shlex
 from collections.abc import Iterator
 
 from ratchet.analyzer.audit.notebook import AuditPattern
-from ratchet.analyzer.audit.result import Audited, AuditResult, PatternShare
+from ratchet.analyzer.audit.shares import Audited, AuditResult, PatternShare
 from ratchet.asking import Estimate
 from ratchet.reporting import amounts
 from ratchet.reporting.analysis import excerpt
-from ratchet.reporting.blocks import Block, Grid, Heading, Line
+from ratchet.reporting.screen import Block, Grid, Heading, Paragraph
 from ratchet.text import listed, plural
 
 _LOOSE_FINDINGS = 3
@@ -54,9 +54,9 @@ def audit_blocks(found: AuditResult) -> Iterator[Block]:
     name = found.run.name or found.run.id
     read = f"{listed(found.models)} read {found.read:,} of its {plural(found.conversations, 'conversation')}"
     spent = f" This cost {amounts.cost(found.cost)}." if found.cost else ""
-    yield Line(f"Run {name}: {read}.{spent}")
-    yield Line(rate_sentence(found))
-    yield from map(Line, audit_facts(found))
+    yield Paragraph(f"Run {name}: {read}.{spent}")
+    yield Paragraph(rate_sentence(found))
+    yield from map(Paragraph, audit_facts(found))
     if found.patterns:
         yield from _fix_first(found, found.patterns[0])
         yield from _patterns(found)
@@ -64,7 +64,7 @@ def audit_blocks(found: AuditResult) -> Iterator[Block]:
     if loose:
         yield Heading(f"In {'none of these patterns' if found.patterns else 'no pattern'}: {len(loose):,}")
     for finding in sorted(loose, key=lambda finding: -(finding.confidence or 0))[:_LOOSE_FINDINGS]:
-        yield Line(f"{_place(finding)}: {finding.reason}", 2)
+        yield Paragraph(f"{_place(finding)}: {finding.reason}", 2)
     yield from _next(found, shlex.quote(name))
 
 
@@ -76,15 +76,15 @@ def _place(finding: Audited) -> str:
 def _fix_first(found: AuditResult, first: PatternShare) -> Iterator[Block]:
     yield Heading(f"Fix first: {first.title}")
     share = amounts.rate(first.share, first.interval)
-    yield Line(f"In {first.conversations:,} of {plural(found.read, 'conversation')}: {share}.", 2)
+    yield Paragraph(f"In {first.conversations:,} of {plural(found.read, 'conversation')}: {share}.", 2)
     if first.rule:
-        yield Line(f'The prompt says: "{first.rule}"', 2)
+        yield Paragraph(f'The prompt says: "{first.rule}"', 2)
     example = first.examples[0]
-    yield Line(f"Example ({_place(example)}): {example.reason}", 2)
+    yield Paragraph(f"Example ({_place(example)}): {example.reason}", 2)
     if example.step is not None:
         yield from excerpt(found.store.episode(example.episode), example.step)
     if first.fix:
-        yield Line(f"Try: {first.fix}", 2)
+        yield Paragraph(f"Try: {first.fix}", 2)
 
 
 def _patterns(found: AuditResult) -> Iterator[Block]:
@@ -98,12 +98,12 @@ def _patterns(found: AuditResult) -> Iterator[Block]:
         columns["failed"] = [f"{p.failed:,}{' *' if p.significant else ''}" for p in patterns]
         columns["passed"] = [f"{pattern.passed:,}" for pattern in patterns]
     columns["pattern (model-labelled)"] = [pattern.title for pattern in patterns]
-    yield Line()
+    yield Paragraph()
     yield Grid(list(columns), list(zip(*columns.values(), strict=True)))
     if any(pattern.significant for pattern in patterns):
-        yield Line("* More common in failures beyond chance (5% false-discovery rate).")
+        yield Paragraph("* More common in failures beyond chance (5% false-discovery rate).")
     if any(pattern.by_wording for pattern in patterns):
-        yield Line("The model did not group the findings, so they are grouped by their wording.")
+        yield Paragraph("The model did not group the findings, so they are grouped by their wording.")
 
 
 def _short_id(pattern: PatternShare) -> str:
@@ -123,4 +123,4 @@ def _next(found: AuditResult, run: str) -> Iterator[Block]:
     if steps:
         yield Heading("Next")
     for purpose, command in steps.items():
-        yield Line(f"{purpose}: {command}", 2, wrap=False)
+        yield Paragraph(f"{purpose}: {command}", 2, wrap=False)

@@ -7,7 +7,7 @@ from ratchet.analyzer.report import Report
 from ratchet.analyzer.roles import NO_SUCH_TOOL
 from ratchet.analyzer.trends import By
 from ratchet.reporting.amounts import duration, measured, percent, rate
-from ratchet.reporting.blocks import Block, Grid, Heading, Line
+from ratchet.reporting.screen import Block, Grid, Heading, Paragraph
 from ratchet.text import listed, plural, shorten
 
 _TOOLS = 15
@@ -16,9 +16,9 @@ _TOOLS = 15
 def tools_blocks(report: Report) -> Iterator[Block]:
     real = [tool for tool in report.tools if report.roles[tool.name] != NO_SUCH_TOOL]
     if invented := [tool for tool in report.tools if report.roles[tool.name] == NO_SUCH_TOOL]:
-        yield Line()
+        yield Paragraph()
         calls, names = sum(tool.calls for tool in invented), [shorten(tool.name, 40) for tool in invented]
-        yield Line(f"{plural(calls, 'call')} to tools that do not exist: {listed(names, 5)}.")
+        yield Paragraph(f"{plural(calls, 'call')} to tools that do not exist: {listed(names, 5)}.")
     if not (tools := real[:_TOOLS]):
         return
     columns = {
@@ -32,16 +32,16 @@ def tools_blocks(report: Report) -> Iterator[Block]:
         "p95": ["" if t.p95_ms is None else duration(t.p95_ms) for t in tools],
     }
     columns = {name: cells for name, cells in columns.items() if any(cells)}
-    yield Line()
+    yield Paragraph()
     yield Grid(list(columns), list(zip(*columns.values(), strict=True)))
     if len(real) > _TOOLS:
-        yield Line(f"{plural(len(real) - _TOOLS, 'more tool')}, listed by --json.")
+        yield Paragraph(f"{plural(len(real) - _TOOLS, 'more tool')}, listed by --json.")
     for tool in [tool for tool in tools if tool.error_templates][:5]:
         yield Heading(f"Errors of `{shorten(tool.name, 50)}`")
         for error in tool.error_templates[:3]:
-            yield Line(f"{error.calls:4,}  {error.template}", 2)
+            yield Paragraph(f"{error.calls:4,}  {error.template}", 2)
         for telling in tool.telling_arguments:
-            yield Line(
+            yield Paragraph(
                 f"`{telling.argument}` is {telling.value} in {telling.failing:,} of "
                 f"{telling.of_failing:,} failing calls and {telling.good:,} of {telling.of_good:,} good ones"
                 + ("." if telling.significant else " (this could be chance)."),
@@ -55,12 +55,12 @@ def roles_blocks(report: Report) -> Iterator[Block]:
         if role != NO_SUCH_TOOL:
             groups[not role.mutates, role.source].append(shorten(name, 50))
     if groups:
-        yield Line()
+        yield Paragraph()
     for (reads, source), names in sorted(groups.items()):
         known = "your setting" if source == "setting" else source
-        yield Line(f"{'Read only' if reads else 'Change state'} ({known}): {listed(names, 20)}.")
+        yield Paragraph(f"{'Read only' if reads else 'Change state'} ({known}): {listed(names, 20)}.")
     if any(source == "inferred" for _, source in groups):
-        yield Line(
+        yield Paragraph(
             "To correct an inference, add --mutates TOOL or --read-only TOOL, or set analysis.mutates."
         )
 
@@ -79,16 +79,16 @@ def health_blocks(report: Report) -> Iterator[Block]:
     yield Heading("Health")
     if len(summary.pass_hat_k) > 1:
         rates = ", ".join(f"pass^{k} {percent(chance)}" for k, chance in summary.pass_hat_k.items())
-        yield Line(f"{rates} (the chance that k attempts at a case all pass).", 2)
-    yield Line("; ".join(parts) + ".", 2)
+        yield Paragraph(f"{rates} (the chance that k attempts at a case all pass).", 2)
+    yield Paragraph("; ".join(parts) + ".", 2)
     if health.flaky_cases:
-        yield Line(f"Both passed and failed: {listed(health.flaky_cases)}.", 2)
+        yield Paragraph(f"Both passed and failed: {listed(health.flaky_cases)}.", 2)
 
 
 def trend_blocks(report: Report, by: By, label: str) -> Iterator[Block]:
     points = report.trend(by)[-14:]
     if len(points) > 1:
-        yield Line()
+        yield Paragraph()
         yield Grid(
             [label, "episodes", "pass rate (95% interval)", "tool success"],
             [

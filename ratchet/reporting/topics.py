@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 from ratchet.analyzer.topics import Topics
 from ratchet.reporting.amounts import rate
-from ratchet.reporting.blocks import Block, Grid, Line
+from ratchet.reporting.screen import Block, Grid, Paragraph
 from ratchet.text import plural, shorten
 
 
 def topics_blocks(name: str, found: Topics) -> Iterator[Block]:
     topics = found.topics
-    yield Line(f"Run {name}: {plural(len(topics), 'topic')} in {plural(len(found.assignments), 'episode')}.")
+    yield Paragraph(
+        f"Run {name}: {plural(len(topics), 'topic')} in {plural(len(found.assignments), 'episode')}."
+    )
     columns = {"topic": [topic.title for topic in topics], "episodes": [f"{t.episodes:,}" for t in topics]}
     if any(topic.failed or topic.passed for topic in topics):
         columns["failed"] = [f"{topic.failed:,} of {topic.failed + topic.passed:,}" for topic in topics]
@@ -19,9 +21,9 @@ def topics_blocks(name: str, found: Topics) -> Iterator[Block]:
         ]
     columns["typical request"] = [shorten(topic.example, 60) for topic in topics]
     if topics:
-        yield Line()
+        yield Paragraph()
         yield Grid(list(columns), list(zip(*columns.values(), strict=True)))
     if any(topic.significant for topic in topics):
-        yield Line("* Fails more often than the other topics, beyond chance (5% false-discovery rate).")
+        yield Paragraph("* Fails more often than the other topics, beyond chance (5% false-discovery rate).")
     for text in found.notes:
-        yield Line(f"Note: {text}")
+        yield Paragraph(f"Note: {text}")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 import ratchet
 from ratchet.analyzer.audit.auditing import group_for_proposer, put_question
-from ratchet.analyzer.audit.reading import read_reply
+from ratchet.analyzer.audit.reader import read_reply
 from ratchet.analyzer.report import Report, Scope
 from ratchet.api.audit import stored_audit
 from ratchet.config.suites import SuiteConfig

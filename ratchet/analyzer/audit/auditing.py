@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ratchet.analyzer.audit.filing import file_findings, with_ids_of
 from ratchet.analyzer.audit.notebook import AuditFinding, Filing, editing, journal_path, load_notebook
-from ratchet.analyzer.audit.reading import IS_DATA, Reader
+from ratchet.analyzer.audit.reader import IS_DATA, Reader
 from ratchet.analyzer.scope import Scope, rows
 from ratchet.asking import Asker, CapReached, Estimate
 from ratchet.config.analyst import Analyst

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ratchet.analyzer.audit.filing import file_by_wording, with_ids_of
 from ratchet.analyzer.audit.notebook import AuditFinding, Filing, Notebook, load_notebook
-from ratchet.analyzer.audit.result import usual_rule
+from ratchet.analyzer.audit.shares import usual_rule
 from ratchet.analyzer.detectors.base import Computed
 from ratchet.analyzer.scope import create_table, rows
 

@@ -7,12 +7,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratchet.analyzer.audit.notebook import AuditFinding, AuditPattern, Filing
-from ratchet.analyzer.audit.reading import reply_objects, room_of, text_at
+from ratchet.analyzer.audit.reader import reply_objects, room_of, text_at
 from ratchet.analyzer.patterns import audit_pattern_id
 from ratchet.asking import Asker
 from ratchet.config.analyst import Analyst
 from ratchet.errors import RatchetError
-from ratchet.grouping.faults import group_faults
+from ratchet.grouping.mistakes import group_faults
 from ratchet.llm.models import question
 from ratchet.text import normalize, shorten
 

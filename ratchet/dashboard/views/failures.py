@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 import streamlit as st
 
 from ratchet.analyzer.browse import RunState
-from ratchet.analyzer.changes import Changes
 from ratchet.analyzer.compare import previous_run
+from ratchet.analyzer.new_patterns import Changes
 from ratchet.analyzer.report import Pattern
 from ratchet.analyzer.trends import By
 from ratchet.dashboard import url

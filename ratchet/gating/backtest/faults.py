@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ratchet.agents.logged import Decision
-from ratchet.analyzer.audit.reading import IS_DATA, Reader
+from ratchet.analyzer.audit.reader import IS_DATA, Reader
 from ratchet.analyzer.detectors.supplied import run_detector
 from ratchet.asking import Asker
 from ratchet.config import Project

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Line(NamedTuple):
+class Paragraph(NamedTuple):
     """A paragraph, wrapped to the terminal's width unless it is to be copied."""
 
     text: str = ""
@@ -21,4 +21,4 @@ class Grid(NamedTuple):
     rows: Sequence[Sequence[object]]
 
 
-Block = Line | Heading | Grid
+Block = Paragraph | Heading | Grid
