@@ -1,6 +1,5 @@
 """Lists of runs and episodes for a person to look through."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from ratchet.analyzer.audit.notebook import notebook_version
 from ratchet.analyzer.scope import Scope, rows
 from ratchet.analyzer.tools import FAILED_CALLS
 from ratchet.recorder.store.liveness import is_running
+from ratchet.recorder.store.reviews import samples_version
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode, Outcome, Run, Split
 
@@ -20,8 +20,9 @@ class RunState:
     episodes: int
     cases: int | None  # a hash of its case ids
     version: int  # changes whenever its episodes, their scorers' scores or a model's labels do
-    labels: int  # changes whenever a label or a rating is added or removed
+    labels: int  # changes whenever a label or a rating is added or removed, or a sample is drawn
     comments: int  # changes with those, and with comments, which change no figure
+    labelled: bool
 
     @property
     def unfinished(self) -> bool:
@@ -53,22 +54,46 @@ class Row(NamedTuple):
     steps: int
     latency_ms: float | None
     cost: float | None
+    tokens: int | None
+    when: float  # it ended, or else was stored
+    output: str | None
+    error: str | None
 
 
 class ToolError(NamedTuple):
     tool: str
     template: str  # as in `ToolStats.error_templates`
+    calls: int
+    episodes: int
+    example: str | None
 
 
-class Listing(NamedTuple):
-    total: int
-    rows: list[Row]
+class Reach(NamedTuple):
+    """The episodes that called a tool, and those in which a call of it failed."""
+
+    called: int
+    failed: int
+
+
+class Totals(NamedTuple):
+    """Of a run. Tokens and cost are sums over the episodes for which they are known."""
+
+    episodes: int
+    errors: int
+    tokens: int | None
+    with_tokens: int
+    cost: float | None
+    with_cost: int
+    stored_at: float | None  # of the latest
 
 
 class Facets(NamedTuple):
     tags: list[str]
     tools: list[str]
+    expected: bool  # whether any episode's expected answer could be a label
 
+
+WHEN = "coalesce(epoch(started_at) + coalesce(latency_ms, 0) / 1000, epoch(stored_at))"  # an episode ended
 
 _RUNS = """
 WITH stored AS (
@@ -82,14 +107,15 @@ WITH stored AS (
         sum(hash(episode_id, passed, s.value, "at"))
             FILTER (source = 'label' OR source <> 'scorer' AND coalesce(s.value, passed::DOUBLE) IS NOT NULL)
             AS labels,
-        sum(hash(episode_id, "at")) FILTER (source <> 'scorer') AS comments
+        sum(hash(episode_id, "at")) FILTER (source <> 'scorer') AS comments,
+        bool_or(source = 'label') AS labelled
     FROM data.scores s JOIN data.episodes ON id = episode_id WHERE late OR source = 'label' GROUP BY run_id
 ), begun AS (
     SELECT run_id, count(*) AS starts FROM data.starts GROUP BY ALL
 )
 SELECT run_id, coalesce(episodes, 0), cases,
-    hash(stored_at, eps, episodes, coalesce(rescored, 0), starts, ?), coalesce(labels, 0),
-    coalesce(comments, 0)
+    hash(stored_at, eps, episodes, coalesce(rescored, 0), starts, ?), hash(labels, ?),
+    coalesce(comments, 0), coalesce(labelled, false)
 FROM stored FULL JOIN begun USING (run_id) LEFT JOIN counted USING (run_id) LEFT JOIN judged USING (run_id)
 """
 
@@ -97,10 +123,9 @@ FROM stored FULL JOIN begun USING (run_id) LEFT JOIN counted USING (run_id) LEFT
 def run_states(store: Store) -> list[RunState]:
     """Newest first."""
     with store.read() as connection:
-        stored = {
-            run_id: rest for run_id, *rest in rows(connection, _RUNS, [notebook_version(store.project.root)])
-        }
-        return [RunState(run, store, *stored.get(run.id, (0, None, 0, 0, 0))) for run in store.runs()]
+        versions = [notebook_version(store.project.root), samples_version(store)]
+        stored = {run_id: rest for run_id, *rest in rows(connection, _RUNS, versions)}
+        return [RunState(run, store, *stored.get(run.id, (0, None, 0, 0, 0, False))) for run in store.runs()]
 
 
 def facets(store: Store, runs: Sequence[str]) -> Facets:
@@ -117,79 +142,46 @@ def facets(store: Store, runs: Sequence[str]) -> Facets:
         return Facets(
             commonest(f"SELECT unnest(tags) AS name {chosen}"),
             commonest(f"SELECT name FROM data.tool_calls WHERE NOT given AND ep IN (SELECT ep {chosen})"),
+            rows(
+                connection, f"SELECT count(*) > 0 {chosen} AND expected[1] NOT IN ('[', '{{')", [list(runs)]
+            )[0][0],
         )
 
 
-_COLUMNS = "id, run_id, case_id, repeat, outcome, split, input, steps, latency_ms, cost"
-_MOST_WORDS = 20
-_EPISODES, _CALLS, _STEPS = (
-    f"data.{table} SEMI JOIN listed USING (ep)" for table in ("episodes", "tool_calls", "steps")
-)
-_ALWAYS_SEARCHED = f"""
-SELECT ep, concat_ws(chr(10), id, case_id, input, output, error) AS text FROM {_EPISODES}
-UNION ALL SELECT ep, reason FROM data.scores JOIN listed ON id = episode_id WHERE source <> 'scorer'"""
-# `tool_calls` has the first 500 characters of an error. The steps, which are slow to read, have the rest.
-_TOOL_ERRORS = f"""
-SELECT ep, error_message FROM {_CALLS} WHERE NOT ok
-UNION ALL SELECT ep, content FROM data.steps WHERE error IS NOT NULL
-    AND ep IN (SELECT ep FROM {_CALLS} WHERE NOT ok AND length(error_message) >= 500)"""
-_MESSAGES = f"""
-SELECT ep, content FROM {_STEPS} UNION ALL SELECT ep, concat_ws(' ', name, arguments, raw) FROM {_CALLS}"""
-
-
-def list_episodes(
-    store: Store,
-    scope: Scope,
-    *,
-    outcome: str | None = None,
-    case: str | None = None,
-    error: ToolError | None = None,
-    text: str = "",
-    everywhere: bool = False,
-    offset: int = 0,
-    limit: int = 25,
-    among_first: int | None = None,
-) -> Listing:
-    """In the order they were stored.
-
-    Every word of `text` must be found, in any order and any case, in the ids, the request, the answer, the
-    errors or the comments; with `everywhere`, in any message or call too. "Quoted words" are one phrase.
-    `among_first` searches only that many episodes, for an early answer.
-    """
+def tool_reach(store: Store, scope: Scope) -> dict[str, Reach]:
+    """By tool."""
     where, parameters = scope.where()
-    for column, value in (("outcome", outcome), ("case_id", case)):
-        if value is not None:
-            where += f" AND e.{column} = ?"
-            parameters.append(value)
-    if error:
-        where += f" AND e.ep IN (SELECT ep FROM ({FAILED_CALLS}) WHERE tool = ? AND template = ?)"
-        parameters += error
-    words = [phrase or word for phrase, word in re.findall(r'"([^"]+)"|(\S+)', text)]
-    words = sorted(words, key=len, reverse=True)[:_MOST_WORDS]
-    texts = f"{_ALWAYS_SEARCHED} UNION ALL {_MESSAGES if everywhere else _TOOL_ERRORS}"
-    first = f"ORDER BY ep LIMIT {among_first}" if among_first else ""
+    select = f"""SELECT name, count(DISTINCT ep), count(DISTINCT ep) FILTER (NOT ok) FROM data.tool_calls
+        WHERE NOT given AND ep IN (SELECT ep FROM episodes e WHERE {where}) GROUP BY name"""
     with store.read() as connection:
-        connection.execute(
-            f"CREATE TEMP TABLE listed AS SELECT ep, id FROM episodes e WHERE {where} {first}", parameters
-        )
-        # The longest word is likely the rarest, so it leaves few episodes in which to look for the others.
-        for some in filter(None, (words[:1], words[1:])):
-            found = " AND ".join("bool_or(regexp_matches(text, regexp_escape(?), 'i'))" for _ in some)
-            matching = f"SELECT ep FROM ({texts}) GROUP BY ep HAVING {found}"
-            connection.execute(
-                f"CREATE OR REPLACE TEMP TABLE listed AS FROM listed WHERE ep IN ({matching})", some
-            )
-        select = "SELECT count(*), list(id ORDER BY ep)[?:?] FROM listed"
-        total, ids = rows(connection, select, [offset + 1, offset + limit])[0]
-        return Listing(total, episode_rows(store, ids or []))
+        return {name: Reach(*counts) for name, *counts in rows(connection, select, parameters)}
 
 
-def error_steps(store: Store, episode_id: str, error: ToolError) -> list[int]:
-    """The steps whose calls met this error."""
-    select = f"""SELECT DISTINCT step FROM ({FAILED_CALLS}) WHERE tool = ? AND template = ?
-        AND ep = (SELECT ep FROM data.episodes WHERE id = ?) ORDER BY step"""
+def tool_errors(store: Store, scope: Scope) -> list[ToolError]:
+    """All of them, the commonest first."""
+    where, parameters = scope.where()
+    select = f"""SELECT tool, template, count(*) AS calls, count(DISTINCT ep), arg_min(detail, (ep, step))
+        FROM ({FAILED_CALLS}) WHERE ep IN (SELECT ep FROM episodes e WHERE {where})
+        GROUP BY tool, template ORDER BY calls DESC, template"""
     with store.read() as connection:
-        return [row[0] for row in rows(connection, select, [*error, episode_id])]
+        return list(map(ToolError._make, rows(connection, select, parameters)))
+
+
+def flaky_attempts(store: Store, scope: Scope) -> set[str]:
+    """The ids of the attempts at the cases that both passed and failed in one run."""
+    where, parameters = scope.where()
+    select = f"""SELECT id FROM episodes e WHERE {where} AND outcome IN ('passed', 'failed')
+        QUALIFY count(DISTINCT outcome) OVER (PARTITION BY run_id, coalesce(case_id, id)) > 1"""
+    with store.read() as connection:
+        return {row[0] for row in rows(connection, select, parameters)}
+
+
+def totals(store: Store, run_id: str) -> Totals:
+    tokens = "input_tokens::HUGEINT + output_tokens"
+    select = f"""SELECT count(*), count(error), sum({tokens}), count({tokens}), sum(cost), count(cost),
+        max(stored_at) FROM data.episodes WHERE ep IN (SELECT ep FROM data.counted WHERE run_id = ?)"""
+    with store.read() as connection:
+        return Totals._make(rows(connection, select, [run_id])[0])
 
 
 def episode_rows(store: Store, ids: Sequence[str]) -> list[Row]:
@@ -197,7 +189,9 @@ def episode_rows(store: Store, ids: Sequence[str]) -> list[Row]:
     if not ids:
         return []
     with store.read() as connection:
-        select = f"SELECT {_COLUMNS} FROM episodes WHERE id IN ({', '.join('?' * len(ids))})"
+        select = f"""SELECT id, run_id, case_id, repeat, outcome, split, input, steps, latency_ms, cost,
+            input_tokens::HUGEINT + output_tokens, {WHEN}, output, error
+            FROM episodes WHERE id IN ({", ".join("?" * len(ids))})"""
         found = {row[0]: Row._make(row) for row in rows(connection, select, ids)}
     return [found[one] for one in ids if one in found]
 
@@ -234,12 +228,3 @@ def case_attempts(store: Store, run_id: str, case: str) -> list[Row]:
             [run_id, case, case],
         )
         return episode_rows(store, [row[0] for row in found])
-
-
-def case_rows(store: Store, run_id: str, cases: Sequence[str]) -> dict[str | None, Row]:
-    """A run's latest episode of each case, by case id."""
-    with store.read() as connection:
-        select = """SELECT arg_max(id, ep) FROM data.episodes
-            WHERE run_id = ? AND case_id IN (SELECT unnest(?::VARCHAR[])) GROUP BY case_id"""
-        ids = [row[0] for row in rows(connection, select, [run_id, list(cases)])]
-        return {row.case_id: row for row in episode_rows(store, ids)}

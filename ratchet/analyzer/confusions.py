@@ -1,49 +1,58 @@
-"""A classifier's results by expected label, with the labels that it gave in their place."""
+"""A classifier's results by expected label, with what it answered instead."""
 
-from collections import Counter, defaultdict
-from typing import NamedTuple
+from collections import defaultdict
+from dataclasses import dataclass, field
 
 import msgspec
 
-from ratchet.analyzer.patterns import Pattern
+from ratchet.analyzer.labels import recurring_labels
 from ratchet.analyzer.report import Report
-from ratchet.analyzer.scope import Scope, rows
+from ratchet.analyzer.scope import Scope, Selection, rows
 from ratchet.facts.answer import label_text
 from ratchet.recorder.store.store import Store
+from ratchet.text import shorten
+
+_LONGEST_ANSWER = 60
 
 
-class LabelResults(NamedTuple):
-    """The episodes that expected one label."""
+@dataclass
+class LabelResults:
+    """The ids of the episodes that expected one label."""
 
     label: str
-    episodes: int
-    passed: int
-    confused: list[Pattern]  # one for each label that was given instead, the commonest first
+    episodes: list[str] = field(default_factory=list)
+    passed: int = 0
+    instead: dict[str, list[str]] = field(default_factory=dict)  # the failed ones, by what they answered
+    labels: frozenset[str] = frozenset()  # every label, to tell the answers that are none
 
     @property
-    def mistaken(self) -> int:
-        return sum(pattern.failed for pattern in self.confused)
+    def failed(self) -> int:
+        return sum(map(len, self.instead.values()))
 
 
-def confused_labels(store: Store, scope: Scope, report: Report) -> list[LabelResults]:
-    """The labels that were taken for another, the most often mistaken first. `report` is that of `scope`."""
-    pairs = defaultdict(list)
-    for pattern in sorted(report.patterns, key=lambda pattern: -pattern.failed):
-        if pattern.kind == "confused_label" and pattern.argument and pattern.variant and pattern.failed:
-            pairs[pattern.argument].append(pattern)
-    if not pairs:
-        return []
-    where, parameters = scope.where()
-    select = f"""SELECT expected, count(*), count(*) FILTER (outcome = 'passed') FROM episodes e
-        WHERE {where} AND expected IS NOT NULL GROUP BY expected"""
-    episodes, passed = Counter[str](), Counter[str]()
-    with store.read() as connection:
-        for expected, count, passes in rows(connection, select, parameters):
-            label = label_text(msgspec.json.decode(expected))
-            episodes[label] += count
-            passed[label] += passes
-    found = [
-        LabelResults(label, episodes[label_text(label)], passed[label_text(label)], confused)
-        for label, confused in pairs.items()
-    ]
-    return sorted(found, key=lambda one: (-one.mistaken, one.label))
+def results_by_label(store: Store, scope: Scope, report: Report) -> list[LabelResults]:
+    """The most failures first. It is empty unless the expected answers are labels. `report` is of `scope`."""
+    with Selection(store, scope).open() as connection:
+        labels = recurring_labels(connection)
+        select = """SELECT expected, list((scope.id, outcome, left(output, 200)) ORDER BY ep)
+            FROM scope JOIN data.episodes USING (ep) WHERE expected IS NOT NULL GROUP BY expected"""
+        found = rows(connection, select) if labels else []
+    given = {
+        one.episode: pattern.variant
+        for pattern in report.patterns
+        if pattern.kind == "confused_label" and pattern.argument
+        for one in report.episodes_with(pattern.id)
+    }
+    results = {label: LabelResults(label, labels=frozenset(labels.values())) for label in labels.values()}
+    instead: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for expected, episodes in found:
+        if label := labels.get(label_text(msgspec.json.decode(expected))):
+            for name, outcome, answer in episodes:
+                results[label].episodes.append(name)
+                results[label].passed += outcome == "passed"
+                if outcome == "failed":
+                    said = given.get(name) or shorten(answer or "", _LONGEST_ANSWER) or "(no answer)"
+                    instead[label][said].append(name)
+    for label, answers in instead.items():
+        results[label].instead = dict(sorted(answers.items(), key=lambda item: (-len(item[1]), item[0])))
+    return sorted(results.values(), key=lambda one: (-one.failed, one.label))

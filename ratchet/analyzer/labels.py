@@ -26,7 +26,7 @@ def confusions(connection: "DuckDBPyConnection") -> Iterator[Computed]:
             SELECT ep, min(reason) AS reason FROM failed_scores WHERE name = 'choice' GROUP BY ep
         ) USING (ep) JOIN scope USING (ep) WHERE kind = 'label' AND (answer_failed OR outcome = 'failed')""",
     )
-    labels = _labels(connection) if wrong else {}
+    labels = recurring_labels(connection) if wrong else {}
 
     @cache
     def named(answer: str) -> list[str]:
@@ -46,7 +46,7 @@ def confusions(connection: "DuckDBPyConnection") -> Iterator[Computed]:
             yield Computed("unknown_label", ep, detail=detail)
 
 
-def _labels(connection: "DuckDBPyConnection") -> dict[str, str]:
+def recurring_labels(connection: "DuckDBPyConnection") -> dict[str, str]:
     """Each label as it is compared and as it is spelt. Expected answers are labels if they mostly recur.
 
     Option letters are left out: B in one question has nothing in common with B in the next.

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ratchet.analyzer.scope import rows
+from ratchet.errors import RatchetError
 from ratchet.stats.summary import Summary
-from ratchet.text import plural
+from ratchet.text import plural, shorten
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -52,6 +53,18 @@ def quality(connection: "DuckDBPyConnection") -> list[Issue]:
     return [Issue(key, _FLAWS[key], *found) for key, *found in flaws] + [
         Issue(name, _GAPS[name][1], *found) for name, found in zip(_GAPS, gaps, strict=True) if found[0]
     ]
+
+
+def episodes_with_issue(name: str) -> str:
+    """A query for the `ep` of each episode that has the issue."""
+    if name in _FLAWS:
+        return f"SELECT ep FROM data.facts WHERE kind = 'quality' AND key = '{name}'"
+    if name not in _GAPS:
+        raise RatchetError(
+            f"There is no issue {shorten(name, 40)!r}. There are: {', '.join(_GAPS | _FLAWS)}."
+        )
+    outcomes = "SELECT ep, outcome FROM episodes"
+    return f"SELECT ep FROM data.episodes e JOIN ({outcomes}) USING (ep) WHERE {_GAPS[name][0]}"
 
 
 def notes(connection: "DuckDBPyConnection", summary: Summary, max_errored: float) -> list[str]:

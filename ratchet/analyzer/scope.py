@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from ratchet.facts.fact import as_json
-from ratchet.recorder.store.reviews import outside_rates
+from ratchet.recorder.store.reviews import rate_basis
 from ratchet.recorder.store.store import Store
 
 if TYPE_CHECKING:
@@ -51,7 +51,8 @@ SELECT e.ep, e.id, e.run_id, e.case_id, e.outcome, e.stop, e.expected_calls IS N
     hash(e.run_id, coalesce(e.case_id, e.id)) AS task,
     hash(r.suite, coalesce(e."group", e.case_id, e.id)) AS unit,
     CASE WHEN e.id IN (SELECT unnest(?::VARCHAR[])) THEN 'unscored'
-        WHEN e.id IN (SELECT unnest(?::VARCHAR[])) THEN 'undecided' ELSE e.outcome END AS rated
+        WHEN e.id IN (SELECT unnest(?::VARCHAR[])) THEN 'undecided' ELSE e.outcome END AS rated,
+    e.run_id IN (SELECT unnest(?::VARCHAR[])) AS sampled
 FROM episodes e LEFT JOIN data.runs r ON r.id = e.run_id"""
 
 
@@ -60,7 +61,7 @@ class Selection:
 
     `open` gives a connection with them in the table `scope`. The attempts at a case in one run share a
     `task`. Episodes that are not independent, those of a case or its group in any run, share a `unit`.
-    `rated` is the outcome as a pass rate takes it, for which see `outside_rates`.
+    `rated` is the outcome as a pass rate takes it, for which see `rate_basis`.
     """
 
     def __init__(self, store: Store, scope: Scope, within: "Selection | None" = None) -> None:
@@ -68,7 +69,7 @@ class Selection:
         self._store = store
         where, parameters = scope.where()
         with within.open() if within else store.read() as connection:
-            parameters = parameters if within else [*outside_rates(store), *parameters]
+            parameters = parameters if within else [*rate_basis(store), *parameters]
             select = f"{'FROM scope e' if within else _SELECT} WHERE {where} ORDER BY e.ep"
             self._table = connection.sql(select, params=parameters or None).to_arrow_table()
 

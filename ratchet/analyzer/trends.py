@@ -44,7 +44,7 @@ def summaries(connection: "DuckDBPyConnection", table: str, key: str) -> dict[st
     """The summary of each group of a table like `scope`."""
     found = _summaries(connection, table, key, "outcome")
     select = f"""SELECT {key}, count(*) FILTER (rated = 'undecided') FROM {table}
-        GROUP BY 1 HAVING bool_or(rated <> outcome)"""
+        GROUP BY 1 HAVING bool_or(rated <> outcome OR sampled)"""
     if reviewed := rows(connection, select):
         rated = _summaries(connection, table, key, "rated")
         found |= {group: found[group].with_rate_of(rated[group], undecided) for group, undecided in reviewed}

@@ -1,13 +1,11 @@
 """`ratchet rubric`."""
 
-import json
 from typing import Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, percent, print_json, say
-from ratchet.cli.agreement import LabelsOption, RunArgument, print_agreement
-from ratchet.text import plural
+from ratchet.cli._output import JsonFlag, print_json, say, table
+from ratchet.cli.agreement import LabelsOption, RunArgument
 
 
 def command(
@@ -17,25 +15,15 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Draft a judge's rubric from half of your labels and comments, and measure it on the other half."""
-    import asyncio
-
+    from ratchet.api.judges import rubric
     from ratchet.config import Project
-    from ratchet.evalsets.judges.rubric import draft_rubric
-    from ratchet.evalsets.suite import load_suite
-    from ratchet.recorder.store.store import Store
+    from ratchet.reporting import judges as words
 
-    project = Project.load()
-    store = Store(project)
-    chosen = store.run(run)
-    own = chosen.suite if chosen.suite in project.config.suites else None
-    judging = load_suite(project, suite or own, may_be_empty=True)
-    draft = asyncio.run(draft_rubric(store, judging, chosen.id, labels))
+    draft = rubric(Project.load(), run, labels, suite)
     if as_json:
         print_json(draft)
         return
-    say(f"A model drafted this from {plural(draft.drafted_from, 'label')}. To use it, add it to `scorers`:\n")
-    say(f"  - judge: {json.dumps(draft.rubric, ensure_ascii=False)}\n")
-    print_agreement(draft.held_out, "On labels that it was not drafted from, it")
-    say(f"Always giving the commoner label would agree on {percent(draft.majority)}.")
-    if draft.current:
-        say(f"The run's present judge agrees on {percent(draft.current.agreement, draft.current.interval)}.")
+    say(words.drafted(draft))
+    say(words.agrees(draft.held_out, "On labels that it was not drafted from, it"))
+    table(*words.confusion_table(draft.held_out))
+    say("\n".join([*words.differences(draft.held_out), *words.draft_baselines(draft)]))

@@ -2,14 +2,14 @@
 
 import difflib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from ratchet.analyzer.roles import Role
-from ratchet.dashboard.transcript import Transcript, arguments_text, as_text
+from ratchet.dashboard.transcript import Transcript
 from ratchet.matching import diff_arguments, diff_calls, is_choice, is_optional
 from ratchet.records import CallResult, Episode, ExpectedCall
 from ratchet.reporting.markup import Content, Html, Tone, badge, details, joined, link, muted, table, tag
+from ratchet.reporting.steps import arguments_text, as_text
 from ratchet.text import plural, shorten
 
 _MOST = 20  # differences
@@ -42,7 +42,7 @@ def differences(episode: Episode) -> list[Difference]:
 
 
 def expected_against_actual(
-    episode: Episode, transcript: Transcript, roles: Mapping[str, Role], blamed: list[str]
+    episode: Episode, transcript: Transcript, read_only: Collection[str], blamed: list[str]
 ) -> Content:
     """Differences in the `blamed` tools come first. Other read-only ones are folded: passes have them too."""
     found = differences(episode)
@@ -51,7 +51,7 @@ def expected_against_actual(
             "p.muted", f"The calls match the {plural(len(episode.expected_calls or ()), 'expected call')}."
         )
     found.sort(key=lambda d: blamed.index(d.tool) if d.tool in blamed else len(blamed))
-    main = [d for d in found if d.tool in blamed or d.tool not in roles or roles[d.tool].mutates]
+    main = [d for d in found if d.tool in blamed or d.tool not in read_only]
     if not main and len(found) <= 2:
         main = found
     rest = [d for d in found if d not in main]

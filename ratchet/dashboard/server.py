@@ -109,14 +109,14 @@ def serve(host: str, port: int | None, allow_writes: bool) -> None:
     import streamlit as st
     import uvicorn
 
-    from ratchet.dashboard import app
-    from ratchet.dashboard.data import Site
+    from ratchet.dashboard import app, places, routes
+    from ratchet.dashboard.visit import Site
 
     site = Site(root, is_writable(address, allow_writes))
 
     @asynccontextmanager
     async def started(_: object) -> AsyncIterator[None]:
-        threading.Thread(target=app.warm, args=(site,), daemon=True).start()
+        threading.Thread(target=places.warm, args=(site,), daemon=True).start()
         shown = "localhost" if ipaddress.ip_address(address).is_unspecified else host
         print(f"Dashboard: http://{f'[{shown}]' if ':' in shown else shown}:{port}  (Ctrl-C stops it)")
         if not ipaddress.ip_address(address).is_loopback:
@@ -127,7 +127,9 @@ def serve(host: str, port: int | None, allow_writes: bool) -> None:
         sys.stdout.flush()
         yield
 
-    served = st.App(partial(app.show, site), lifespan=started, middleware=[Middleware(Guard)])
+    served = st.App(
+        partial(app.show, site), lifespan=started, routes=routes.of(site), middleware=[Middleware(Guard)]
+    )
     settings = uvicorn.Config(served, log_level="warning", timeout_graceful_shutdown=2)
     uvicorn.Server(settings).run([listener])
 

@@ -1,132 +1,118 @@
 """The address holds the whole state of a view, so that it can be pasted to a colleague."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from datetime import date
-from typing import Any
 from urllib.parse import urlencode
 
-import streamlit as st
+import msgspec
 
+from ratchet.api.episodes import CHOICES, Wanted
 from ratchet.errors import RatchetError
-from ratchet.reporting.markup import Html, button, muted, tag
-from ratchet.text import printable, shorten
+from ratchet.text import shorten
 
 PAGE_SIZE = 25
 FILTERS = ("run", "suite", "tag", "tool", "since", "until")
-LISTING = ("q", "deep", "outcome", "case", "error_tool", "error")  # what narrows the list of episodes
+WANTED = Wanted.__struct_fields__  # what narrows a list of episodes
 EVERY_RUN = "all"
+
+Value = str | int | None
+
+
+@dataclass
+class Address:
+    path: str  # without the slash
+    values: dict[str, str]
+    pinned: dict[str, str] = field(default_factory=dict)  # for the browser's address to gain
+
+
+_current: ContextVar[Address] = ContextVar("address")
+
+
+@contextmanager
+def at(address: Address) -> Iterator[None]:
+    token = _current.set(address)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def path() -> str:
+    return _current.get().path
 
 
 def get(name: str) -> str | None:
-    return st.query_params.get(name) or None
+    return _current.get().values.get(name) or None
 
 
 def number(name: str) -> int | None:
     value = get(name)
     if value is not None and not (value.isascii() and value.isdigit() and len(value) < 10):
-        raise RatchetError(f"The address has {name}={shorten(value, 40)}, which should be a whole number.")
+        raise _bad(name, "a whole number")
     return None if value is None else int(value)
 
 
 def day(name: str) -> date | None:
-    value = get(name)
     try:
-        return None if value is None else date.fromisoformat(value)
+        return date.fromisoformat(value) if (value := get(name)) else None
     except ValueError:
-        raise RatchetError(
-            f"The address has {name}={shorten(value or '', 40)}, which should be a date such as 2026-01-31."
-        ) from None
+        raise _bad(name, "a date such as 2026-01-31") from None
 
 
-def to(page: str, /, **parameters: str | int | None) -> str:
-    return f"/{page}{_query(parameters)}".removesuffix("?")
+def wanted() -> Wanted:
+    for name, allowed in CHOICES.items():
+        if get(name) not in (None, *allowed):
+            raise _bad(name, f"{', '.join(allowed[:-1])} or {allowed[-1]}")
+    flags = {one.name for one in msgspec.structs.fields(Wanted) if one.type is bool}
+    return msgspec.convert({name: name in flags or get(name) for name in WANTED if get(name)}, Wanted)
 
 
-def filtered(page: str, /, **parameters: str | int | None) -> str:
-    """An address that keeps the filters of this one."""
-    return to(page, **{name: get(name) for name in FILTERS} | parameters)
-
-
-def here(**changes: str | int | None) -> str:
-    return _query({**st.query_params.to_dict(), **changes})
-
-
-def pin(**parameters: str | None) -> None:
-    """Write into the address what the page chose by default, so that it shows the same tomorrow."""
-    if chosen := {name: value for name, value in parameters.items() if value and not get(name)}:
-        st.query_params.update(chosen)
-
-
-def _query(parameters: Mapping[str, str | int | None]) -> str:
-    return "?" + urlencode({k: v for k, v in parameters.items() if v is not None}, errors="replace")
-
-
-def _bound(name: str, value: object, resets: tuple[str, ...]) -> dict[str, Any]:
-    """The arguments that make a widget show a parameter of the address, and change it."""
-    key = f"url-{name}"
-
-    def changed() -> None:
-        kept = {k: v for k, v in st.query_params.to_dict().items() if k not in (name, "page", *resets)}
-        chosen = st.session_state[key]
-        st.query_params.from_dict(kept | ({name: "1" if chosen is True else str(chosen)} if chosen else {}))
-
-    st.session_state[key] = value
-    return {"key": key, "on_change": changed}
-
-
-def select(
-    label: str,
-    name: str,
-    options: Mapping[str, str],
-    value: str | None = None,
-    *,
-    placeholder: str = "Any",
-    resets: tuple[str, ...] = (),
-) -> None:
-    """`options` maps values to their labels. Without `value` it follows the address, and can be cleared."""
-    chosen = value or get(name)
-    labels = {**({chosen: chosen} if chosen else {}), **options}
-    st.selectbox(
-        label,
-        list(labels),
-        index=0 if value else None,
-        format_func=lambda option: printable(labels.get(option) or option or ""),
-        placeholder=placeholder,
-        **_bound(name, chosen, resets),
-    )
-
-
-def text_box(label: str, name: str, placeholder: str) -> None:
-    st.text_input(label, placeholder=placeholder, **_bound(name, get(name) or "", ()))
-
-
-def tick_box(label: str, name: str) -> None:
-    st.checkbox(label, **_bound(name, bool(get(name)), ()))
-
-
-def date_box(label: str, name: str) -> None:
-    limits: dict[str, Any] = {"min_value": date.min, "max_value": date.max, "format": "YYYY-MM-DD"}
-    st.date_input(label, None, **limits, **_bound(name, day(name), ()))
+def _bad(name: str, expected: str) -> RatchetError:
+    return RatchetError(f"The address has {name}={shorten(get(name) or '', 40)}, which should be {expected}.")
 
 
 def offset(name: str = "page", size: int = PAGE_SIZE) -> int:
     return (max(1, number(name) or 1) - 1) * size
 
 
-def pager(
-    total: int, start: int, size: int = PAGE_SIZE, to_page: Callable[[int], str] = lambda n: here(page=n)
-) -> Html | None:
-    if total <= size and not start:
-        return None
-    page, last = start // size + 1, max(1, -(-total // size))
-    turns = {"First": 1, "Previous": min(page - 1, last), "Next": page + 1, "Last": last}
-    through = f" to {min(total, start + size):,}" if size > 1 else ""
-    shown = f"{start + 1:,}{through} of {total:,}" if start < total else "Past the end"
-    return tag(
-        ".pager",
-        muted(shown),
-        (
-            button(to_page(n), label) if 1 <= n <= last and n != page else tag("span.button.off", label)
-            for label, n in turns.items()
-        ),
-    )
+def assume(**parameters: str | None) -> dict[str, str]:
+    """Give this page's links what the page chose by default. Returns what the address lacked."""
+    lacking = {name: value for name, value in parameters.items() if value and not get(name)}
+    _current.get().values.update(lacking)
+    return lacking
+
+
+def override(**parameters: str | None) -> None:
+    """Draw the page as if the address said this."""
+    values = _current.get().values | parameters
+    _current.get().values = {name: value for name, value in values.items() if value}
+
+
+def pin(**parameters: str | None) -> None:
+    """Also write it into the browser's address, so that the page shows the same when it is drawn again."""
+    _current.get().pinned.update(assume(**parameters))
+
+
+def to(page: str, /, **parameters: Value) -> str:
+    return f"/{page}{_query(parameters)}".removesuffix("?")
+
+
+def filtered(page: str, /, **parameters: Value) -> str:
+    """An address that keeps the filters of this one."""
+    return to(page, **{name: get(name) for name in FILTERS} | parameters)
+
+
+def narrowed(page: str, /, **parameters: Value) -> str:
+    """An address about the same list of episodes as this one."""
+    return filtered(page, **{name: get(name) for name in WANTED} | parameters)
+
+
+def here(**changes: Value) -> str:
+    return to(path(), **{**_current.get().values, **changes})
+
+
+def _query(parameters: Mapping[str, Value]) -> str:
+    return "?" + urlencode({k: v for k, v in parameters.items() if v is not None}, errors="replace")

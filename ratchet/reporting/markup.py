@@ -1,7 +1,8 @@
 """HTML built from parts. Any string that `tag` did not make is escaped, so trace text stays text."""
 
 import html
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from ratchet.text import printable
@@ -19,8 +20,11 @@ TONES: dict[str, Tone] = {
     **dict.fromkeys(("passed", "better", "equivalent", "accepted"), "good"),
     **dict.fromkeys(("failed", "worse"), "bad"),
     **dict.fromkeys(("errored", "invalid", "inconclusive"), "warn"),
-    **dict.fromkeys(("open", "holdout"), "info"),
+    "open": "info",
 }
+OUTCOMES = {"passed": "passed", "failed": "failed", "errored": "errored", "unscored": "not judged"}
+
+Tile = tuple[str, Content, Content]  # a label, a value and a line under it
 
 
 def render(content: Content) -> str:
@@ -61,6 +65,12 @@ def ticked(text: str) -> Html:
     return joined((tag("code", part) if i % 2 else part for i, part in enumerate(text.split("`"))), "")
 
 
+def marked(text: str, words: re.Pattern[str] | None) -> Content:
+    """Text with the matches of `words`, which has one group, highlighted."""
+    parts = words.split(text) if words else [text]
+    return [tag("mark", part) if i % 2 else part for i, part in enumerate(parts)]
+
+
 def link(href: str, *content: Content) -> Html:
     return tag("a", *content, href=href)
 
@@ -73,10 +83,19 @@ def badge(text: str, tone: Tone | None = None, title: str | None = None) -> Html
     return tag(f"span.badge.{tone or TONES.get(text, 'plain')}", text, title=title)
 
 
+def outcome_badge(outcome: str) -> Html:
+    why = (
+        "The provider or a scorer broke. That is no failure of the agent's." if outcome == "errored" else None
+    )
+    return badge(OUTCOMES[outcome], title=why)
+
+
 def split_badge(split: str | None) -> Html | None:
     if split != "holdout":
         return None
-    return badge(split, title="Held out to test patches. A fix written from reading it weakens that test.")
+    return badge(
+        "held out", "info", "It is kept to test patches. A fix written from reading it weakens that test."
+    )
 
 
 def notice(tone: Tone, *content: Content) -> Html:
@@ -96,21 +115,24 @@ def empty(title: str, explanation: str, *commands: str) -> Html:
     return tag(".empty", tag("h2", title), tag("p", ticked(explanation)), shell)
 
 
-def stats(*tiles: tuple[str, Content, Content]) -> Html:
-    """Each tile is a label, a value and a line under it."""
-    return tag(".stats", (tag(".stat", map(tag, (".label", ".value", ".muted"), tile)) for tile in tiles))
+def stats(*tiles: Tile | Literal[False] | None) -> Html:
+    drawn = (tag(".stat", map(tag, (".label", ".value", ".muted"), tile)) for tile in tiles if tile)
+    return tag(".stats", drawn)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Content]]) -> Html:
-    """A name that starts with > is a column of numbers, and one that starts with * takes the spare width."""
-    kinds = [{">": ".number", "*": ".wide"}.get(name[:1], "") for name in header]
-    names = [name.lstrip(">*") for name in header]
+def table(header: Sequence[str], rows: Iterable[Sequence[Content]], titles: Mapping[str, Html] = {}) -> Html:
+    """A name that starts with > is a column of numbers, and one that starts with * takes the spare width.
 
-    def row(cell: str, cells: Sequence[Content]) -> Html:
-        return tag("tr", (tag(cell + kind, value) for kind, value in zip(kinds, cells, strict=True)))
+    `titles` are drawn in place of some names.
+    """
+    columns = [({">": ".number", "*": ".wide"}.get(name[:1], ""), name.lstrip(">*")) for name in header]
+    top = (tag(f"th{kind}", titles.get(key, name)) for key, (kind, name) in zip(header, columns, strict=True))
 
-    body = tag("tbody", (row("td", cells) for cells in rows))
-    return tag(".table", tag("table", tag("thead", row("th", names)), body))
+    def row(cells: Sequence[Content]) -> Html:
+        pairs = zip(columns, cells, strict=True)
+        return tag("tr", (tag(f"td{kind}", value, data_name=name) for (kind, name), value in pairs))
+
+    return tag(".table", tag("table", tag("thead", tag("tr", top)), tag("tbody", map(row, rows))))
 
 
 def facts(lines: Iterable[tuple[str, Content]]) -> Html:

@@ -16,10 +16,11 @@ _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 )
+_STYLES = ("parts.css", "report.css")
 
 
 def page(title: str, *content: Content) -> str:
-    style = Html(files("ratchet.reporting").joinpath("report.css").read_text(encoding="utf-8"))
+    style = Html("".join((files("ratchet.reporting") / name).read_text("utf-8") for name in _STYLES))
     head = tag("head", _HEAD, tag("title", f"Ratchet: {title}"), tag("style", style))
     footer = tag("footer.muted", f"Made by Ratchet, {moment(time.time())}.")
     return (

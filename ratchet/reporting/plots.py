@@ -1,13 +1,11 @@
-"""Inline SVG: estimates with their intervals, one to a row."""
+"""Estimates with their intervals, one to a row. They are drawn with CSS, so they fit any width."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ratchet.reporting.markup import Content, Html, Tone, tag
+from ratchet.reporting.markup import Html, Tone, tag
 from ratchet.stats.rates import Interval
 from ratchet.text import shorten_middle
-
-_WIDTH, _LEFT, _RIGHT, _ROW = 1040, 420, 780, 26  # labels are left of the axis, and figures right of it
 
 
 class Estimate(NamedTuple):
@@ -18,47 +16,38 @@ class Estimate(NamedTuple):
     tone: Tone = "info"
 
 
+def along(fraction: float) -> str:
+    """As a length in CSS."""
+    return f"{max(0.0, min(1.0, fraction)):.2%}"
+
+
+def track(value: float | None, span: Interval | None, tone: Tone = "info", *, signed: bool = False) -> Html:
+    """A dot and a bar, at fractions of its width. A `signed` one has a line in the middle."""
+    low, high = sorted(span or (0, 0))
+    return tag(
+        f".track.{tone}" + ".signed" * signed,
+        span and tag(".fill.span", style=f"left:{along(low)};width:{along(high - low)}"),
+        value is not None and tag(".pin", style=f"left:{along(value)}"),
+    )
+
+
 def plot(title: str, rows: Sequence[Estimate], *, signed: bool = False) -> Html | None:
     """Rates from 0 to 1, or `signed` differences in points around a line at 0."""
     if not rows:
         return None
-    low, high = 0.0, 1.0
+    low, high, ticks = 0.0, 1.0, ["0%", "50%", "100%"]
     if signed:
         widest = max((abs(end) for row in rows for end in row.span or ()), default=1)
         high = next((limit for limit in (0.1, 0.2, 0.5) if widest <= limit), 1.0)
-        low = -high
-    bottom = _ROW * len(rows)
+        low, ticks = -high, [f"-{high * 100:.0f}", "0", f"+{high * 100:.0f}"]
 
-    def x(value: float) -> float:
-        return _LEFT + (value - low) / (high - low) * (_RIGHT - _LEFT)
+    def placed(value: float) -> float:
+        return (value - low) / (high - low)
 
-    def tick(value: float) -> Content:
-        line = "line.zero" if signed and not value else "line"
-        label = f"{value * 100:+.0f}".replace("+0", "0") if signed else f"{value:.0%}"
-        return (
-            _shape(line, x1=x(value), x2=x(value), y1=0, y2=bottom),
-            _shape("text.muted", label, x=x(value), y=bottom + 12, text_anchor="middle"),
-        )
+    def draw(row: Estimate) -> Html:
+        span = row.span and (placed(row.span[0]), placed(row.span[1]))
+        drawn = track(None if row.value is None else placed(row.value), span, row.tone, signed=signed)
+        return tag("", tag("", shorten_middle(row.label, 90), title=row.label), drawn, tag("", row.figure))
 
-    def draw(row: Estimate, y: float) -> Html:
-        parts = [
-            _shape("text", shorten_middle(row.label, 52), tag("title", row.label), x=0, y=y),
-            _shape("text", row.figure, x=_RIGHT + 20, y=y),
-        ]
-        if row.span:
-            start, end = sorted(map(x, row.span))
-            parts.append(_shape("rect", x=start, y=y - 5, width=end - start, height=10, rx=5))
-        if row.value is not None:
-            parts.append(_shape("circle", cx=x(row.value), cy=y, r=5))
-        return tag(f"g.{row.tone}", parts)
-
-    ticks = [tick(low + (high - low) * quarter / 4) for quarter in range(5)]
-    drawn = [draw(row, _ROW * (index + 0.5)) for index, row in enumerate(rows)]
-    return tag("svg", ticks, drawn, viewBox=f"0 0 {_WIDTH} {bottom + 24}", role="img", aria_label=title)
-
-
-def _shape(selector: str, *content: Content, **attributes: float | str) -> Html:
-    written = {
-        name: value if isinstance(value, str) else f"{value:.1f}" for name, value in attributes.items()
-    }
-    return tag(selector, *content, **written)
+    axis = tag("", tag(""), tag(".axis.muted", (tag("span", tick) for tick in ticks)), tag(""))
+    return tag(".estimates", map(draw, rows), axis, role="figure", aria_label=title)

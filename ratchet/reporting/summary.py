@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 def summary_line(summary: "Summary") -> str:
     counts = f"{summary.passed:,} passed, {summary.failed:,} failed, {summary.errored:,} errored"
     counts += f", {summary.unscored:,} unscored" if summary.unscored else ""
-    if summary.hand_picked:
+    if summary.sampled and summary.pass_rate is None:
         return f"{counts}. A pass rate comes from the random sample: label it in the dashboard."
     if summary.mostly_unscored and summary.passed + summary.failed:
         return f"{counts}. Too few have an outcome to give a pass rate."

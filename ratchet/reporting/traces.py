@@ -4,17 +4,15 @@ from collections.abc import Sequence
 
 from ratchet.analyzer.browse import case_attempts
 from ratchet.evalsets.running.rows import reason
-from ratchet.facts.fact import as_json
 from ratchet.recorder.store.store import Store
-from ratchet.records import Episode, Step
-from ratchet.reporting.markup import Content, Html, badge, details, muted, split_badge, tag, ticked
-from ratchet.text import plural, quoted_request
+from ratchet.records import Episode
+from ratchet.reporting.markup import Content, Html, badge, details, split_badge, tag
+from ratchet.reporting.steps import DrawnStep
+from ratchet.text import plural, quoted_request, shorten
 
-_CHARACTERS = 2000  # of one text
+_CHARACTERS = 2000  # of a remark
 _STEPS = 4  # at the start, at the end, and on each side of the fault
-_CALLS = 20
 _CASES = 5
-_ROLES = {"system": "System", "user": "User", "assistant": "Agent", "tool": "Result", "event": "Event"}
 
 
 def example(
@@ -67,26 +65,6 @@ def _transcript(episode: Episode, fault: int | None, remark: str | None) -> Cont
     for previous, index in zip([-1, *shown], shown, strict=False):
         if skipped := index - previous - 1:
             parts.append(tag("p.muted", f"{plural(skipped, 'step')} left out."))
-        parts.append(_step(episode.steps[index], index == fault, remark))
-    return parts, (why := reason(episode)) and tag("p.remark", _cut(why))
-
-
-def _step(step: Step, is_fault: bool, remark: str | None) -> Html:
-    who = tag("b", _ROLES[step.kind]), " ", muted(step.name), " ", step.error and badge(step.error, "warn")
-    text = tag("pre", _cut(step.content))
-    calls = [
-        tag("pre", _cut(f"{call.name} {call.raw or as_json(call.arguments)}")) for call in step.calls[:_CALLS]
-    ]
-    if len(step.calls) > _CALLS:
-        calls.append(muted(f"And {len(step.calls) - _CALLS:,} more calls."))
-    return tag(
-        f".step.{step.kind}{'.fault' if is_fault else ''}",
-        details(who, text) if step.kind == "system" else (who, text),
-        calls,
-        is_fault and remark and tag("p.remark", ticked(_cut(remark))),
-    )
-
-
-def _cut(text: str) -> str:
-    more = len(text) - _CHARACTERS
-    return f"{text[:_CHARACTERS]}… ({plural(more, 'more character')})" if more > 0 else text
+        remarks = [shorten(remark or "The fault is here.", _CHARACTERS)] if index == fault else []
+        parts.append(DrawnStep(episode.steps[index], remarks=remarks).html())
+    return parts, (why := reason(episode)) and tag("p.remark", shorten(why, _CHARACTERS))

@@ -59,14 +59,15 @@ class VerdictReport:
         return tag(f".notice.verdict.{self.tone}", ticked(self.headline))
 
     def html(self) -> Content:
+        return self.banner(), self.evidence(), section("The change", self.diff and diff_html(self.diff))
+
+    def evidence(self) -> Content:
         return (
-            self.banner(),
             [notice("warn", ticked(warning)) for warning in self.warnings],
             facts((label, ticked(text)) for label, text in self.facts),
             section("What changed", shifts_html(self.shifts)),
             section("Gain in points", plot("The gain", self.gains, signed=True)),
             section("Slices, from before to after (the dot)", slice_plot(self.slices)),
-            section("The change", self.diff and diff_html(self.diff)),
         )
 
 

@@ -38,8 +38,8 @@ class Summary:
     pass_hat_k: dict[str, float]
     # As in production, where a rate would be that of the crashes and outages.
     mostly_unscored: bool = field(default=False, repr=False)
-    # A rate would be that of the episodes that a reviewer chose to label, such as the likeliest failures.
-    hand_picked: bool = field(default=False, repr=False)
+    # People have labelled some episodes, so any rate is that of the random sample among them.
+    sampled: bool = field(default=False, repr=False)
 
     @property
     def has_failures_to_explain(self) -> bool:
@@ -65,14 +65,14 @@ class Summary:
             interval=interval,
             pass_hat_k=sample.pass_hat_k,
             mostly_unscored=sample.mostly_unscored,
-            hand_picked=sample.pass_rate is None,
+            sampled=True,
         )
 
     def can_be_judged(self, max_errored: float) -> bool:
         return self.passed + self.failed > 0 and self.errored <= max_errored * (self.episodes - self.unscored)
 
     def to_dict(self) -> dict[str, Any]:
-        internal = ("mostly_unscored", "hand_picked")
+        internal = ("mostly_unscored", "sampled")
         return {key: value for key, value in asdict(self).items() if key not in internal}
 
 

@@ -3,6 +3,7 @@ import pytest
 from ratchet.analyzer import browse
 from ratchet.analyzer.report import Report
 from ratchet.analyzer.scope import Scope
+from ratchet.analyzer.search import Search, find
 from ratchet.config import Project
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run, Score, Step
@@ -24,17 +25,17 @@ def filled(tmp_path_factory):
     return store
 
 
-def ids(store, scope=None, **options):
-    total, rows = browse.list_episodes(store, scope or Scope(), **options)
-    return total, [row.id for row in rows]
+def ids(store, scope=None, among_first=None, text="", everywhere=False, **options):
+    found = find(store, scope or Scope(), Search(q=text, deep=everywhere, **options), among_first)
+    return len(found), found
 
 
-def test_pages_keep_their_order_and_the_total(filled):
+def test_lists_keep_their_order_unless_sorted(filled):
     scope = Scope(runs=["a"])
-    assert ids(filled, scope, offset=3, limit=2) == (30, ["a3", "a4"])
-    assert ids(filled, scope, outcome="passed", offset=8) == (10, ["a24", "a27"])
-    assert ids(filled, scope, offset=99) == (30, [])
+    assert ids(filled, scope) == (30, [f"a{n}" for n in range(30)])
+    assert ids(filled, scope, outcome="passed", descending=True)[1][:2] == ["a27", "a24"]
     assert ids(filled, case="c1") == (3, ["a1", "b1", "retry"])
+    assert ids(filled, sort="steps")[1][0] == "namesake"
 
 
 def test_search_is_literal_and_ignores_case(filled):
@@ -102,7 +103,7 @@ def test_runs_without_a_suite_repeat_each_other_if_their_cases_are_the_same(fill
     assert {name: state.episodes for name, state in states.items()} == {"a": 30, "b": 30, "other": 2}
     assert states["a"].repeats(states["b"])
     assert not states["a"].repeats(states["other"])
-    assert browse.facets(filled, ["a"]) == (["t0", "t1"], ["refund"])
+    assert browse.facets(filled, ["a"]) == (["t0", "t1"], ["refund"], False)
 
 
 def test_a_version_changes_with_its_own_run_only(store):

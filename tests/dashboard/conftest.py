@@ -1,10 +1,12 @@
 import shutil
-from contextlib import ExitStack, chdir
+from contextlib import chdir
 
 import pytest
 
 from ratchet.cli import main
-from tests.support.browser import chromium, dashboard, go
+from ratchet.dashboard.visit import Site
+from tests.dashboard.page import Page
+from tests.support.browser import LAPTOP, chromium, dashboard, go, move
 from tests.support.server import ScriptedServer
 from tests.support.shop import needs_examples, write_shop
 
@@ -47,28 +49,55 @@ def folder(folder, request, monkeypatch):
     return served
 
 
+# Between tests the tab stops polling, so that it does not open a store that is being moved.
+_PAUSABLE = """{
+  const every = window.setInterval;
+  window.setInterval = (work, ms) => every(() => window.paused || work(), ms);
+}"""
+
+
 @pytest.fixture(scope="module")
-def browser():
+def _tab(_served):
+    """Loading Streamlit takes seconds, so a module's tests share one tab. Yields it, and what went wrong."""
     from playwright.sync_api import expect
 
     expect.set_options(timeout=60_000)
-    with chromium() as started:
-        yield started
+    _, server = _served
+    wrong = []
+    with chromium() as browser:
+        context = browser.new_context(base_url=server)
+        context.set_default_timeout(90_000)
+        context.add_init_script(_PAUSABLE)
+        context.on("weberror", lambda error: wrong.append(error.error))
+        context.on("request", lambda r: r.url.removeprefix("blob:").startswith(server) or wrong.append(r.url))
+        page = go(context.new_page(), "/changes")
+        page.evaluate("window.paused = true")
+        yield page, wrong
 
 
 @pytest.fixture
-def start(browser, folder, _served):
+def start(_tab, folder):
     """start(address) opens a page of the working directory's dashboard. No request may go anywhere else."""
-    _, server = _served
-    requests = []
-    with ExitStack() as stack:
+    page, wrong = _tab
 
-        def open_page(address="/", **options):
-            size = {"width": 1280, "height": 800}
-            context = stack.enter_context(browser.new_context(base_url=server, viewport=size, **options))
-            context.set_default_timeout(90_000)
-            context.on("request", lambda request: requests.append(request.url))
-            return go(context.new_page(), address)
+    def open_page(address="/", size=LAPTOP):
+        page.set_viewport_size(size)
+        page.evaluate("window.paused = false")
+        return move(page, address)
 
-        yield open_page
-    assert [url for url in requests if not url.removeprefix("blob:").startswith(server)] == []
+    yield open_page
+    for other in page.context.browser.contexts:
+        for tab in other.pages:
+            if tab is not page:
+                tab.close()
+    page.unroute_all()
+    page.evaluate("window.paused = true; localStorage.clear()")
+    move(page, "/changes")
+    found = [wrong.pop() for _ in list(wrong)]
+    assert found == []
+
+
+@pytest.fixture
+def visit(folder):
+    """visit(address) draws a page in this process."""
+    return Page(Site(folder, writable=True)).visit

@@ -45,7 +45,7 @@ def test_from_the_overview_to_a_trace_and_its_patch_accepted_and_reverted(shop, 
     expect(page.locator(".chart .dot")).to_have_text(["26.1%", "100.0%"])
     expect(page.locator(".chart .flags")).to_have_attribute("style", "left:50.00%")
 
-    follow(page, f"accepted {shop}")
+    follow(page, "patch accepted")
     page.get_by_role("button", name="Revert").click()
     expect(page.locator("h1")).to_contain_text("reverted")
     assert project_files(folder) == before
@@ -54,30 +54,30 @@ def test_from_the_overview_to_a_trace_and_its_patch_accepted_and_reverted(shop, 
 def test_filters_live_in_the_address_and_back_undoes_them(shop, start, store):
     page = start()
     follow(page, "Episodes")
-    count = page.locator(".r h2")
+    count = page.locator("h1")
     expect(count).to_have_text("46 episodes")
     follow(page, "Next")
     expect(page.locator(".pager")).to_contain_text("26 to 46 of 46")
-    page.get_by_role("combobox", name="Tag").click()
-    page.get_by_role("option", name="odd").click()
+    page.get_by_text("Filter", exact=True).click()
+    page.get_by_role("combobox", name="Tag").select_option(label="odd")
     expect(count).to_have_text("23 episodes")
-    page.get_by_role("textbox", name="Search").fill("a001")
+    page.get_by_role("searchbox", name="Search").fill("a001")
     page.keyboard.press("Enter")
     expect(count).to_have_text("5 episodes")
     assert page.url.endswith(f"/episodes?run={store.run('before').id}&tag=odd&q=a001")
     page.go_back()
     expect(count).to_have_text("23 episodes")
-    expect(page.get_by_role("textbox", name="Search")).to_have_value("")
+    expect(page.get_by_role("searchbox", name="Search")).to_have_value("")
     follow(page, "Failures")
     expect(page.locator("h1")).to_have_text("Why 23 episodes failed")
-    page.get_by_role("button", name="Clear").first.click()
+    follow(page, "Clear the filters")
     expect(page.locator("h1")).to_have_text("Why 34 episodes failed")
 
 
 def test_trace_text_stays_text(start, store, serve):
     trap = serve(lambda request: {}).url
     text = write_hostile(store, trap)
-    page = start(color_scheme="dark")
+    page = start()
     follow(page, "See the failures")
     pattern = page.url
     addresses = ["/?by=agent", "/failures", pattern, "/tools", "/episodes?run=all", "/episodes?id=e1&step=2"]
@@ -92,7 +92,6 @@ def test_trace_text_stays_text(start, store, serve):
     page.get_by_role("textbox").first.fill(text)
     page.get_by_role("button", name="Comment").click()
     expect(page.locator(".entry", has_text="Comment").locator(".prose")).to_have_text(text)
-    expect(page.locator(".r").first).to_have_css("color-scheme", "dark")
     assert page.evaluate("window.hit") is None
 
 
@@ -109,7 +108,7 @@ def test_a_long_episode_opens_at_its_fault_and_a_huge_result_can_be_read(start, 
     follow(page, "Last")
     assert page.locator("pre.pane").inner_text().endswith("THE-END-OF")
     with page.expect_download() as download:
-        page.get_by_role("button", name="Download").click()
+        page.get_by_role("link", name="Download").click()
     assert download.value.path().stat().st_size == 1_000_000
 
 

@@ -16,7 +16,7 @@ def history(folder, proposal):
 
 
 def button(page, name):
-    return page.get_by_role("button", name=name)
+    return page.get_by_role("button", name=name, exact=True)
 
 
 def test_a_double_click_decides_once(shop, start, folder):
@@ -52,7 +52,7 @@ def test_a_patch_undone_with_git_can_be_accepted_again(shop, start, folder):
     button(page, "Accept").click()
     expect(page.locator("h1")).to_contain_text("accepted")
     subprocess.run(["git", "apply", "-R", f"proposals/{shop}/change.patch"], check=True)
-    go(page, page.url)
+    move(page, page.url)
     expect(page.locator("h1")).to_contain_text("reverted")
     button(page, "Accept").click()
     expect(page.locator("h1")).to_contain_text("accepted")
@@ -65,11 +65,11 @@ def test_the_list_marks_stale_proposals_and_survives_a_damaged_one(shop, start, 
     page = start()
     follow(page, "See the failures")
     expect(page.get_by_role("link", name="See the patch")).to_be_visible()
-    follow(page, "Proposals")
+    follow(page, "Changes")
     expect(page.locator(".notice.warn")).to_contain_text("proposals/cut/proposal.json is damaged")
-    expect(page.locator("tbody .badge")).to_have_text(["open"])
+    expect(page.locator("tbody .badge")).to_have_text(["passed", "open"])
     write("prompts/system.md", "Edited since the test.")
-    go(page, page.url)
-    expect(page.locator("tbody .badge")).to_have_text(["open", "stale"])
-    follow(page, shop)
+    move(page, page.url)
+    expect(page.locator("tbody .badge")).to_have_text(["passed", "open", "stale"])
+    follow(page, "Stale")
     expect(button(page, "Accept")).to_be_disabled()

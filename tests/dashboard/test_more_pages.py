@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from ratchet.evalsets.judges.reviewing import save_label
 from ratchet.evalsets.judges.sample import review_sample
 from tests.dashboard.reviewed import write_classified, write_judged, write_traffic
-from tests.support.browser import IN_BROWSER, follow, move
+from tests.support.browser import IN_BROWSER, cells, follow, move
 from tests.support.repository import commit
 from tests.support.server import reply
 
@@ -22,16 +22,10 @@ def ratchet(*arguments):
     return subprocess.run([sys.executable, "-m", "ratchet", *arguments], capture_output=True, text=True)
 
 
-def cells(page, row=0):
-    return [
-        " ".join(text.split()) for text in page.locator("tbody tr").nth(row).locator("td").all_inner_texts()
-    ]
-
-
 def test_each_empty_page_says_what_to_do(start, store):
     page = start("/traffic")
     expect(page.locator(".empty")).to_contain_text("ratchet proxy --upstream")
-    follow(page, "Gate")
+    move(page, "/gate")
     expect(page.locator(".empty")).to_contain_text("ratchet gate --against main")
     write_traffic(store, 3)
     for address, advice in {
@@ -42,7 +36,6 @@ def test_each_empty_page_says_what_to_do(start, store):
     }.items():
         move(page, address)
         expect(page.locator(".empty")).to_contain_text(advice)
-    assert page.locator("nav").bounding_box()["height"] < 60  # one line
 
 
 def test_a_topic_that_fails_leads_to_its_review(start, store, write):
@@ -52,7 +45,7 @@ def test_a_topic_that_fails_leads_to_its_review(start, store, write):
     expect(page.locator("h1")).to_have_text("3 topics in 60 episodes")
     topic, *figures = cells(page)
     assert "fails more" in topic and "refund the double charge" in topic
-    assert figures[:5] == ["20", "33%", "0", "20", "100.0% 83.9% to 100.0%"]
+    assert figures[:4] == ["20 33%", "0", "20", "100.0% 83.9% to 100.0%"]
     page.locator("tbody a", has_text="Review").first.click()
     expect(page.locator(".progress")).to_contain_text("0 of 20 labelled")
     expect(page.locator(".step.user")).to_contain_text("refund")
@@ -71,10 +64,11 @@ def test_topics_download_no_model_and_give_no_rate_from_hand_picked_labels(start
 def test_confusions(start, store):
     write_classified(store)
     page = start("/confusions")
-    expect(page.locator("h1")).to_have_text("5 of 5 failures gave another label")
-    assert cells(page)[:6] == ["billing", "10", "6", "4", "40%", "refund 3 · login 1"]
-    assert cells(page, 1)[:6] == ["refund", "10", "9", "1", "10%", "billing 1"]
-    follow(page, "Review the commonest")
+    expect(page.locator("h1")).to_have_text("5 wrong answers, by the right label")
+    assert cells(page) == ["billing", "10", "6", "4 40%", "refund 3 · login 1"]
+    assert cells(page, 1) == ["refund", "10", "9", "1 10%", "billing 1"]
+    follow(page, "3", exact=True)
+    follow(page, "Review them")
     expect(page.locator(".progress")).to_contain_text("0 of 3 labelled")
 
 
@@ -84,8 +78,8 @@ def test_a_judges_agreement(start, store):
         save_label(store, name, n >= 5, "Made up a date" if n < 5 else "")
     page = start("/judges")
     expect(page.locator("h1")).to_have_text("judge agrees with 15 of 20 labels")
-    expect(page.locator(".stat .value")).to_have_text(["75.0%", "0.00", "5", "0", "75.0%"])
-    assert [cells(page), cells(page, 1)] == [["Labelled passed", "15", "0"], ["Labelled failed", "5", "0"]]
+    expect(page.locator(".stat .value")).to_have_text(["75.0%", "0.00", "75.0%"])
+    assert [cells(page), cells(page, 1)] == [["You said pass", "15", "0"], ["You said fail", "5", "0"]]
     expect(page.locator("tr", has_text="The label says: Made up a date")).to_have_count(5)
 
 
@@ -103,23 +97,28 @@ def test_models(start, store):
     expect(page.locator(".verdict")).to_contain_text("Worse: -50.0 points on 40 cases")
 
 
-def test_a_result_of_the_gate(start, write, folder):
+def test_an_open_page_picks_up_a_result_of_the_gate(start, write, folder):
     write("ratchet.yaml", "agent: {entry: 'app:answer'}\nsuites: {main: {cases: cases.jsonl}}")
     write(
         "cases.jsonl", [{"input": str(n), "expected": str(2 * n), "split": "holdout"} for n in range(1, 25)]
     )
     write("app.py", "def answer(text):\n    return text\n")
+    write("unused.py", "OLD = 1\n")
     commit()
     write("app.py", "def answer(text):\n    return str(2 * int(text))\n")
+    (folder / "unused.py").unlink()
+    page = start("/changes")
+    expect(page.locator(".empty")).to_contain_text("ratchet gate")
     gated = ratchet("gate")
     assert gated.returncode == 0, gated.stderr
+    expect(page.locator("h1")).to_have_text("1 tested change")  # by itself
     write(".ratchet/gate/broken/proposal.json", "{")
-    page = start("/gate")
     expect(page.locator(".notice.warn")).to_contain_text("broken/proposal.json is damaged")
-    assert cells(page)[3] == "passed" and cells(page)[4].endswith("app.py")
+    assert cells(page)[1] == "passed" and cells(page)[0].endswith("app.py, unused.py (deleted)")
     follow(page, "Better by at least")
     expect(page.locator(".verdict")).to_have_text(gated.stdout.splitlines()[0])
     expect(page.locator(".diff .good")).to_have_text("+    return str(2 * int(text))")
+    expect(page.locator(".diff .file")).to_have_text(["app.py", "unused.py (deleted)"])
     expect(page.get_by_role("button", name="Accept")).to_have_count(0)
 
 
@@ -134,7 +133,7 @@ def test_a_proxys_traffic_appears_by_itself(start, serve):
                 body = {"model": "m", "messages": [{"role": "user", "content": request}]}
                 assert page.request.post(f"{address}/chat/completions", data=body).ok
                 expect(page.locator(".stat .value").first).to_have_text(str(count))
-                assert cells(page)[1:3] == [f"{request} It left today.", "scripted"]
+                assert cells(page)[0] == f"{request} It left today."
         finally:
             proxy.terminate()
     follow(page, "Where is my parcel?")

@@ -23,7 +23,7 @@ _AT_THE_FAULT = """() => {
 
 
 def search(page, words):
-    page.get_by_role("textbox", name="Search").fill(words)
+    page.get_by_role("searchbox", name="Search").fill(words)
     page.keyboard.press("Enter")
     page.wait_for_url(lambda address: parse_qs(urlsplit(address).query).get("q") == [words])
     drawn(page)
@@ -33,7 +33,7 @@ def test_a_new_tab_opens_at_the_faulty_step(start, store):
     write_refunds(store)
     page = start("/episodes?id=e1")
     expect(page.locator(".step.fault")).to_contain_text("message 45")
-    for _ in range(3):  # the script, the styles and the steps arrive in any order
+    for _ in range(2):  # the script, the styles and the steps arrive in any order
         page.wait_for_function(_AT_THE_FAULT)
         page = go(page.context.new_page(), page.url)
     page.add_style_tag(content=".r .step { padding-block: 2rem !important }")  # as a late style would
@@ -55,11 +55,11 @@ def test_a_lists_address_names_its_run_and_the_way_back_keeps_the_filters(start,
     assert parse_qs(urlsplit(page.url).query) == listing
     later = [attempt(f"later{n}", "later", f"c{n}", True) for n in range(46)]
     store.write(runs=[Run("later", "tomorrow", "import", created_at=2.0)], episodes=later)
-    follow(page, "c30", exact=True)
+    follow(page, "Refund the kettle in order 30")
     page.go_back()
     expect(page.locator(".pager")).to_contain_text("26 to 40 of 40")
-    expect(page.get_by_role("textbox", name="Search")).to_have_value("kettle")
-    follow(page, "c30", exact=True)
+    expect(page.get_by_role("searchbox", name="Search")).to_have_value("kettle")
+    follow(page, "Refund the kettle in order 30")
     page.locator(".step.fault").get_by_role("link").click()
     follow(page, "← The episode")
     follow(page, "← Back to the list")
@@ -72,9 +72,9 @@ def test_an_episode_shows_the_pattern_or_the_error_that_led_to_it(start, store):
     write_refunds(store)
     page = start("/tools")
     follow(page, "gateway timed out")
-    expect(page.locator(".r h2")).to_contain_text("41 episodes in which get_order failed")
-    for case in ("c0", "c1"):  # one never recovered, and one did
-        follow(page, case, exact=True)
+    expect(page.locator("h1")).to_have_text("41 episodes")
+    for order in (0, 1):  # one never recovered, and one did
+        follow(page, f"Refund the kettle in order {order}", exact=True)
         expect(page.locator(".step.fault")).to_have_text([re.compile("message 21.*gateway timed out")])
         page.wait_for_function(_AT_THE_FAULT)
         follow(page, "← Back to the list")
@@ -91,7 +91,7 @@ def test_an_episode_shows_the_pattern_or_the_error_that_led_to_it(start, store):
 def test_search_takes_words_in_any_order_and_finds_errors_and_comments(start, store):
     write_refunds(store)
     page = start("/episodes")
-    count = page.locator(".r h2")
+    count = page.locator("h1")
     for words, found in {
         "KETTLE refund": 46,
         "out gateway": 41,

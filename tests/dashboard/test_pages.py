@@ -1,61 +1,21 @@
 """The pages, run in this process. test_browser.py has what needs a browser."""
 
-import html
 import json
 import re
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-from streamlit.testing.v1 import AppTest
 
-from ratchet.dashboard.data import Site
+from ratchet.config import Project
+from ratchet.dashboard import actions
 from ratchet.dashboard.differences import differences
-from ratchet.dashboard.transcript import as_text
+from ratchet.dashboard.visit import Site
+from ratchet.evalsets.judges.sample import review_sample
 from ratchet.records import Episode, Run, Score, Step, ToolCall
 from ratchet.reporting.markup import tag
+from ratchet.reporting.steps import as_text
+from tests.dashboard.page import Page
+from tests.dashboard.reviewed import write_judged
 from tests.dashboard.traces import attempt
-
-
-def _script(page):
-    from ratchet.dashboard import app
-
-    app.draw(page.site, page.name)
-
-
-class Page:
-    """One browser tab."""
-
-    def __init__(self, site):
-        self.site = site
-        self.app = AppTest.from_function(_script, args=(self,), default_timeout=60)
-
-    def visit(self, address):
-        parts = urlsplit(address)
-        self.name = parts.path[1:] or "overview"
-        self.app.query_params = dict(parse_qsl(parts.query))
-        self.app.run()
-        return self
-
-    @property
-    def html(self):
-        assert not self.app.exception
-        bodies = "".join(e.proto.body for e in self.app.get("html") if e.proto.body.startswith("<div"))
-        assert "could not draw" not in bodies
-        return bodies
-
-    @property
-    def text(self):
-        spaced = re.sub(r"</(td|th|div|p|dt|dd|h\d)>", " ", self.html)
-        return " ".join(html.unescape(re.sub("<[^>]*>", "", spaced)).split())
-
-    def click(self, label):
-        next(button for button in self.app.button if button.label == label).click().run()
-        return self
-
-
-@pytest.fixture
-def visit(folder):
-    return Page(Site(folder, writable=True)).visit
 
 
 def test_only_tags_are_markup():
@@ -91,12 +51,12 @@ def test_the_airline_traces(visit, cli, shared):
     cli("import", shared / "traces/tau-bench/gpt-4o-airline.json")
     overview = visit("/").text
     assert "Pass rate 42.0%" in overview
-    assert "84 passed · 116 failed · 0 errored" in overview
-    assert "pass^4 20.0%" in overview
-    assert "Cost an episode – not recorded" in overview
+    assert "84 passed · 116 failed" in overview
+    assert "Passes every time 20.0%" in overview
+    assert "Cost an episode" not in overview
     tools = visit("/tools").text
     assert "73 errors in 1,164 tool calls" in tools
-    assert "update_reservation_flights changes state 104 42" in tools
+    assert "update_reservation_flights changes state 104 in 58 episodes 42 in 20 episodes" in tools
     assert "Why 116 episodes failed" in visit("/failures").text
 
 
@@ -105,8 +65,8 @@ def test_a_published_comparison(visit, cli, shared):
     cli("import", shared / "paired/tau2_base_vs_sft.csv")
     text = visit("/compare?base=gpt-4.1&new=gpt-4.1-sft").text
     assert "Better: +20.7 points on 140 cases" in text
-    assert "40 to 11" in text
-    assert "5.7e-05" in text
+    assert "40 won and 11 lost" in text
+    assert "5.704e-05" in text
 
 
 @pytest.mark.slow
@@ -128,13 +88,13 @@ def test_filters_trends_and_changes(visit, store):
     assert "Why 1 episode failed" in visit("/failures?run=all&since=2026-01-02").text
     assert "Pass rate 0.0%" in visit("/?tag=hard").text
     assert "No episode matches" in visit("/?suite=other").text
-    assert re.search("Fixed 3 cases.*Broken 1 case", visit("/compare").text)
-    assert re.search("Base: a failed.*wrong amount.*New: b passed", visit("/compare?case=c0").text)
+    assert re.search("Broken 1 case.*Fixed 3 cases", visit("/compare").text)
+    assert re.search("Before: a failed.*wrong amount.*After: b passed", visit("/compare?case=c0").text)
     pattern = re.search(r"pattern=(wrong_argument-\w+)", visit("/failures?run=a").html)[1]
     second = visit(f"/episodes?run=a&pattern={pattern}&id=a1")
     assert "2 of 3" in second.text
-    assert 'id=a2">Next' in second.html
-    assert "Another attempt at the case passed from run b" in visit("/episodes?id=a0").text
+    assert re.search('id=a2"[^>]*>Next', second.html)
+    assert "Another attempt at the case passed Open it in b" in visit("/episodes?id=a0").text
 
 
 def test_invented_tools_do_not_bury_the_real_ones(visit, store):
@@ -147,7 +107,7 @@ def test_invented_tools_do_not_bury_the_real_ones(visit, store):
     text = visit("/tools").text
     assert "1 error in 2 tool calls" in text
     assert text.endswith("1 call to tools that do not exist: Refunder")
-    assert text.count("Refunder") == 1
+    assert "Refunder" not in text.partition("1 error")[2].removesuffix("Refunder")
 
 
 def test_an_outage_makes_no_pattern_go(visit, store):
@@ -162,6 +122,7 @@ def test_an_outage_makes_no_pattern_go(visit, store):
 
 
 def test_bad_addresses_and_files_get_a_message(visit, store, write):
+    write("ratchet.yaml", "analysis: {topics_model: lexical}")
     store.write(
         runs=[Run("r", kind="import")], episodes=[attempt("e", "r", "c", False), Episode("bare", "r")]
     )
@@ -177,6 +138,17 @@ def test_bad_addresses_and_files_get_a_message(visit, store, write):
         "/failures?pattern=unexplained": "1 unexplained failure",
         "/proposals?id=../x": "No single proposal",
         "/compare": "A comparison takes two runs",
+        "/episodes?sort=luck": "should be request, outcome, steps, time, tokens, cost or when",
+        "/episodes?issue=none": "There is no issue 'none'",
+        "/review?queue=best": "should be random, ",
+        "/review?queue=all&id=nope": "There is no episode 'nope'",
+        "/review?queue=disputed": "no episode to review",
+        "/review?queue=random&run=all": "A random sample is of one run",
+        "/review?pattern=nope": "None of these episodes",
+        "/review?topic=nope": "no such topic",
+        "/review?tag=nope": "No episode matches",
+        "/topics?tag=nope": "No episode matches",
+        "/gate?id=../x": "No single result",
     }.items():
         assert message in visit(address).text
     write("ratchet.yaml", "agnet: {}")
@@ -188,13 +160,14 @@ def test_a_label_changes_the_figures_and_a_comment_does_not(visit, store):
     assert "Pass rate 0.0%" in visit("/").text
     page = visit("/episodes?id=x")
     assert "Write a comment first" in page.click("Comment").text
-    page.app.text_area[0].input("the reference is wrong")
-    assert "Saved the comment" in page.click("Comment").text
+    assert "Saved the comment" in page.click("Comment", comment="the reference is wrong").text
     assert store.episode("x").outcome == "failed"
-    assert "Case x passed" in page.click("Label passed").text
+    assert "for case x passed" in page.click("Label passed").text
     assert "Pass rate 50.0%" in visit("/").text
     comment = next(score for score in store.episode("x").scores if score.source == "feedback")
-    assert comment == Score("comment", reason="the reference is wrong", source="feedback", at=comment.at)
+    assert comment == Score(
+        "comment", reason="the reference is wrong", source="feedback", at=comment.at, author="ana"
+    )
 
 
 @pytest.mark.slow
@@ -207,7 +180,7 @@ def test_the_optimizers_runs_stay_out_of_the_figures(visit, shop, store):
     compared = visit(f"/compare?base=before&new={raced[0]}").text
     assert "No verdict" in compared
     assert "points" not in compared
-    assert "holdout-22 failed holdout" in visit("/episodes").text
+    assert "failed held out" in visit("/episodes").text
 
 
 @pytest.mark.slow
@@ -216,7 +189,12 @@ def test_a_read_only_dashboard_has_no_way_to_write(shop, folder, store):
     for address in ("/proposals", f"/episodes?id={store.query('FROM episodes')[0]['id']}"):
         page = Page(site).visit(address)
         assert "--allow-writes" in page.text
-        assert not page.app.button
+        assert not page.buttons
+    request = {
+        "action": Page(Site(folder, writable=True)).visit(address).buttons["Label passed"],
+        "typed": {"author": "ana"},
+    }
+    assert "read-only" in actions.perform(site, json.dumps(request).encode())["said"]
 
 
 @pytest.mark.slow
@@ -224,9 +202,8 @@ def test_a_stale_proposal_is_refused_and_can_be_rejected(visit, shop, write, cli
     page = visit("/proposals")
     write("prompts/system.md", "Edited since the page was drawn.")
     assert f"Proposal {shop} is stale" in page.click("Accept").text
-    assert page.app.button[0].disabled
-    page.app.text_input[0].input("too long")
-    page.click("Reject")
+    assert list(page.buttons) == ["Reject"]
+    page.click("Reject", comment="too long")
     [decision] = cli("proposals", "show", shop, "--json").json["history"]
     assert (decision["status"], decision["reason"]) == ("rejected", "too long")
 
@@ -236,18 +213,33 @@ def test_a_proposal_that_did_not_pass_needs_force(visit, shop, folder, cli):
     path = folder / "proposals" / shop / "proposal.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"verdict": "inconclusive"}))
     page = visit("/proposals")
-    assert page.app.button[0].disabled
-    page.app.checkbox[0].check().run()
-    assert "by force" in page.click("Accept").text
+    assert "Accept" not in page.buttons
+    assert "by force" in page.click("Apply it though it did not pass").text
     assert cli("proposals", "show", shop, "--json").json["history"][0]["forced"]
 
 
 @pytest.mark.slow
 def test_adding_to_a_suite(visit, shop, store, folder):
     store.write(runs=[Run("live", kind="live")], episodes=[attempt("e", "live", "c", False, 9)])
-    page = visit("/episodes?id=e").click("Add to suite")
+    [suite] = Project.load(folder).config.suites
+    page = visit("/episodes?id=e").click("Add to suite", suite=suite)
     added = folder / re.search(r"Added case \S+ to (\S+)\.", page.text)[1]
     assert json.loads(added.read_text())["split"] == "train"
-    assert "has that case already" in page.click("Add to suite").text
+    assert "has that case already" in page.click("Add to suite", suite=suite).text
     [held_out, *_] = store.query("SELECT id FROM episodes WHERE split = 'holdout' AND outcome = 'failed'")
-    assert "must stay out of train" in visit(f"/episodes?id={held_out['id']}").click("Add to suite").text
+    assert (
+        "must stay out of train"
+        in visit(f"/episodes?id={held_out['id']}").click("Add to suite", suite=suite).text
+    )
+
+
+def test_a_read_only_dashboard_shows_the_queues_and_writes_nothing(store, folder):
+    write_judged(store, "old", count=4)
+    write_judged(store, "new", lambda n: True, 4, at=2.0)
+    review_sample(store, "old")
+    before = set((store.folder / "reviews").iterdir())
+    page = Page(Site(folder, writable=False))
+    for address in ("/review?queue=all", "/review?queue=random", "/review?run=old&queue=random", "/blind"):
+        assert "--allow-writes" in page.visit(address).text
+        assert not page.buttons
+    assert set((store.folder / "reviews").iterdir()) == before

@@ -62,7 +62,9 @@ def test_a_fix_in_an_imported_file_passes_and_the_tree_is_untouched(project, wri
     index = (folder / ".git/index").read_bytes()
     result = cli("gate", "--json", "--markdown", ".ratchet/report.md", "--html", ".ratchet/report.html")
     page = (folder / ".ratchet/report.html").read_text()
-    assert all(part in page for part in ("Better by at least", "<svg", "rules.py", "Fixed: 18 cases"))
+    assert all(
+        part in page for part in ("Better by at least", 'class="estimates"', "rules.py", "Fixed: 18 cases")
+    )
     found = result.json
     assert (result.status, found["verdict"], found["passed"], found["changed"]) == (
         0,

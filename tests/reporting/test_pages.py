@@ -9,7 +9,7 @@ from tests.support.browser import CHROMIUM, chromium
 MARKUP = "</pre></svg><script>document.title='ran'</script><img src=x> <b>bold</b> & `é`"
 KEY = "q7Zp" * 8
 TAGS = """html head meta title style body h1 h2 h3 div p span b code pre dl dt dd details summary footer
-table thead tbody tr th td svg g line text rect circle"""
+table thead tbody tr th td"""
 
 
 class Page(HTMLParser):
@@ -58,7 +58,8 @@ def test_each_report_has_its_verdict_a_plot_and_traces_as_text(reports, cli):
         assert verdicts[name] in page.text
         assert MARKUP in page.text
         assert KEY not in page.text
-        assert {"svg", "details"} <= page.tags <= set(TAGS.split())
+        assert {"details"} <= page.tags <= set(TAGS.split())
+        assert "estimates" in path.read_text(encoding="utf-8").partition("<body>")[2]
         assert not page.attributes & {"src", "href"}
         assert "url(" not in page.text
     assert "part of the project" in cli("analyze", "--html", "cases.jsonl").err
@@ -89,5 +90,5 @@ def test_in_a_browser_they_load_and_run_nothing(reports):
         for path in reports.values():
             page.goto(path.as_uri())
             assert page.title().startswith("Ratchet: ")
-            assert page.locator("svg circle").first.is_visible()
+            assert page.locator(".pin").first.is_visible()
     assert requested == [path.as_uri() for path in reports.values()]

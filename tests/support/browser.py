@@ -11,6 +11,8 @@ import pytest
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 IN_BROWSER = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")]
 
+LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
+
 # Nothing but loopback resolves, and the browser makes no request of its own.
 _FLAGS = [
     "--disable-background-networking",
@@ -23,10 +25,9 @@ _FLAGS = [
 
 _DRAWN = """() => {
   const drawn = document.querySelector("[data-drawn]");
-  if (!drawn || !document.querySelector("[data-test-script-state=notRunning]")) return false;
+  if (drawn?.getAttribute("aria-busy") !== "false") return false;
   const sorted = (address) => (address.searchParams.sort(), address.href);
-  return sorted(new URL(drawn.dataset.drawn, location)) === sorted(new URL(location))
-    && !document.querySelector("[data-stale=true], [data-testid=stSkeleton]");
+  return sorted(new URL(drawn.dataset.drawn, location)) === sorted(new URL(location));
 }"""
 
 
@@ -71,8 +72,25 @@ def move(page, address):
     """Go to the address as one of the dashboard's links does, which is much quicker."""
     page.evaluate("to => { history.pushState(null, '', to); dispatchEvent(new Event('popstate')) }", address)
     drawn(page)
+    return page
 
 
 def follow(page, name, **options):
     page.get_by_role("link", name=name, **options).first.click()
     drawn(page)
+
+
+def click(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+    drawn(page)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+        drawn(page)
+
+
+def cells(page, row=0):
+    texts = page.locator("tbody tr").nth(row).locator("td").all_inner_texts()
+    return [" ".join(text.split()) for text in texts]

@@ -1,116 +1,116 @@
-"""Episodes, searchable and paged."""
+"""Episodes to search and sort, and live traffic as it comes."""
 
-from functools import partial
-from typing import get_args
+from collections.abc import Iterator
 
-import streamlit as st
-
-from ratchet.analyzer import browse
-from ratchet.dashboard import url
-from ratchet.dashboard.data import Data
-from ratchet.dashboard.drawing import show
-from ratchet.dashboard.filters import Selected, filter_bar, tool_error
-from ratchet.dashboard.views import episode
-from ratchet.records import Outcome
+from ratchet.api.episodes import CHOICES, Listing, Wanted, totals_of
+from ratchet.dashboard import controls, url
+from ratchet.dashboard.charts import count
+from ratchet.dashboard.filters import filter_bar, one_run, run_options, selection
+from ratchet.dashboard.progress import POLL_SECONDS
+from ratchet.dashboard.views import episode, listing
+from ratchet.dashboard.visit import Visit
 from ratchet.reporting import amounts
 from ratchet.reporting.markup import (
+    OUTCOMES,
     Content,
-    Html,
-    badge,
+    button,
+    empty,
     heading,
-    joined,
     link,
     muted,
     notice,
-    split_badge,
-    table,
+    stats,
+    tag,
+    ticked,
 )
 from ratchet.text import plural, shorten
 
-_EARLY = 5000  # episodes
+_NO_TRAFFIC = empty(
+    "No live traffic yet",
+    "Start the proxy in this folder, and set your application's base URL to the address that it prints. "
+    "Conversations then appear here as they happen.",
+    "ratchet proxy --upstream https://api.openai.com/v1",
+)
 
 
-def view(data: Data) -> None:
+def view(visit: Visit) -> Content:
     if episode_id := url.get("id"):
-        episode.view(data, episode_id)
-        return
-    selected = filter_bar(data)
-    search, outcome, deep = st.columns([4.77, 1.3, 5.03], gap="xsmall", vertical_alignment="bottom")
-    with search:
-        url.text_box("Search", "q", "An id, or words of the request, answer, errors or comments")
-    with outcome:
-        url.select("Outcome", "outcome", {name: name for name in get_args(Outcome)})
-    with deep:
-        url.tick_box("Search every message and call too", "deep")
-    start, case, error = url.offset(), url.get("case"), tool_error()
-    query = partial(
-        browse.list_episodes,
-        data.store,
-        selected.scope,
-        outcome=url.get("outcome"),
-        case=case,
-        error=error,
-        text=(url.get("q") or "").strip(),
-        everywhere=bool(url.get("deep")),
-        offset=start,
-        limit=url.PAGE_SIZE,
+        return episode.view(visit, episode_id)
+    selected, bar = filter_bar(visit)
+    wanted = url.wanted()
+    found = listing.fresh(visit, selected, wanted)
+    search = controls.row(
+        controls.parameter(
+            "Search", "q", "search", "Words of the request, answer, errors or comments, or an id"
+        ),
+        controls.select("Outcome", "outcome", {name: OUTCOMES[name] for name in CHOICES["outcome"]}),
+        controls.parameter("Search every message and call too", "deep", "checkbox"),
     )
-    comments = sum(state.comments for state in data.runs.values())
-    key = (selected.scope, comments, *query.keywords.values())
-    place = st.empty()
+    narrowing = " · ".join(_narrowing(wanted, found))
+    everything = link(url.filtered("episodes"), "Show all episodes")
+    review = button(url.narrowed("review", queue=wanted.queue or "all"), "Review them")
+    cleared = link(url.to("episodes", run=url.get("run")), "Clear the search and filters")
+    return (
+        bar,
+        search,
+        heading(plural(len(found.ids), "episode"), bool(found.ids) and review, level=1),
+        narrowing and tag("p", ticked(narrowing), " · ", everything),
+        listing.draw(visit, found),
+        not found.ids and notice("plain", "No episode matches. ", cleared, "."),
+    )
 
-    def search_all() -> browse.Listing:
-        """Reading every message of a large run takes a while, so what its start holds is shown meanwhile."""
-        if (
-            url.get("q")
-            and url.get("deep")
-            and sum(data.runs[r].episodes for r in selected.scope.runs) > 2 * _EARLY
-        ):
-            found, rows = query(among_first=_EARLY)
-            with place:
-                title = f"{plural(found, 'episode')} so far"
-                show(heading(title, muted("Still searching…")), _table(selected, rows) if rows else None)
-        return query()
 
-    total, rows = data.keep("listing", selected.scope.runs, key, search_all)
-    title = plural(total, "episode") + (f" of case {shorten(case, 60)}" if case else "")
-    if error:
-        title += f" in which {shorten(error.tool, 60)} failed: {shorten(error.template, 200)}"
-    widened = url.here(case=None, error_tool=None, error=None, page=None)
-    cleared = link(selected.to("episodes", **dict.fromkeys(url.FILTERS[1:])), "Clear the search and filters")
-    with place:
-        show(
-            heading(
-                title, (case or error) and link(widened, "Show all cases" if case else "Show all episodes")
-            ),
-            _table(selected, rows) if rows else None,
-            not total and notice("plain", "No episode matches. ", cleared, "."),
-            url.pager(total, start),
+def _narrowing(wanted: Wanted, found: Listing) -> Iterator[str]:
+    """What narrows the list and has no control that shows it."""
+    if found.group:
+        yield found.group + " (as the main cause)" * wanted.cause
+    if wanted.case:
+        yield "The attempts at one case"
+    if wanted.called:
+        yield f"Called `{shorten(wanted.called, 60)}`"
+    if wanted.error_tool:
+        yield f"`{shorten(wanted.error_tool, 60)}` failed" + (
+            f": {shorten(wanted.error, 200)}" if wanted.error else ""
         )
+    if wanted.stopped:
+        yield "Ended in an error"
+    if wanted.issue:
+        yield f"With a gap in the log: {wanted.issue.replace('_', ' ')}"
 
 
-def _table(selected: Selected, rows: list[browse.Row]) -> Html:
-    way_back = {name: url.get(name) for name in url.LISTING} | {"list_page": url.get("page")}
+def traffic(visit: Visit) -> Content:
+    live = [state.run for state in visit.runs.values() if state.run.kind == "live"]
+    if not live:
+        return _NO_TRAFFIC
+    visit.follows = "writes"
+    run = one_run(visit).run
+    if not url.get("run") or run not in live:
+        run = max(live, key=lambda run: run.finished_at or 0)  # which each write moves on
+    url.override(run=run.id)
+    if not url.get("sort"):
+        url.assume(sort="when", descending="1")
+    options, totals = run_options(visit), totals_of(visit, run.id)
 
-    def cells(row: browse.Row) -> dict[str, Content]:
-        address = selected.to("episodes", **way_back, id=row.id)
-        return {
-            "Case": (
-                link(address, shorten(row.case_id or row.id, 28)),
-                row.repeat > 0 and muted(f" #{row.repeat + 1}"),
+    def known_for(number: int, otherwise: str) -> str:
+        partly = f"known for {plural(number, 'conversation')}"
+        return "in all" if number == totals.episodes else partly if number else otherwise
+
+    tokens = amounts.UNKNOWN if totals.tokens is None else totals.tokens
+    onward = muted(f"Updates every {POLL_SECONDS} seconds"), button(url.to("review", run=run.id), "Review it")
+    return (
+        len(live) > 1
+        and controls.row(controls.select("Run", "run", {one.id: options[one.id] for one in live}, run.id)),
+        heading(f"Traffic of {visit.run_name(run.id)}", onward, level=1),
+        stats(
+            ("Conversations", count(totals.episodes, url.to("episodes", run=run.id)), None),
+            ("Ended in an error", count(totals.errors, url.to("episodes", run=run.id, stopped=1)), None),
+            ("Tokens", tokens, known_for(totals.with_tokens, "not recorded")),
+            ("Cost", amounts.cost(totals.cost), known_for(totals.with_cost, "the model has no price")),
+            (
+                "Last recorded",
+                amounts.moment(totals.stored_at, "%H:%M:%S"),
+                amounts.moment(totals.stored_at, "%Y-%m-%d UTC"),
             ),
-            "Outcome": joined([badge(row.outcome), split_badge(row.split)], " "),
-            "*Request": link(address, shorten(row.input, 110) or "(no request)"),
-            "Run": shorten(selected.data.run_name(row.run_id), 24),
-            ">Steps": row.steps,
-            ">Time": amounts.duration(row.latency_ms),
-            ">Cost": amounts.cost(row.cost),
-        }
-
-    lines = [cells(row) for row in rows]
-    header = [
-        name
-        for name in lines[0]
-        if any(line[name] != amounts.UNKNOWN for line in lines) and not (name == "Run" and selected.state)
-    ]
-    return table(header, ([line[name] for name in header] for line in lines))
+        ),
+        listing.draw(visit, listing.fresh(visit, selection(visit), url.wanted())),
+    )

@@ -1,20 +1,16 @@
 """Failure patterns, ranked by how many failures a fix could remove."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-import streamlit as st
-
-from ratchet.analyzer.browse import RunState
-from ratchet.analyzer.compare import previous_run
-from ratchet.analyzer.new_patterns import Changes
-from ratchet.analyzer.report import Pattern
-from ratchet.analyzer.trends import By
-from ratchet.dashboard import url
-from ratchet.dashboard.charts import share_bar, sparkline
-from ratchet.dashboard.data import HISTORY, Data
-from ratchet.dashboard.drawing import show
-from ratchet.dashboard.filters import Selected, filter_bar, nothing_matches, run_options
+from ratchet.api.changes import live_proposals, patch_for
+from ratchet.api.episodes import UNEXPLAINED
+from ratchet.api.workspace import HISTORY, Pattern, RunState, Selected
+from ratchet.dashboard import controls, url
+from ratchet.dashboard.charts import count, share_bar, sparkline
+from ratchet.dashboard.filters import filter_bar, nothing_matches, run_options
 from ratchet.dashboard.views import pattern as pattern_view
+from ratchet.dashboard.views.pattern import among, seen_in
+from ratchet.dashboard.visit import Visit
 from ratchet.reporting.markup import (
     Content,
     Html,
@@ -33,145 +29,121 @@ from ratchet.text import plural
 
 _MOST_SECONDARY = 50
 
+_Spark = Callable[[Pattern], Html]
 
-def view(data: Data) -> None:
-    selected = filter_bar(data)
-    report = selected.report
+
+def view(visit: Visit) -> Content:
+    selected, bar = filter_bar(visit)
+    report, state = selected.report, selected.state
     summary = report.summary
     if not summary.episodes:
-        show(nothing_matches(selected))
-        return
-    if pattern_id := url.get("pattern"):
-        pattern_view.view(selected, pattern_id)
-        return
-    base = _base(selected)
-    changes = report.changes(selected.over([base])) if base else Changes([], [])
-    title, against = st.columns([2, 1], vertical_alignment="bottom")
-    with title:
-        judged = f"Why {plural(summary.failed, 'episode')} failed" if summary.failed else "No episode failed"
-        unjudged = summary.mostly_unscored or not summary.passed + summary.failed
-        show(heading("Faults in unjudged episodes" if unjudged else judged, level=1))
-    if selected.state and len(data.runs) > 1:
-        with against:
-            others = {run: name for run, name in run_options(data).items() if run != selected.state.run.id}
-            usual = f"{data.run_name(base.run.id)} (the previous run)" if base else "Choose a run"
-            url.select("New or gone since", "base", others, placeholder=usual)
+        return bar, nothing_matches()
+    if url.get("pattern"):
+        return bar, pattern_view.view(visit, selected)
+    base = None
+    if state:
+        base = visit.run(url.get("base")) if url.get("base") else visit.previous(state)
+    changes = report.changes(selected.over([base])) if base else None
     by_frequency = not summary.has_failures_to_explain
     main = [p for p in report.patterns if p.primary or by_frequency]
     secondary = [p for p in report.patterns if not (p.primary or by_frequency)]
     # Episodes that errored or have yet to run may be the very ones that would show a pattern.
-    whole = summary.errored <= data.project.config.max_errored * summary.episodes
-    whole = whole and not (selected.state and selected.state.unfinished)
-    start, spark = url.offset(), trend(selected)
-    unexplained = link(
-        _address(selected, pattern_view.UNEXPLAINED), plural(len(report.unexplained), "failure")
+    whole = summary.errored <= visit.project.config.max_errored * summary.episodes and not (
+        state and state.unfinished
     )
-    show(
-        (notice("warn", ticked(note)) for note in report.notes),
-        bool(main) and _table(selected, main[start : start + url.PAGE_SIZE], changes, spark),
-        url.pager(len(main), start),
+    judged = f"Why {plural(summary.failed, 'episode')} failed" if summary.failed else "No episode failed"
+    unjudged = summary.mostly_unscored or not summary.passed + summary.failed
+    start, spark, new = url.offset(), _trend(visit, selected), {p.id for p in changes.new} if changes else ()
+    unexplained = link(
+        url.filtered("failures", pattern=UNEXPLAINED), plural(len(report.unexplained), "failure")
+    )
+    return (
+        bar,
+        heading(
+            "Signs of trouble" if unjudged else judged, _since(visit, state, base) if state else None, level=1
+        ),
+        (notice("plain", ticked(note)) for note in report.notes),
+        bool(main) and _table(selected, main[start : start + url.PAGE_SIZE], new, spark),
+        controls.pager(len(main), start),
         bool(report.unexplained)
-        and notice("plain", "Unexplained: no detector accounts for ", unexplained, "."),
-        summary.failed > 0
-        and not report.unexplained
-        and tag("p.muted", "Every failure has a main cause above."),
+        and notice("plain", "Unexplained: no pattern accounts for ", unexplained, "."),
         bool(secondary)
         and details(
             f"{plural(len(secondary), 'more pattern')}, never the main cause of a failure",
-            _table(selected, secondary[:_MOST_SECONDARY], changes, spark),
+            _table(selected, secondary[:_MOST_SECONDARY], new, spark),
         ),
-        _gone(selected, base, changes.vanished) if base and whole else None,
+        _gone(visit, state, base, changes.vanished)
+        if state and base and changes and changes.vanished and whole
+        else None,
     )
 
 
-def _address(selected: Selected, pattern_id: str) -> str:
-    return selected.to("failures", base=url.get("base"), pattern=pattern_id)
+def _since(visit: Visit, state: RunState, base: RunState | None) -> Content:
+    others = {run: name for run, name in run_options(visit).items() if run != state.run.id}
+    usual = f"{visit.run_name(base.run.id)} (the previous run)" if base else "Choose a run"
+    return bool(others) and controls.select("Mark what is new or gone since", "base", others, unset=usual)
 
 
-def _base(selected: Selected) -> RunState | None:
-    if selected.state is None:
-        return None
-    if reference := url.get("base"):
-        return selected.data.run(reference)
-    return previous_run(selected.data.runs.values(), selected.state.run.id)
-
-
-def trend(selected: Selected) -> Callable[[Pattern], Html] | None:
+def _trend(visit: Visit, selected: Selected) -> _Spark | None:
     """Over the suite's runs up to this one; where there is only one, over its days."""
-    data = selected.data
-    report = selected.over(data.history(selected.state)) if selected.state else selected.report
-    by: By = "run" if len(report.sizes("run")) > 1 else "day"
-    points = list(report.sizes(by).items())[-HISTORY:]
+    report = selected.over(visit.history(selected.state)) if selected.state else selected.report
+    by_run = len(report.sizes("run")) > 1
+    points = list(report.sizes("run" if by_run else "day").items())[-HISTORY:]
     if len(points) < 2:
         return None
-    counts = report.pattern_trend(by)
+    counts = report.pattern_trend("run" if by_run else "day")
     return lambda pattern: sparkline(
         [
-            (data.run_name(key) if by == "run" else key, counts.get(pattern.id, {}).get(key, 0), episodes)
-            for key, episodes in points
+            (visit.run_name(key) if by_run else key, counts.get(pattern.id, {}).get(key, 0), size)
+            for key, size in points
         ]
     )
 
 
 def _table(
-    selected: Selected, patterns: Sequence[Pattern], changes: Changes, spark: Callable[[Pattern], Html] | None
+    selected: Selected, patterns: Sequence[Pattern], new: Collection[str], spark: _Spark | None
 ) -> Html:
-    summary = selected.report.summary
+    summary, proposals = selected.report.summary, live_proposals(selected.workspace.project)
     judged = summary.has_failures_to_explain
-    new = {pattern.id for pattern in changes.new}
-    patched = {
-        t.id: p.id for p in reversed(selected.data.proposals) if p.status != "rejected" for t in p.targets
-    }
 
     def cells(p: Pattern) -> list[Content]:
+        patch = patch_for(proposals, [p.id])
         marks = [
             p.id in new and badge("new", "bad"),
             p.weak and badge("weak clue", title="It is often harmless, and nothing stronger was found."),
-            p.significant and badge("significant", title="More common in failures, beyond chance."),
-            p.id in patched
-            and tag("a.badge.info", "patch", href=url.filtered("proposals", id=patched[p.id])),
+            p.significant
+            and badge("beyond chance", title="It is more common in failures than chance would make it."),
+            patch is not None
+            and tag("a.badge.info", "has a patch", href=url.filtered("proposals", id=patch.id)),
         ]
-        name = joined([link(_address(selected, p.id), ticked(p.title)), *marks], " ")
-        figures: list[Content] = [
-            p.unscored + p.failed,
-            share_bar(p.unscored + p.failed, summary.episodes, "warn"),
-        ]
+        address = url.filtered("failures", base=url.get("base"), pattern=p.id)
+        figures: list[Content] = [share_bar(seen_in(p), summary.episodes, "warn", among(p))]
         if judged:
-            passes = (
-                share_bar(p.passed, p.comparable_passes, "good") if p.comparable_passes else "not checked"
-            )
-            figures = [p.primary, p.cases, share_bar(p.failed, summary.failed, "bad"), passes]
-        return [name, *figures, *([spark(p)] if spark else [])]
-
-    all_comparable = all(p.comparable_passes in (0, summary.passed) for p in patterns)
-    header = [">Episodes", "Share of all"]
-    if judged:
-        header = [
-            ">Main cause of",
-            ">Cases",
-            f"In {summary.failed:,} failed",
-            f"In {summary.passed:,} passed" if all_comparable else "In comparable passes",
+            passes = share_bar(p.passed, p.comparable_passes, "good", among(p, "passed"))
+            figures = [
+                count(p.primary, among(p, cause=True)),
+                share_bar(p.failed, summary.failed, "bad", among(p, "failed")),
+                passes if p.comparable_passes else muted("not checked"),
+            ]
+        return [
+            joined([link(address, ticked(p.title)), *marks], " "),
+            *figures,
+            *([spark(p)] if spark else []),
         ]
+
+    header = [">Main cause of", "In failures", "In passes"] if judged else ["Episodes"]
     return table(["*Pattern", *header, *["Trend"] * bool(spark)], map(cells, patterns))
 
 
-def _gone(selected: Selected, base: RunState, patterns: Sequence[Pattern]) -> Content:
-    rows: Iterable[list[Content]] = (
-        [
-            (
-                link(selected.to("failures", run=base.run.id, pattern=p.id), ticked(p.title)),
-                " ",
-                badge("gone", "good"),
-            ),
-            p.failed,
-        ]
-        for p in patterns[: url.PAGE_SIZE]
-    )
+def _gone(visit: Visit, state: RunState, base: RunState, patterns: Sequence[Pattern]) -> Content:
+    def cells(p: Pattern) -> list[Content]:
+        name = link(url.filtered("failures", run=base.run.id, pattern=p.id), ticked(p.title))
+        then = url.filtered("episodes", run=base.run.id, pattern=p.id, outcome="failed")
+        return [(name, " ", badge("gone", "good")), count(p.failed, then)]
+
+    other_cases = "That run had other cases, so a pattern may be new or gone for that reason alone."
     return (
-        heading(f"Gone since run {selected.data.run_name(base.run.id)}"),
-        bool(selected.state and selected.state.cases != base.cases)
-        and notice(
-            "warn", "That run had other cases, so a pattern may be new or gone for that reason alone."
-        ),
-        table(["*Pattern", ">Failures then"], rows) if patterns else muted("No pattern has gone."),
+        heading(f"Gone since run {visit.run_name(base.run.id)}"),
+        state.cases != base.cases and notice("warn", other_cases),
+        table(["*Pattern", ">Failures then"], map(cells, patterns[: url.PAGE_SIZE])),
     )

@@ -1,114 +1,132 @@
 """How each tool fares."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from ratchet.analyzer.roles import NO_SUCH_TOOL
-from ratchet.analyzer.tools import ToolStats
-from ratchet.dashboard import url
-from ratchet.dashboard.charts import rate_bar
-from ratchet.dashboard.data import Data
-from ratchet.dashboard.drawing import show
-from ratchet.dashboard.filters import Selected, filter_bar, nothing_matches
+from ratchet.api.groups import ToolError, ToolUse, by_tool
+from ratchet.dashboard import controls, url
+from ratchet.dashboard.charts import count, rate_bar
+from ratchet.dashboard.filters import filter_bar, nothing_matches
+from ratchet.dashboard.visit import Visit
 from ratchet.reporting.amounts import duration
 from ratchet.reporting.markup import Content, Html, badge, heading, joined, link, muted, notice, table, tag
 from ratchet.text import plural, shorten
 
 _MOST_INVENTED = 40
+_MOST_ERRORS = 10  # of a tool, before they get a page of their own
 
 
-def view(data: Data) -> None:
-    selected = filter_bar(data)
+def view(visit: Visit) -> Content:
+    selected, bar = filter_bar(visit)
     if not selected.report.summary.episodes:
-        show(nothing_matches(selected))
-        return
-    tools, start = selected.report.tools, url.offset()
+        return bar, nothing_matches()
+    tools, start = by_tool(selected), url.offset()
     if not tools:
-        show(notice("plain", "No tool was called in these episodes."))
-        return
-    invented = {name for name, role in selected.report.roles.items() if role == NO_SUCH_TOOL}
-    real = [tool for tool in tools if tool.name not in invented]
+        return bar, notice("plain", "No tool was called in these episodes.")
+    if chosen := next((tool for tool in tools if tool.stats.name == url.get("errors_of")), None):
+        errors = _errors(chosen, chosen.errors[start : start + url.PAGE_SIZE])
+        return (
+            bar,
+            link(url.filtered("tools"), "← All tools"),
+            errors,
+            controls.pager(len(chosen.errors), start),
+        )
+    real = [tool for tool in tools if not tool.invented]
     shown = real[start : start + url.PAGE_SIZE]
-    timed = any(tool.p50_ms is not None for tool in tools)
+    timed = any(tool.stats.p50_ms is not None for tool in tools)
 
-    def cells(number: int, tool: ToolStats) -> list[Content]:
-        role = badge("changes state", title=f"{tool.mutates_source}: {tool.mutates_reason}")
-        silent = badge(f"{tool.unanswered:,} with no result", "warn", "The success rate leaves them out.")
-        name = link(selected.to("episodes", tool=tool.name), tag("code", shorten(tool.name, 80)))
+    def cells(tool: ToolUse) -> list[Content]:
+        stats = tool.stats
+        role = badge("changes state", title=f"{stats.mutates_source}: {stats.mutates_reason}")
+        silent = badge(f"{stats.unanswered:,} with no result", "warn", "The success rate leaves them out.")
         return [
-            joined([name, tool.mutates and role, tool.unanswered > 0 and silent], " "),
-            tool.calls,
-            link(f"#tool-{number}", tool.errors) if tool.errors else muted(0),
-            rate_bar(tool.success_rate, tool.interval),
-            *([duration(tool.p50_ms), duration(tool.p95_ms)] if timed else []),
+            joined(
+                [
+                    tag("code", shorten(stats.name, 80)),
+                    stats.mutates and role,
+                    stats.unanswered > 0 and silent,
+                ],
+                " ",
+            ),
+            _calls(stats.calls, tool.episodes.called, called=stats.name),
+            _calls(stats.errors, tool.episodes.failed, error_tool=stats.name),
+            rate_bar(stats.success_rate, stats.interval),
+            *([duration(stats.p50_ms), duration(stats.p95_ms)] if timed else []),
         ]
 
-    calls, errors = sum(tool.calls for tool in tools), sum(tool.errors for tool in tools)
-    header = ["*Tool", ">Calls", ">Errors", "Success, with its 95% interval", *[">Median", ">p95"] * timed]
-    show(
-        heading(
-            f"{plural(errors, 'error')} in {plural(calls, 'tool call')}",
-            not timed and muted("The traces hold no tool latencies"),
-            level=1,
-        ),
-        table(header, (cells(number, tool) for number, tool in enumerate(shown))),
-        url.pager(len(real), start),
-        _invented(selected, [tool for tool in tools if tool.name in invented]),
+    calls, failed = sum(tool.stats.calls for tool in tools), sum(tool.stats.errors for tool in tools)
+    times = [">Median time", ">Slowest 5%"] * timed
+    return (
+        bar,
+        heading(f"{plural(failed, 'error')} in {plural(calls, 'tool call')}", level=1),
+        table(["*Tool", ">Calls", ">Errors", "Success, with its 95% interval", *times], map(cells, shown)),
+        controls.pager(len(real), start),
+        _invented([tool for tool in tools if tool.invented]),
+        (_errors(tool, tool.errors[:_MOST_ERRORS]) for tool in shown if tool.errors),
     )
-    for number, tool in enumerate(shown):
-        if tool.errors:
-            show(_errors(selected, number, tool))
 
 
-def _invented(selected: Selected, tools: list[ToolStats]) -> Html | None:
+def _calls(calls: int, episodes: int, **wanted: str) -> Content:
+    """A list is of episodes, so the figure that opens it is theirs."""
+    address = url.filtered("episodes", **wanted)
+    return (
+        (calls, muted(" in "), count(episodes, address), muted(" episode", "s" * (episodes > 1)))
+        if calls
+        else muted(0)
+    )
+
+
+def _invented(tools: Sequence[ToolUse]) -> Html | None:
     """A weak model makes up dozens of names, which would bury the real tools."""
     if not tools:
         return None
     names = (
-        (link(selected.to("episodes", tool=t.name), shorten(t.name, 40)), t.calls > 1 and f" ({t.calls:,})")
+        link(url.filtered("episodes", called=t.stats.name), shorten(t.stats.name, 40))
         for t in tools[:_MOST_INVENTED]
     )
-    title = f"{plural(sum(tool.calls for tool in tools), 'call')} to tools that do not exist: "
+    title = f"{plural(sum(tool.stats.calls for tool in tools), 'call')} to tools that do not exist: "
     return notice("warn", tag("b", title), joined([*names, "…" * (len(tools) > _MOST_INVENTED)], ", "))
 
 
-def _errors(selected: Selected, number: int, tool: ToolStats) -> Html:
-    def named(template: str) -> Content:
-        return link(selected.to("episodes", error_tool=tool.name, error=template), shorten(template, 200))
+def _errors(tool: ToolUse, errors: Sequence[ToolError]) -> Html:
+    stats = tool.stats
 
-    templates: Iterable[list[Content]] = (
+    def cells(error: ToolError) -> list[Content]:
+        wanted = {"error_tool": stats.name, "error": error.template}
+        example = "*" in error.template and tag(".muted.small", shorten(error.example or "", 200))
+        name = link(url.filtered("episodes", **wanted), shorten(error.template, 200))
+        return [(name, example), _calls(error.calls, error.episodes, **wanted)]
+
+    telling: list[list[Content]] = [
         [
-            (named(e.template), "*" in e.template and tag(".muted.small", shorten(e.example or "", 200))),
-            e.calls,
-        ]
-        for e in tool.error_templates
-    )
-    telling = (
-        [
-            (
-                tag("code", shorten(t.argument, 60)),
+            joined(
+                [
+                    tag("code", shorten(t.argument, 60)),
+                    t.value,
+                    not t.significant and badge("could be chance"),
+                ],
                 " ",
-                t.value,
-                " ",
-                not t.significant and badge("could be chance"),
             ),
             f"{t.failing:,} of {t.of_failing:,}",
             f"{t.good:,} of {t.of_good:,}",
         ]
-        for t in tool.telling_arguments
-    )
-    recovery = f"Succeeded later in the episode after {tool.recovered:,} of {plural(tool.errors, 'error')}"
+        for t in stats.telling_arguments
+    ]
+    recovery = f"After {stats.recovered:,} of {plural(stats.errors, 'error')}, a later call of it worked"
+    every = link(url.filtered("tools", errors_of=stats.name), f"All {len(tool.errors):,} kinds of error")
     return tag(
         ".card",
         heading(
-            tag("code", shorten(tool.name, 80)),
-            muted(recovery, f"; {tool.retries:,} retried" * bool(tool.retries)),
+            tag("code", shorten(stats.name, 80)),
+            muted(recovery, f"; {stats.retries:,} retried" * bool(stats.retries)),
         ),
         tag(
             ".pair.apart",
-            table(["*Error", ">Calls"], templates),
-            table(["*Telling argument", ">In failing calls", ">In good calls"], telling)
-            if tool.telling_arguments
-            else tag("p.muted", "No argument sets the failing calls apart."),
+            tag(
+                "",
+                table(["*Error", ">Calls"], map(cells, errors)),
+                len(errors) < len(tool.errors) and not url.get("errors_of") and every,
+            ),
+            bool(telling)
+            and table(["*Argument that goes with errors", ">In failed calls", ">In the others"], telling),
         ),
-        id=f"tool-{number}",
     )

@@ -1,6 +1,6 @@
 """How well a scorer, usually a judge, agrees with the user's own labels."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -22,6 +22,14 @@ from ratchet.recorder.store.reviews import Verdict, load_review, save_review
 from ratchet.recorder.store.store import Store
 from ratchet.stats.rates import Interval, clustered_wilson
 from ratchet.text import listed
+
+# By label and verdict.
+_CELLS = {
+    (True, True): "true_pass",
+    (True, False): "false_fail",
+    (False, True): "false_pass",
+    (False, False): "true_fail",
+}
 
 
 class NothingToMeasure(RatchetError):
@@ -48,6 +56,7 @@ class Agreement:
     interval: Interval | None
     kappa: float | None
     confusion: dict[str, int]
+    by_cell: dict[str, list[str]]  # the ids of the episodes that `confusion` counts
     disagreements: list[str]  # episode ids
     undecided: int = 0  # labels left out because they say "can't tell"
     drafted_from: int = 0  # labels left out because a rubric was drafted from them
@@ -73,21 +82,19 @@ def agreement_of(scorer: str, labelled: Sequence[Judged]) -> Agreement | None:
     units: dict[str, list[bool]] = defaultdict(list)
     for one in both:
         units[one.unit].append(one.verdict == one.label)
-    counts = Counter(pairs)
+    by_cell: dict[str, list[str]] = {cell: [] for cell in _CELLS.values()}
+    for one, pair in zip(both, pairs, strict=True):
+        by_cell[_CELLS[pair]].append(one.episode_id)
     return Agreement(
         scorer=scorer,
         episodes=len(both),
         no_verdict=len(decided) - len(both),
         undecided=len(labelled) - len(decided),
-        agreement=(counts[True, True] + counts[False, False]) / len(both),
+        agreement=sum(label == verdict for label, verdict in pairs) / len(both),
         interval=clustered_wilson([(sum(agreed), len(agreed)) for agreed in units.values()]),
         kappa=cohens_kappa(pairs),
-        confusion={
-            "true_pass": counts[True, True],
-            "false_fail": counts[True, False],
-            "false_pass": counts[False, True],
-            "true_fail": counts[False, False],
-        },
+        confusion={cell: len(ids) for cell, ids in by_cell.items()},
+        by_cell=by_cell,
         disagreements=[one.episode_id for one in both if one.verdict != one.label],
     )
 

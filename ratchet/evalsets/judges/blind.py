@@ -10,7 +10,7 @@ import msgspec
 from filelock import FileLock
 
 from ratchet.errors import RatchetError
-from ratchet.evalsets.judges.labels import unit_of
+from ratchet.evalsets.judges.labels import bare_episodes, unit_of
 from ratchet.evalsets.judges.sheets import as_judged, filled_rows, write_sheet
 from ratchet.files import write
 from ratchet.plain import bare
@@ -24,7 +24,7 @@ _PICKS |= dict.fromkeys(("same", "tie", "equal", "both", "neither", "="), "same"
 
 
 class Pair(NamedTuple):
-    """Two attempts at one case. Show `a` and `b` only: the other fields give the sides away."""
+    """Two attempts at one case, without their steps. `after` and `favoured` give the sides away."""
 
     id: str
     a: Episode
@@ -51,31 +51,31 @@ def blind_pairs(store: Store, before_run_id: str, after_run_id: str) -> list[Pai
     before, after = (_verdicts(store, run_id) for run_id in (before_run_id, after_run_id))
     if before.keys().isdisjoint(after):
         raise RatchetError("These runs have no scored case in common. Name two runs of one suite.")
-    changed = [
-        (before[key], after[key]) for key in before.keys() & after.keys() if before[key][1] != after[key][1]
-    ]
-    episodes = {e.id: e for e in store.episodes([name for sides in changed for name, _ in sides])}
     pairs = []
-    for (old, _), (new, new_passed) in changed:
-        a, b = sorted((old, new), key=digest)
-        favoured = new if new_passed else old
-        sides: dict[str, Pick] = {a: "A", b: "B"}
-        pairs.append(Pair(f"pair-{digest([a, b], 8)}", episodes[a], episodes[b], sides[new], sides[favoured]))
+    for key in before.keys() & after.keys():
+        old, new = before[key], after[key]
+        if old.outcome != new.outcome:
+            a, b = sorted((old, new), key=lambda episode: digest(episode.id))
+            sides: dict[str, Pick] = {a.id: "A", b.id: "B"}
+            favoured = new if new.outcome == "passed" else old
+            pairs.append(Pair(f"pair-{digest([a.id, b.id], 8)}", a, b, sides[new.id], sides[favoured.id]))
     return list({unit_of(pair.a): pair for pair in sorted(pairs, key=lambda pair: pair.id)}.values())
 
 
-def _verdicts(store: Store, run_id: str) -> dict[tuple[str, int], tuple[str, bool]]:
-    """The episode's id and whether its scorers passed it, by case and repeat. Labels are left aside."""
-    verdicts = {}
-    for episode in store.run_episodes(run_id):
-        outcome = Episode(stop=episode.stop, scores=tuple(episode.current_scores())).outcome
-        if episode.case_id and outcome in ("passed", "failed"):
-            verdicts[episode.case_id, episode.repeat] = episode.id, outcome == "passed"
-    return verdicts
+def _verdicts(store: Store, run_id: str) -> dict[tuple[str, int], Episode]:
+    """The episodes that its scorers passed or failed, by case and repeat. Labels are left aside."""
+    episodes = (episode.unlabelled() for episode in bare_episodes(store, run_id))
+    return {(e.case_id, e.repeat): e for e in episodes if e.case_id and e.outcome in ("passed", "failed")}
 
 
-def write_pairs(pairs: Sequence[Pair], path: Path) -> bool:
-    rows = [(pair.id, "", as_judged(pair.a), as_judged(pair.b)) for pair in pairs]
+def sides(store: Store, pairs: Sequence[Pair]) -> list[tuple[str, str]]:
+    """The conversations A and B of each pair, as text with nothing that gives their runs away."""
+    texts = list(map(as_judged, store.episodes([side.id for pair in pairs for side in (pair.a, pair.b)])))
+    return list(zip(texts[::2], texts[1::2], strict=True))
+
+
+def write_pairs(store: Store, pairs: Sequence[Pair], path: Path) -> bool:
+    rows = [(pair.id, "", *texts) for pair, texts in zip(pairs, sides(store, pairs), strict=True)]
     return write_sheet(path, ("pair", "better", "A", "B"), rows)
 
 

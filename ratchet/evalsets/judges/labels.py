@@ -28,15 +28,34 @@ class Label(NamedTuple):
     comment: str = ""
 
 
+def bare_episodes(store: Store, run_id: str) -> list[Episode]:
+    """A run's episodes with their scores and without their steps, which are slow to read."""
+    in_run = "SEMI JOIN (FROM data.counted WHERE run_id = ?)"
+    scores = defaultdict(list)
+    with store.read() as connection:
+        select = (
+            f'SELECT * EXCLUDE (late, position) FROM data.scores {in_run} USING (episode_id) ORDER BY "at"'
+        )
+        for name, *score in connection.execute(select, [run_id]).fetchall():
+            scores[name].append(Score(*score))
+        select = (
+            f'SELECT id, stop, case_id, "group", repeat FROM data.episodes {in_run} USING (ep) ORDER BY ep'
+        )
+        return [
+            Episode(name, stop=stop, scores=tuple(scores[name]), case_id=case, group=group, repeat=repeat)
+            for name, stop, case, group, repeat in connection.execute(select, [run_id]).fetchall()
+        ]
+
+
 def scored_episodes(store: Store, run_id: str) -> dict[str, Episode]:
-    """A run's episodes by id, without their steps, so that a large run fits in memory.
+    """`bare_episodes` by id.
 
     If only a part of the run was rescored, the rest loses its scores of the same names: another judge's.
     """
     since = store.run(run_id).meta.get("rescored", {}).get("since", 0.0)
-    episodes = [
-        Episode(e.id, scores=e.scores, case_id=e.case_id, group=e.group) for e in store.run_episodes(run_id)
-    ]
+    episodes = bare_episodes(store, run_id)
+    if not since:
+        return {episode.id: episode for episode in episodes}
     renewed = {score.name for e in episodes for score in e.current_scores() if score.at >= since}
 
     def is_outdated(score: Score) -> bool:

@@ -3,7 +3,7 @@
 import time
 
 from ratchet.errors import RatchetError
-from ratchet.evalsets.traffic.conversion import CORRECTION
+from ratchet.evalsets.traffic.conversion import CORRECTION, correction_of
 from ratchet.recorder.store.reviews import Verdict, load_review
 from ratchet.recorder.store.store import Store
 from ratchet.records import HAND_PICKED, Episode, Score
@@ -18,10 +18,13 @@ def labels_by_author(episode: Episode) -> dict[str, Score]:
     return dict(sorted(latest.items(), key=lambda item: item[1].at))
 
 
-def correction_of(episode: Episode) -> str:
-    """The latest answer that a reviewer gave as the right one, or an empty string."""
-    latest = _latest(episode, CORRECTION)
-    return latest.reason if latest else ""
+def disputed(store: Store) -> set[str]:
+    """The ids of the episodes that one reviewer labels passed and another failed."""
+    select = """SELECT episode_id FROM (
+        SELECT episode_id, arg_max(passed, "at") AS passed FROM data.scores WHERE source = 'label'
+        GROUP BY episode_id, author
+    ) GROUP BY episode_id HAVING count(DISTINCT passed) > 1"""
+    return {row["episode_id"] for row in store.query(select)}
 
 
 def save_label(
@@ -49,7 +52,8 @@ def save_label(
 def save_comment(store: Store, episode_id: str, comment: str, author: str = "") -> None:
     """Saving the same comment again adds nothing."""
     episode = store.episode(episode_id)
-    latest = _latest(episode, "comment")
+    comments = (score for score in episode.scores if (score.name, score.source) == ("comment", "feedback"))
+    latest = max(comments, key=lambda score: score.at, default=None)
     if latest is None or (latest.reason, latest.author) != (store.redact(comment), store.redact(author)):
         score = Score("comment", reason=comment, source="feedback", at=_after(episode), author=author)
         store.write(scores=[(episode.id, score)])
@@ -72,11 +76,6 @@ def _delete(store: Store, episode_id: str, author: str) -> None:
                 AND (source = 'label' OR (source = 'feedback' AND name = ?))""",
             [episode_id, author, CORRECTION],
         )
-
-
-def _latest(episode: Episode, name: str) -> Score | None:
-    given = (score for score in episode.scores if (score.name, score.source) == (name, "feedback"))
-    return max(given, key=lambda score: score.at, default=None)
 
 
 def _after(episode: Episode) -> float:

@@ -19,6 +19,12 @@ _STEP_ROUNDING = 25
 _MOST_STEPS = 500
 
 
+def correction_of(episode: Episode) -> str:
+    """The latest answer that a reviewer gave as the right one. It is empty if that was withdrawn."""
+    corrections = [score for score in episode.scores if score.name == CORRECTION]
+    return max(corrections, key=lambda score: score.at).reason.strip() if corrections else ""
+
+
 class Converter:
     """Makes cases for one suite. `read_only` names the tools whose calls change nothing."""
 
@@ -58,9 +64,8 @@ class Converter:
 
     def reviewed(self, case: Case, episode: Episode) -> Case:
         """The case expects the reviewer's correction or, if nothing else scores it, an approved answer."""
-        corrections = [score for score in episode.scores if score.name == CORRECTION]
-        answer = max(corrections, key=lambda score: score.at).reason.strip() if corrections else ""
-        approved = episode.outcome == "passed" and any(score.source == "label" for score in episode.scores)
+        answer = correction_of(episode)
+        approved = episode.outcome == "passed" and episode.label() is not None
         if not answer and approved and case.expected is None and not self._suite.scorers(case):
             answer = (episode.output or "").strip()
         if not answer:

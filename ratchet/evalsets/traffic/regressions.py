@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ratchet.cases import Case
 from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.traffic.case_files import Added, every_case
-from ratchet.evalsets.traffic.conversion import CORRECTION, Converter
+from ratchet.evalsets.traffic.conversion import Converter, correction_of
 from ratchet.evalsets.traffic.replay import made_to_hold
 from ratchet.evalsets.traffic.sampling import origin_of, origins
 from ratchet.personal import disguise
@@ -54,7 +54,7 @@ class _Known:
 
     def admit(self, episode: Episode, source: Case | None) -> Case | str:
         """The case to add, or the reason not to."""
-        corrected = any(score.name == CORRECTION and score.reason for score in episode.scores)
+        corrected = bool(correction_of(episode))
         if episode.outcome in ("passed", "errored") and not corrected:
             return f"it {episode.outcome}, which is no failure of the agent's"
         seen = self._converter.disguised(episode, source)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -60,6 +61,12 @@ def save_review(store: Store, run_id: str, review: Review) -> None:
     write(path, msgspec.json.encode(review))
 
 
+def samples_version(store: Store) -> int:
+    """Changes whenever a review is saved."""
+    files = (store.folder / "reviews").glob("*.json")
+    return sum(path.stat().st_mtime_ns for path in files if path.stem != "picks") % 2**63
+
+
 def label_verdicts(store: Store) -> dict[str, Verdict]:
     """The label that counts for each labelled episode, by id. It is None if nobody could tell."""
     select = """SELECT episode_id, arg_max(passed, ("at", passed)) FILTER (passed IS NOT NULL)
@@ -72,6 +79,14 @@ def labels_needed(verdicts: Collection[Verdict], population: int) -> int:
     """How many more passes or failures a sample with these labels needs, to give a pass rate."""
     decided = sum(verdict is not None for verdict in verdicts)
     return max(0, min(FEWEST_LABELS - decided, population - len(verdicts)), int(not decided))
+
+
+class RateBasis(NamedTuple):
+    """Ids."""
+
+    left_out: list[str]  # episodes whose outcome a pass rate leaves out
+    undecided: list[str]  # episodes that it must allow to go either way
+    sampled_runs: list[str]  # whose rate is that of a random sample
 
 
 _LABELLED_RUNS = (
@@ -95,15 +110,13 @@ SELECT bool_or(outcome = 'unscored' AND NOT labelled) AND bool_or(labelled AND N
 FROM run"""
 
 
-def outside_rates(store: Store) -> tuple[list[str], list[str]]:
-    """The ids of the episodes that a pass rate leaves out, and of those that it must allow to go either way.
+def rate_basis(store: Store) -> RateBasis:
+    """In a run that people have labelled in part, a pass rate comes from the random sample.
 
-    In a run that people have labelled in part, a pass rate comes from the random sample. Their other labels
-    are left out, and so are crashes outside the sample, which would otherwise count too often. This is
-    decided for the whole run, so no filter can change it.
+    Their other labels are left out, and so are crashes outside the sample, which would otherwise count too
+    often. This is decided for the whole run, so no filter can change it.
     """
-    left_out: list[str] = []
-    undecided: list[str] = []
+    basis = RateBasis([], [], [])
     with store.read() as connection:
         runs = connection.execute(_LABELLED_RUNS).fetchall()
         verdicts: Mapping[str, Verdict] = label_verdicts(store) if runs else {}
@@ -116,6 +129,9 @@ def outside_rates(store: Store) -> tuple[list[str], list[str]]:
             if labels_needed([verdicts[name] for name in counted], len(review.order)):
                 counted = []
             if in_part:
-                left_out += {*labelled, *(stopped or ())} - set(counted)
-            undecided += [name for name in (counted if in_part else labelled or ()) if verdicts[name] is None]
-    return left_out, undecided
+                basis.sampled_runs.append(run_id)
+                basis.left_out.extend({*labelled, *(stopped or ())} - set(counted))
+            basis.undecided.extend(
+                name for name in (counted if in_part else labelled or ()) if verdicts[name] is None
+            )
+    return basis

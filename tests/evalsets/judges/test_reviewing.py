@@ -4,13 +4,13 @@ import ratchet
 from ratchet.analyzer.report import Report, Scope
 from ratchet.errors import RatchetError
 from ratchet.evalsets.judges.reviewing import (
-    correction_of,
     labels_by_author,
     remove_label,
     save_comment,
     save_label,
 )
 from ratchet.evalsets.judges.sample import review_sample, sample_progress
+from ratchet.evalsets.traffic.conversion import correction_of
 from ratchet.records import Score
 from ratchet.stats.rates import wilson
 from tests.dashboard.reviewed import conversation, human_scores, write_judged, write_traffic
@@ -59,7 +59,7 @@ def test_only_a_random_sample_gives_analyze_a_pass_rate(store, cli):
         save_label(store, name, False)
     assert ratchet.analyze().pass_rate is None
     assert "A pass rate comes from the random sample" in cli("analyze").out
-    assert "hand_picked" not in cli("analyze", "--json").json
+    assert "sampled" not in cli("analyze", "--json").json
     for n, name in enumerate(sample[:20]):
         save_label(store, name, n >= 4)
     store.write(episodes=[conversation(n, stop="crashed") for n in range(200, 210)])
