@@ -11,8 +11,8 @@ from ratchet.agents.logged import Decision
 from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.files import read_text
-from ratchet.gating.arms.copies import commit_of, git
 from ratchet.gating.backtest.logs import LoggedConversation, Logs
+from ratchet.gating.git import commit_of, git
 from ratchet.llm.wire.replies import SENT_BACK
 from ratchet.records import Step, ToolSchema
 from ratchet.source import prompts
