@@ -33,6 +33,7 @@ ErrorKind = Literal[
 StopReason = Literal[
     "answered",
     "first_call",
+    "held_back",  # at a call that was not allowed to run, and had no recorded result
     "clarification",
     "awaiting_approval",
     "max_steps",

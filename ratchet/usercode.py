@@ -32,16 +32,22 @@ def source_file(root: Path, reference: str) -> str | None:
 
 
 def load_function(root: Path, reference: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = load_object(root, reference)
+    if not callable(function):
+        raise RatchetError(f"{reference} is not a function. Correct the name.")
+    return function
+
+
+def load_object(root: Path, reference: str) -> Any:
     target, name = split(reference)
     file = source_file(root, reference)
     if target.endswith(".py") and not file:
         raise RatchetError(f"There is no file {target}. Create it, or correct the name.")
     is_package = file != target and (file or "").endswith("/__init__.py")
     module = load_module(root, file) if file and not is_package else _import(root, target)
-    function: Callable[..., Any] | None = getattr(module, name, None)
-    if not callable(function):
+    if not hasattr(module, name):
         raise RatchetError(f"{target} has no function called {name}. Correct the name.")
-    return function
+    return getattr(module, name)
 
 
 def _import(root: Path, module: str) -> types.ModuleType:

@@ -1,17 +1,21 @@
 """An agent that runs on Ratchet's own runtime."""
 
 import asyncio
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
 from msgspec.structs import replace
 
 from ratchet.agents.protocol import Task
-from ratchet.agents.tool_rules import tools_for
+from ratchet.agents.tool_rules import ToolRules, no_result
+from ratchet.cases import ToolResult
 from ratchet.config import Project
-from ratchet.records import Episode
+from ratchet.errors import RatchetError
+from ratchet.records import Episode, ToolSchema
 from ratchet.runtime.agent import Runtime
-from ratchet.runtime.tools.tool import load_tools
+from ratchet.runtime.tools.calls import ToolFailure
+from ratchet.runtime.tools.tool import Tool, load_tools
 from ratchet.spec import AgentSpec
 
 
@@ -41,7 +45,7 @@ class BuiltInAgent:
             case.input,
             episode_id=task.id,
             vars=case.vars,
-            tools=tools_for(case, runtime.tools),
+            tools=self._tools_for(task, runtime.tools),
             state=task.state,
             next_user=task.next_user,
             wrap_model=meter.wrap,
@@ -51,6 +55,19 @@ class BuiltInAgent:
         if saved := sum(step.latency_ms or 0 for step in replayed):
             return replace(episode, latency_ms=(episode.latency_ms or 0) + saved)
         return episode
+
+    def _tools_for(self, task: Task, own: Sequence[Tool]) -> list[Tool]:
+        case, rules = task.case, ToolRules(self._project, task)
+        if case.tools is not None:
+            return [_stand_in(schema, rules) for schema in case.tools]
+        if unknown := sorted({result.name for result in case.tool_results} - {tool.name for tool in own}):
+            raise RatchetError(
+                f"{case.place or case.id}: tool_results names {unknown[0]}, but the agent has no such tool. "
+                "Correct the name, or give the case its own `tools`."
+            )
+        return [
+            _ruled(tool, rules) if rules.holds_back or rules.has_results(tool.name) else tool for tool in own
+        ]
 
     async def _runtime(self, spec: AgentSpec) -> Runtime:
         if (key := spec.hash) not in self._runtimes:
@@ -68,3 +85,28 @@ class BuiltInAgent:
             if opened.done():
                 raise
             opened.set_exception(error)
+
+
+def _ruled(tool: Tool, rules: ToolRules) -> Tool:
+    def instead(arguments: dict[str, Any] | None) -> str | None:
+        found = rules.answer(tool.name, arguments, tool.schema.mutates)
+        return _given(found) if found else None
+
+    return dataclasses.replace(tool, instead=instead)
+
+
+def _stand_in(schema: ToolSchema, rules: ToolRules) -> Tool:
+    """A tool of the case's own, which has no code to run."""
+
+    async def answer(**arguments: Any) -> str:
+        if not rules.has_results(schema.name):
+            return "ok"
+        return _given(rules.recorded(schema.name, arguments) or no_result(schema.name))
+
+    return Tool(schema, answer)
+
+
+def _given(recorded: ToolResult) -> str:
+    if recorded.error:
+        raise ToolFailure(recorded.result)
+    return recorded.result

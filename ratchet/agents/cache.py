@@ -40,7 +40,7 @@ class Meter:
     case_id: str = ""
     repeat: int = 0  # part of the key, or repeats would be copies of one answer
     cache: Cache | None = None
-    holds_key: Callable[[bytes], bool] = lambda _: False
+    holds_secret: Callable[[object], bool] = lambda _: False
     costs: list[float | None] = field(default_factory=list)
     cached: int = 0  # responses
     failure: FailureKind | None = None  # of the latest request
@@ -65,6 +65,8 @@ class Meter:
         kind: type[_Response],
         ask: Callable[[], Awaitable[_Response]],
         formerly: object = None,
+        *,
+        contents: Callable[[], object] | None = None,  # of a fresh response that is kept as raw text
     ) -> tuple[_Response, bool]:
         """The response, and whether it came from the cache, where it may be kept under `formerly` instead."""
         path = None
@@ -94,9 +96,12 @@ class Meter:
         self.costs.append(response.cost)
         if not (cache and path):
             return response, False
-        if self.holds_key(encode(response)):  # blanking it would change what the agent does next
+        if self.holds_secret(
+            contents() if contents else response
+        ):  # blanking it would change what the agent does next
             logging.getLogger("ratchet").warning(
-                "A response in case %s holds a key from the environment, so it was not cached.", self.case_id
+                "A response in case %s holds something that the store redacts, so it was not cached.",
+                self.case_id,
             )
             return response, False
         self._files.append(path)

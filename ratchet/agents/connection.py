@@ -24,6 +24,7 @@ class Route:
     environment: dict[str, str] = field(default_factory=dict)
     close: Callable[[], object] = lambda: None
     handler: "Callable[[Incoming, str], Awaitable[None]] | None" = None  # of the episode under way
+    watched: bool = False  # whether its other connections are seen too
     used: bool = False
     retired: bool = False  # the process must serve no further episode
     last_reply: str | None = None  # from its model

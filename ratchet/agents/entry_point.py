@@ -16,10 +16,17 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING or __package__:
+    from ratchet.agents.frameworks import as_function, unwrap_result
+else:
+    from frameworks import as_function, unwrap_result
+
+    del sys.modules["frameworks"]  # the agent may have a module of that name
 
 FIELDS = (
     *("messages", "state", "prompt", "model", "params", "examples", "descriptions", "vars", "tools"),
@@ -33,20 +40,25 @@ class Unusable(Exception):
 
 
 class EntryPoint:
-    """A user's function, and which fields of a request it takes."""
+    """A user's function or a framework's object, and which fields of a request it takes."""
 
-    def __init__(self, function: Any, name: str) -> None:
-        self.function = function
+    def __init__(self, agent: Any, name: str) -> None:
+        self.function = as_function(agent)
+        if not callable(self.function):
+            raise Unusable(
+                f"{name} is a {type(agent).__name__}. It should be a function, a LangGraph graph, an Agent "
+                "of the OpenAI Agents SDK or pydantic-ai, or a Crew."
+            )
         signature = inspect.signature(self.function)
         parameters = list(signature.parameters.values())
         first = parameters[0].name if parameters else ""
         takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
         taken = {*signature.parameters, *(set(FIELDS) - {"conversation_id"} if takes_all else ())}
         self._first = "messages" if first == "messages" else "input"
-        self._wanted = [field for field in FIELDS if field in taken and field != first]
+        self.fields = [field for field in FIELDS if field in taken and field != first]
         self._defaults = {p.name for p in parameters if p.default is not p.empty} - {"state"}
         try:
-            signature.bind("", **dict.fromkeys(self._wanted))
+            signature.bind("", **dict.fromkeys(self.fields))
         except TypeError as error:
             raise Unusable(
                 f"Cannot call the agent, {name}: {error}. Its first parameter gets the input, "
@@ -55,7 +67,7 @@ class EntryPoint:
 
     def bind(self, request: dict[str, Any]) -> partial[Any]:
         """An empty field leaves a parameter's default alone."""
-        fields = {name: request[name] for name in self._wanted if request[name] or name not in self._defaults}
+        fields = {name: request[name] for name in self.fields if request[name] or name not in self._defaults}
         return partial(self.function, request[self._first], **fields)
 
 
@@ -84,45 +96,6 @@ def _causes(error: BaseException | None, depth: int = 10) -> Iterator[BaseExcept
             yield from _causes(inner, depth - 1)
         reason = getattr(error, "reason", None)  # urllib
         yield from _causes(error.__cause__ or (reason if isinstance(reason, OSError) else None), depth - 1)
-
-
-def unwrap_result(value: Any) -> Any:
-    """A framework's result object as an answer with its messages. Any other value is left as it is."""
-    if hasattr(value, "new_messages") and hasattr(value, "output"):  # pydantic-ai
-        return {"output": value.output, "messages": list(_pydantic_ai(value.new_messages()))}
-    if hasattr(value, "final_output") and hasattr(value, "new_items"):  # OpenAI Agents SDK
-        return {"output": value.final_output, "messages": [item.to_input_item() for item in value.new_items]}
-    return value
-
-
-def _pydantic_ai(history: Sequence[Any]) -> Iterator[dict[str, Any]]:
-    for message in history:
-        if message.kind == "response":
-            yield {
-                "role": "assistant",
-                "content": "".join(part.content for part in message.parts if part.part_kind == "text"),
-                "tool_calls": [
-                    {"id": part.tool_call_id, "name": part.tool_name, "arguments": part.args}
-                    for part in message.parts
-                    if part.part_kind == "tool-call"
-                ],
-                "model": message.model_name,
-                "finish_reason": message.finish_reason,
-                "usage": {  # it reports unknown usage as zero
-                    "prompt_tokens": message.usage.input_tokens or None,
-                    "completion_tokens": message.usage.output_tokens or None,
-                },
-            }
-            continue
-        for part in message.parts:
-            if part.part_kind in ("tool-return", "retry-prompt") and part.tool_name:
-                failed = part.part_kind == "retry-prompt" or getattr(part, "outcome", "success") != "success"
-                yield {
-                    "role": "tool",
-                    "tool_call_id": part.tool_call_id,
-                    "content": part.content,
-                    "is_error": failed,
-                }
 
 
 def _plain(value: Any) -> Any:
@@ -165,17 +138,38 @@ def _left_running(loop: asyncio.AbstractEventLoop, root: Path, earlier: set[Any]
     return "a process"
 
 
+def package_home(file: Path, root: Path) -> Path:
+    """The folder that the file's outermost package is in, or else the file itself."""
+    home = file.parent
+    while home != root and (home / "__init__.py").is_file():
+        home = home.parent
+    return home
+
+
+def importable_name(module: str, root: Path) -> str:
+    """Puts the module's folders on the path. One inside a package is named from that package's top."""
+    file = root / (module.replace(".", "/") + ".py")
+    home = package_home(file, root)
+    if not file.is_file():
+        sys.path.insert(0, str(root))
+        sys.path.append(str(root / "src"))
+        return module
+    sys.path[:0] = [str(root), str(home)]
+    if home == file.parent:
+        return module
+    sys.path.append(str(file.parent))  # last, or a package's agents.py would hide the library of that name
+    return ".".join(file.relative_to(home).with_suffix("").parts)
+
+
 def _load(entry: str, root: Path) -> EntryPoint:
-    name, _, function = entry.partition(":")
-    file = root / (name.replace(".", "/") + ".py")
-    sys.path[:0] = [str(root), str(file.parent)] if file.is_file() else [str(root)]
+    name, _, attribute = entry.partition(":")
     try:
-        module = importlib.import_module(name)
+        module = importlib.import_module(importable_name(name, root))
     except (Exception, SystemExit) as error:
         raise Unusable("Cannot import {}: {message}{place}".format(name, **describe(error, root))) from None
-    if not callable(getattr(module, function, None)):
-        raise Unusable(f"{name} has no function called {function}. Correct the name.")
-    return EntryPoint(getattr(module, function), function)
+    if not hasattr(module, attribute):
+        raise Unusable(f"{name} has no function called {attribute}. Correct the name.")
+    return EntryPoint(getattr(module, attribute), attribute)
 
 
 def _call(point: EntryPoint, request: dict[str, Any], loop: asyncio.AbstractEventLoop, root: Path) -> Any:

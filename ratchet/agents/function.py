@@ -10,29 +10,41 @@ from pathlib import Path
 from typing import Any, Self
 
 from ratchet.agents.connection import Connection, Crash, provider_failure
-from ratchet.agents.entry_point import EntryPoint, Unusable, describe
+from ratchet.agents.entry_point import EntryPoint, Unusable, describe, importable_name
 from ratchet.agents.external import ExternalAgent
 from ratchet.callables import name_of
+from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.llm.errors import classify_exception
 from ratchet.runtime.tools.threads import in_thread
 from ratchet.text import shorten
-from ratchet.usercode import load_function
+from ratchet.usercode import load_object, source_file
+
+
+def entry_point_of(project: Project) -> EntryPoint:
+    """Imports the agent into this process."""
+    agent, entry = project.function, project.config.agent.entry or ""
+    name = name_of(agent) if agent else entry.partition(":")[2]
+    try:
+        return EntryPoint(agent or _imported(project.root, entry), name)
+    except Unusable as error:
+        raise RatchetError(str(error)) from None
+    except RatchetError as error:
+        raise RatchetError(f"ratchet.yaml: agent.entry: {error}") from None
+
+
+def _imported(root: Path, entry: str) -> Any:
+    module, _, name = entry.partition(":")
+    if (file := source_file(root, entry)) and (root / file).with_name("__init__.py").is_file():
+        module = importable_name(module, root)
+    return load_object(root, f"{module}:{name}")
 
 
 class FunctionAgent(ExternalAgent):
-    """It is imported into Ratchet's own process."""
+    """It runs in Ratchet's own process."""
 
     async def __aenter__(self) -> Self:
-        project = self._project
-        try:
-            function = project.function or load_function(project.root, project.config.agent.entry or "")
-        except RatchetError as error:
-            raise RatchetError(f"ratchet.yaml: agent.entry: {error}") from None
-        try:
-            self._point = EntryPoint(function, name_of(function))
-        except Unusable as error:
-            raise RatchetError(str(error)) from None
+        self._point = entry_point_of(self._project)
         return self
 
     @asynccontextmanager

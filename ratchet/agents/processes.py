@@ -4,12 +4,15 @@ import asyncio
 import os
 import re
 import shutil
-import signal
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from ratchet.agents import reaper
 from ratchet.agents.connection import Crash, check_size, provider_failure
 from ratchet.llm.errors import classify_class_names
 from ratchet.text import shorten
@@ -26,16 +29,39 @@ def is_program(root: Path, name: str) -> bool:
 async def start(
     root: Path, command: Sequence[str], environment: Mapping[str, str], **streams: Any
 ) -> asyncio.subprocess.Process:
-    return await asyncio.create_subprocess_exec(
+    """It is killed when Ratchet ends, even by SIGKILL. Call `kill` when it has done its work."""
+    _reaper()
+    process = await asyncio.create_subprocess_exec(
         *command, cwd=root, env={**os.environ, **environment}, start_new_session=True, **streams
     )
+    _tell_reaper(process.pid)
+    return process
 
 
 async def kill(process: asyncio.subprocess.Process) -> int:
     """Its exit status, which is its own if it had already ended."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+    if os.name == "posix":
+        reaper.kill_family(process.pid)
+    elif process.returncode is None:
+        process.kill()
+    _tell_reaper(-process.pid)
     return await process.wait()
+
+
+@cache
+def _reaper() -> "subprocess.Popen[bytes]":
+    """In a session of its own, so that what ends Ratchet does not end it too."""
+    command, nothing = [sys.executable, "-I", "-S", reaper.__file__], subprocess.DEVNULL
+    return subprocess.Popen(
+        command, 0, cwd=os.sep, stdin=subprocess.PIPE, stdout=nothing, stderr=nothing, start_new_session=True
+    )
+
+
+def _tell_reaper(number: int) -> None:
+    pipe = _reaper().stdin
+    assert pipe
+    with suppress(BrokenPipeError):
+        pipe.write(b"%+d\n" % number)
 
 
 async def watch(task: "asyncio.Task[_Result]", *files: IO[bytes]) -> _Result:

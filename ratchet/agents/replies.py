@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratchet.agents.connection import Connection, Crash
-from ratchet.agents.entry_point import unwrap_result
+from ratchet.agents.frameworks import unwrap_result
 from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
 from ratchet.llm.errors import ProviderError, classify

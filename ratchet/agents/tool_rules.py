@@ -1,55 +1,54 @@
-"""Recorded results in place of tools."""
+"""Which of an agent's tool calls really run: one rule, for the runtime and for the relay."""
 
-import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
-from ratchet.cases import Case, ToolResult
-from ratchet.errors import RatchetError
+from ratchet.agents.protocol import Task
+from ratchet.cases import ToolResult
+from ratchet.config import Project
 from ratchet.matching import value_matches
-from ratchet.records import ToolSchema
-from ratchet.runtime.tools.calls import ToolFailure
-from ratchet.runtime.tools.tool import Tool
+from ratchet.runtime.decisions import Halt
 
 
-def tools_for(case: Case, own: Sequence[Tool]) -> list[Tool] | None:
-    """None if the agent's own tools will do. A tool with a recorded result is never really run."""
-    if case.tools is None and not case.tool_results:
+def is_read_only(project: Project, tool: str, mutates: bool | None = None) -> bool:
+    """By the user's list, or else by what its author declared. A name is never a permission."""
+    return project.config.analysis.mutates.get(tool, mutates) is False
+
+
+class ToolRules:
+    """For one episode. Results that fit the same call are given in order, and the last from then on."""
+
+    def __init__(self, project: Project, task: Task) -> None:
+        self._project, self._case = project, task.case
+        self._used: set[int] = set()
+        self.holds_back = task.case.from_traffic and not task.live_tools
+
+    def has_results(self, tool: str) -> bool:
+        return any(result.name == tool for result in self._case.tool_results)
+
+    def answer(self, tool: str, arguments: Any, mutates: bool | None = None) -> ToolResult | None:
+        """What the call gets in place of running, or None if it may run. Halts if it may do neither."""
+        if recorded := self.recorded(tool, arguments):
+            return recorded
+        if self.holds_back and not is_read_only(self._project, tool, mutates):
+            raise Halt("held_back", f"The call to {tool} was held back, and has no recorded result.")
+        if self.has_results(tool) and not self._case.from_traffic:
+            return no_result(tool)
         return None
-    recorded: dict[str, list[ToolResult]] = {}
-    for result in case.tool_results:
-        recorded.setdefault(result.name, []).append(result)
-    if case.tools is not None:
-        return [_recorded(schema, recorded.get(schema.name, [])) for schema in case.tools]
-    if unknown := sorted(recorded.keys() - {tool.name for tool in own}):
-        raise RatchetError(
-            f"{case.place or case.id}: tool_results names {unknown[0]}, but the agent has no such tool. "
-            "Correct the name, or give the case its own `tools`."
-        )
-    return [
-        dataclasses.replace(_recorded(tool.schema, recorded[tool.name]), needs=tool.needs)
-        if tool.name in recorded
-        else tool
-        for tool in own
-    ]
 
-
-def _recorded(schema: ToolSchema, results: list[ToolResult]) -> Tool:
-    """Results that fit the same call are given in order, and the last of them from then on."""
-    used: set[int] = set()
-
-    async def answer(**arguments: Any) -> str:
-        if not results:
-            return "ok"
+    def recorded(self, tool: str, arguments: Any) -> ToolResult | None:
+        results = self._case.tool_results
         fits = [
-            i for i, r in enumerate(results) if r.arguments is None or value_matches(arguments, r.arguments)
+            index
+            for index, result in enumerate(results)
+            if result.name == tool
+            and (result.arguments is None or value_matches(arguments, result.arguments))
         ]
         if not fits:
-            raise ToolFailure(f"{schema.name} has no result for these arguments.")
-        chosen = next((index for index in fits if index not in used), fits[-1])
-        used.add(chosen)
-        if results[chosen].error:
-            raise ToolFailure(results[chosen].result)
-        return results[chosen].result
+            return None
+        chosen = next((index for index in fits if index not in self._used), fits[-1])
+        self._used.add(chosen)
+        return results[chosen]
 
-    return Tool(schema, answer)
+
+def no_result(tool: str) -> ToolResult:
+    return ToolResult(tool, f"{tool} has no result for these arguments.", error=True)

@@ -94,7 +94,8 @@ def evaluate(
     if resume:
         evaluation.load_finished()
     recorded = Cache(Path(cache).resolve(), "replay" if replay else "use") if cache else None
-    finished = _run(evaluation, Runner(project, plan.suite, store, concurrency, executor, recorded, max_cost))
+    runner = Runner(project, plan.suite, store, concurrency, executor, recorded, max_cost, plan.cases)
+    finished = _run(evaluation, runner)
     store.flush()
     reports.write(evaluation, files)
     result = evaluation.result()

@@ -2,26 +2,19 @@
 
 import asyncio
 import sys
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, redirect_stdout
 from pathlib import Path
 from typing import TextIO
 
-from msgspec.structs import replace
+import msgspec
 
+from ratchet.api.run import Answer, Event, Token, in_thread, resumable
 from ratchet.api.service import Agent
 from ratchet.cli._output import note, print_json
-from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.keys import environment_keys, hide_keys
-from ratchet.llm.jsontext import encode
-from ratchet.llm.request import Token
-from ratchet.recorder.store.store import Store
-from ratchet.records import OUTSIDE_FAULTS, Episode, Run, new_id
-from ratchet.runtime.durable.journal import Answer, resumable
-from ratchet.runtime.session import Event
-from ratchet.runtime.tools.threads import in_thread
+from ratchet.records import OUTSIDE_FAULTS, Episode, new_id
 from ratchet.text import printable, shorten
 
 _ANSWERS = ("answered", "clarification", "first_call")
@@ -51,7 +44,7 @@ class Console:
         indent = "  " if event.parent is None else "    "
         if not event.given:
             for call in event.calls:
-                written = f"{call.name} {call.raw or encode(call.arguments).decode()}"
+                written = f"{call.name} {call.raw or msgspec.json.encode(call.arguments).decode()}"
                 note(f"{indent}> {shorten(hide_keys(written), 160)}")
             if event.kind in ("tool", "event") and event.name != "model_error":
                 label = event.name if event.kind == "event" else f"< {event.error or 'ok'}"
@@ -145,16 +138,3 @@ async def _read(prompt: str) -> str | None:
     print(printable(hide_keys(prompt)), end="", file=sys.stderr, flush=True)
     line = await in_thread(sys.stdin.readline)
     return line.strip() if line else None
-
-
-async def run_external(project: Project, task: str) -> Episode:
-    from ratchet.agents import Task, agent_for
-    from ratchet.cases import Case
-
-    spec = project.spec()
-    run = Run(kind="run", agent_hash=spec.hash, planned=1)
-    async with agent_for(project) as agent:
-        episode = await agent.run(Task(Case("task", task), spec))
-    episode = replace(episode, run_id=run.id, agent_hash=spec.hash)
-    Store(project).write(episodes=[episode], runs=[replace(run, finished_at=time.time())], specs=[spec])
-    return episode

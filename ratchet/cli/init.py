@@ -1,12 +1,12 @@
-import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ratchet.cli._output import JsonFlag, note, print_json, say, table
-from ratchet.errors import RatchetError
-from ratchet.text import plural, shorten
+
+if TYPE_CHECKING:
+    from ratchet.api.init import Adopted
 
 
 def command(
@@ -18,10 +18,16 @@ def command(
     program: Annotated[
         str | None, Option("--command", help="Your own agent, as in 'python app.py {{input}}'.")
     ] = None,
-    entry: Annotated[str | None, Option(help="Your own agent as a function: file.py:name.")] = None,
+    entry: Annotated[
+        str | None, Option(help="Your own function, graph, Agent or Crew: file.py:name.")
+    ] = None,
     python: Annotated[str | None, Option(help="The interpreter for --entry.")] = None,
     requests: Annotated[
         list[str] | None, Option("--input", help="A request to run your agent on. Repeatable.")
+    ] = None,
+    variables: Annotated[
+        list[str] | None,
+        Option("--var", metavar="NAME=VALUE", help="A value that your agent needs. Repeatable."),
     ] = None,
     cases: Annotated[str | None, Option(help="Your agent's case file, if it has one.")] = None,
     as_json: JsonFlag = False,
@@ -31,23 +37,20 @@ def command(
     With --command or --entry, it runs your agent on --input and finds the prompts and tools in its source.
     No file is ever overwritten.
     """
-    from ratchet.templates.scaffold import write_project
+    from ratchet.api.init import init_own_agent, write_project
 
-    if program or entry or python or requests or cases:
-        if bool(program) == bool(entry) or not requests:
-            raise RatchetError(
-                "To set up your own agent, give either --command or --entry, and a request to try it on: "
-                "ratchet init --command 'python app.py {{input}}' --input 'Where is my order?'"
-            )
-        agent = {"command": _words(program), "entry": entry, "python": python}
-        agent |= {"model": model, "base_url": base_url}
-        found = _adopt(
-            folder, {key: value for key, value in agent.items() if value}, requests, cases, as_json
+    if program or entry or python or requests or cases or variables:
+        settings = {"entry": entry, "python": python, "model": model, "base_url": base_url}
+        found = init_own_agent(
+            folder,
+            requests or (),
+            command=program,
+            variables=variables or (),
+            cases=cases,
+            github=github,
+            **settings,
         )
-        if github:
-            found["written"] += write_project(folder, github=True)[0]
-        if as_json:
-            print_json(found)
+        _show(found, has_cases=bool(cases), as_json=as_json)
         return
     written, kept = write_project(folder, template, model=model, base_url=base_url, github=github)
     if as_json:
@@ -59,40 +62,16 @@ def command(
     say(f"Check agent.model in {folder / 'ratchet.yaml'}, then run `ratchet eval` in that folder.")
 
 
-def _words(program: str | None) -> list[str]:
-    try:
-        return shlex.split(program or "")
-    except ValueError as error:
-        raise RatchetError(f"--command cannot be split into words: {error}.") from None
+def _show(found: "Adopted", *, has_cases: bool, as_json: bool) -> None:
+    from ratchet.reporting import adoption
 
-
-def _adopt(
-    folder: Path, agent: dict[str, Any], requests: list[str], cases: str | None, as_json: bool
-) -> dict[str, Any]:
-    from ratchet.api.waiting import wait
-    from ratchet.templates.existing import adopt
-
-    found = wait(adopt(folder, agent, requests, cases))
-    for text in found.unplaced:
-        note(f'Warning: this prompt is in no file or string that could be found: "{shorten(text, 80)}"')
-    if not found.prompts:
-        note("Warning: with no prompt under agent.prompts, it can be evaluated but no prompt can be patched.")
-    if not as_json:
-        for episode in found.episodes:
-            calls = plural(sum(step.is_model_call for step in episode.steps), "model call")
-            result = f"it failed: {episode.error}" if episode.error else f"it answered: {episode.output}"
-            say(f"After {calls}, {shorten(result, 200)}")
-        if found.prompts:
-            say()
-            rows = [
-                (n, p.place, "yes" if p.seen else "no", shorten(p.text, 50)) for n, p in found.prompts.items()
-            ]
-            table(["Prompt", "Where", "Sent", "Text"], rows)
-        if found.tools:
-            say()
-            table(["Tool", "Where"], [(name, place or "not found") for name, place in found.tools.items()])
-        say(f"\nWrote {' and '.join(found.written)}.")
-        add = "" if cases else f"Add cases with an `expected` answer to {found.cases}. "
-        say(f"{add}Next: ratchet eval")
-    prompts = {name: str(prompt.place) for name, prompt in found.prompts.items()}
-    return {"written": found.written, "kept": [], "prompts": prompts, "tools": found.tools}
+    for warning in adoption.warnings(found):
+        note(warning)
+    if as_json:
+        print_json(adoption.document(found))
+        return
+    say("\n".join([*adoption.trial_lines(found), ""]))
+    for header, rows in adoption.tables(found):
+        table(header, rows)
+        say()
+    say("\n".join(adoption.closing_lines(found, has_cases=has_cases)))

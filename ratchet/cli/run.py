@@ -30,7 +30,8 @@ def command(
     import asyncio
     from contextlib import redirect_stdout
 
-    from ratchet.cli._console import Console, run_external
+    from ratchet.api.run import run_external
+    from ratchet.cli._console import Console
     from ratchet.config import Project
     from ratchet.errors import RatchetError
 

@@ -1,4 +1,3 @@
-import os
 from typing import Annotated
 
 import typer
@@ -12,15 +11,10 @@ def command(
     name: Annotated[str, typer.Option(help="The run that new traces join.")] = "live",
 ) -> None:
     """Receive OpenTelemetry traces over OTLP/HTTP."""
-    import asyncio
-
-    from ratchet.config import Project
-    from ratchet.recorder.otel.receiver import TOKEN_VARIABLE, serve
-    from ratchet.recorder.store.store import Store
+    from ratchet.api.serve import receive_traces
 
     def ready(address: str) -> None:
         note(f"Receiving traces at {address}/v1/traces, into the run {name}. Ctrl-C stops.")
         note(f"For your agent: export OTEL_EXPORTER_OTLP_ENDPOINT={address}")
 
-    store = Store(Project.load(required=False))
-    asyncio.run(serve(store, host, port, name, os.environ.get(TOKEN_VARIABLE, "").strip(), ready))
+    receive_traces(host, port, name, ready)

@@ -11,7 +11,7 @@ from ratchet.errors import RatchetError
 from ratchet.keys import protect
 from ratchet.spec import AgentSettings, KeyVariable, Section
 
-Api = Literal["chat", "responses", "messages"]
+Api = Literal["chat", "responses", "messages", "gemini"]
 _DOTTED = r"\w[\w.]*"
 
 
@@ -81,6 +81,8 @@ class AgentConfig(AgentSettings):
     """An HTTP endpoint to post each case to."""
     intercept: bool = False
     """Send the model calls of `entry` or `command` through Ratchet, to record them and to try patches."""
+    tool_hosts: tuple[str, ...] = ()
+    """HTTPS hosts, or patterns, that an intercepted agent may reach under a cost cap or in a replay."""
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -95,6 +97,12 @@ class AgentConfig(AgentSettings):
             raise ValueError(
                 "intercept needs entry or command; for an application that is already running, "
                 "use `ratchet proxy`"
+            )
+        rules = self.permissions
+        if self.external and not self.intercept and (rules.deny or rules.approve or rules.allow is not None):
+            raise ValueError(
+                "permissions cannot be enforced, as Ratchet does not see this agent's tool calls; "
+                "set intercept: true for an entry or a command, or else take permissions out"
             )
         if self.retrieval and self.external:
             raise ValueError(

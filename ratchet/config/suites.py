@@ -44,6 +44,8 @@ class SuiteConfig(Section):
     """Episodes at a time."""
     tools: tuple[str, ...] | None = None
     """Python files that replace `agent.tools` for this suite."""
+    live_tools: bool = False
+    """Let cases made from traffic reach tools that may change state."""
     user_model: str | None = None
     """The model that plays the simulated user. Defaults to the agent's."""
     judge_model: str | None = None

@@ -19,7 +19,7 @@ def reference_facts(episode: Episode, calls: Sequence[CallResult]) -> Iterator[F
         return
     last = last_turn(episode)
     turns = sum(step.kind == "assistant" and not step.given and not step.error for step in steps)
-    one_shot = episode.stop == "first_call" or turns <= 1
+    one_shot = episode.stop in ("first_call", "held_back") or turns <= 1
     if one_shot:
         yield Fact(last, "one_shot")
     # A call that failed changed nothing. In one shot there is no second try, so it still is the answer.

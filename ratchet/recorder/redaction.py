@@ -7,7 +7,7 @@ before its strings are looked at one by one.
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from ratchet.config import Config
 from ratchet.keys import BLANK, environment_keys, named
 from ratchet.recorder.secrets import BUILT_IN, HEADERS, SECRET_MEMBER, Rule
-from ratchet.recorder.store.spool import Batch
+from ratchet.recorder.store.spool import Batch, encode
 from ratchet.records import Episode, Step
 
 _LARGE = 8 << 20
@@ -34,12 +34,6 @@ def _environment(config: Config) -> list[Rule]:
         Rule(re.compile(re.escape(key)), (msgspec.json.encode(key)[1:-1].lower(),))
         for key in environment_keys(config.agent.api_key_env)
     ]
-
-
-def key_finder(config: Config) -> Callable[[bytes], bool]:
-    """Tells whether JSON holds one of the environment's secrets."""
-    keys = [msgspec.json.encode(key)[1:-1] for key in environment_keys(config.agent.api_key_env)]
-    return lambda encoded: any(key in encoded for key in keys)
 
 
 class Redactor:
@@ -62,6 +56,11 @@ class Redactor:
         """Any record, list or mapping, without its secrets."""
         cleaned: _T = _clean(value, self._current())
         return cleaned
+
+    def finds(self, value: object) -> bool:
+        """Whether anything in it would be blanked."""
+        rules = _suspected(self._current(), encode(value))
+        return bool(rules) and _clean(value, rules) != value
 
     def batch(self, batch: Batch, encoded: bytes) -> Batch:
         """The batch without its secrets: the same object if it has none. `encoded` is its JSON."""

@@ -15,39 +15,59 @@ from ratchet.source.prompts import Place
 _TEXT_SUFFIXES = (".md", ".txt", ".prompt", ".j2", ".jinja", ".jinja2", ".tmpl")
 _NOT_THE_PROJECTS = {"node_modules", "site-packages", "__pycache__", "venv", "proposals"}
 _LARGEST = 200_000  # bytes in a file that could be a prompt
-_PROMPT_NAME = re.compile("prompt|instruction|system", re.IGNORECASE)
+_SHORTEST_PART = 40  # bytes, of a prompt that is one part of a message
+_SHORTEST_INSERTED = 150  # the same, of one that may have filled another's placeholder
 _FILLER = {"prompt", "prompts", "instructions", "system", "template", "messages", "content", "self", "text"}
 
 
 class Found(NamedTuple):
     place: Place
     text: str
-    seen: bool  # False for a string that is named like a prompt, but was in no request
 
     def is_in(self, text: str) -> bool:
         return templates.find(self.text, text) is not None
 
 
-def find_prompts(root: Path, code: Sequence[str], sent: Collection[str]) -> dict[str, Found]:
-    """The prompts in the texts that were `sent`, by a name made up for each. `code` is the agent's files."""
-    candidates = sorted(_candidates(root, code), key=lambda candidate: -len(candidate[1]))
-    unexplained, found = list(sent), []
-    for place, text in candidates:  # longest first, so that no part of a prompt is taken for another
-        matches = [templates.find(text, whole) for whole in unexplained]
-        if any(matches):
-            found.append(Found(place, text, True))
-            unexplained = [_blanked(*pair) for pair in zip(unexplained, matches, strict=True)]
-        elif (
-            place.file in code
-            and _PROMPT_NAME.search((place.name or "").rpartition(".")[2])
-            and len(text.split()) > 3
-        ):
-            found.append(Found(place, text, False))
+class Discovery(NamedTuple):
+    prompts: dict[str, Found]  # by a name made up for each
+    repeated: list[list[Found]]  # each is a prompt that is written in several places
+
+
+def find_prompts(root: Path, code: Sequence[str], sent: Collection[str]) -> Discovery:
+    """Where the texts that were `sent` as instructions are written. `code` is the agent's files."""
+    places: dict[str, list[Place]] = {}
+    for place, text in _candidates(root, code):
+        places.setdefault(text, []).append(place)
+    sources = [read_text(root, file) for file in code]
+    unexplained, found = {text: text for text in sent}, []
+    filled_in: set[str] = set()  # the sent texts in which a template was found
+    for text in sorted(places, key=len, reverse=True):  # so that no part of a prompt is taken for another
+        matches = {
+            whole: match
+            for whole, rest in unexplained.items()
+            if (match := templates.find(text, rest))
+            and not _only_quoted(text, match, whole, whole in filled_in)
+        }
+        for whole, match in matches.items():
+            unexplained[whole] = templates.blanked(unexplained[whole], match.spans)
+            filled_in.update([whole] * match.filled)
+        if matches:
+            used = [p for p in places[text] if p.file in code or any(Path(p.file).name in s for s in sources)]
+            found.append([Found(place, text) for place in used or places[text]])
     named: dict[str, Found] = {}
-    for prompt in sorted(found, key=lambda prompt: (not prompt.seen, str(prompt.place))):
+    for (prompt,) in sorted((same for same in found if len(same) == 1), key=lambda same: str(same[0].place)):
         name = _name(prompt.place)
         named[f"{name}_{len(named) + 1}" if name in named else name] = prompt
-    return named
+    return Discovery(named, [same for same in found if len(same) > 1])
+
+
+def _only_quoted(text: str, match: templates.Match, whole: str, in_template: bool) -> bool:
+    """Whether it is a short string that the prompt mentions, such as a label or a set reply."""
+    fixed = "".join(match.runs(text)).strip()
+    stands_alone = whole.strip().startswith(match.runs(text)[0]) and (match.filled or whole.strip() == fixed)
+    if stands_alone and not in_template:
+        return False
+    return len(fixed.encode()) < (_SHORTEST_INSERTED if in_template else _SHORTEST_PART)
 
 
 def _candidates(root: Path, code: Sequence[str]) -> Iterator[tuple[Place, str]]:
@@ -70,10 +90,6 @@ def _texts_in(root: Path, file: str) -> Iterator[tuple[Place, str]]:
     for name, text in prompts.strings(file, read_text(root, file)).items():
         if len(text.split()) > 1:  # the rest are ids and settings
             yield Place(file, name), text.strip()
-
-
-def _blanked(text: str, match: templates.Match | None) -> str:
-    return templates.blanked(text, match.spans if match else ())
 
 
 def _name(place: Place) -> str:

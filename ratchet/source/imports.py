@@ -26,6 +26,7 @@ def imported_files(root: Path, named: Iterable[str]) -> list[str]:
     """
     starts = [Path(os.path.normpath(root / name)) for name in named]
     folders = {root, root / "src", *(path.parent for path in starts)}
+    folders |= {path.parent.parent for path in starts if path.name == "__init__.py"}
     seen, waiting = set(starts), list(starts)
     while waiting:
         for found in _imported_by(waiting.pop(), folders):

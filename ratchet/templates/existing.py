@@ -2,7 +2,9 @@
 
 import io
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,8 +22,12 @@ from ratchet.llm import patching
 from ratchet.records import Episode
 from ratchet.source.discovery import Found, find_prompts
 from ratchet.source.prompts import SOURCE_SUFFIXES
+from ratchet.spec import Limits
+from ratchet.templates.wrapper import Wrapper, wrapper_for
 
 CASES = "evals/cases.jsonl"
+_TRIAL_STEPS = 50
+_SPEAKERS = ("user", "assistant", "tool")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +36,10 @@ class Adopted:
 
     episodes: Sequence[Episode]
     prompts: dict[str, Found]
+    repeated: list[list[Found]]  # prompts that are written in several places
     unplaced: list[str]  # system prompts that were sent, but are written nowhere that could be found
     tools: dict[str, str | None]  # the file and line of each, if found
+    wrapper: Wrapper | None
     cases: str
     written: list[str]
 
@@ -44,17 +52,18 @@ async def adopt(folder: Path, agent: dict[str, Any], requests: Sequence[str], ca
     if cases and not (root / cases).is_file():
         raise RatchetError(f"There is no file {cases} in {root}. Correct --cases, or leave it out.")
     agent = agent | {"intercept": True}
-    project = Project(root, parse_config(json.dumps({"agent": agent})))
-    runs = [await observe(project, request) for request in requests]
-    episodes = [run.episode for run in runs]
-    if failed := next((episode for episode in episodes if episode.outcome == "errored"), None):
-        raise CannotJudge(f"Nothing was written, because the agent could not answer. {failed.error}")
-    sent = {holder[key] for run in runs for body in run.requests for holder, key in patching.texts(body)}
-    code = project.code_files()
-    prompts = find_prompts(root, code, sent.difference(requests))
+    entry = _project(root, agent).config.agent.entry
+    if wrapper := wrapper_for(root, entry) if entry else None:
+        agent["entry"] = wrapper.entry
+    project = _project(root, agent)
+    with _trying(root, wrapper):
+        seen = await observe(project, requests)
+    episodes, code = [one.episode for one in seen], project.code_files()
+    found = find_prompts(root, code, _instructions(seen, requests))
+    agent |= _settings_seen(seen, agent)
+    if found.prompts:
+        agent["prompts"] = {name: str(prompt.place) for name, prompt in found.prompts.items()}
     files = {}
-    if prompts:
-        agent["prompts"] = {name: str(found.place) for name, found in prompts.items()}
     if not cases and not (root / CASES).exists():
         files[CASES] = "".join(json.dumps({"input": text}, ensure_ascii=False) + "\n" for text in requests)
     cases = cases or CASES
@@ -62,24 +71,75 @@ async def adopt(folder: Path, agent: dict[str, Any], requests: Sequence[str], ca
     for name, text in files.items():
         write(root / name, text.encode())
     systems = {step.content for episode in episodes for step in episode.steps if step.kind == "system"}
+    placed = [*found.prompts.values(), *(same[0] for same in found.repeated)]
     return Adopted(
         episodes=episodes,
-        prompts=prompts,
-        unplaced=sorted(text for text in systems if not any(found.is_in(text) for found in prompts.values())),
+        prompts=found.prompts,
+        repeated=found.repeated,
+        unplaced=sorted(text for text in systems if not any(prompt.is_in(text) for prompt in placed)),
         tools={tool.name: _line_of(root, code, tool.name) for episode in episodes for tool in episode.tools},
+        wrapper=wrapper,
         cases=cases,
-        written=list(files),
+        written=[*([wrapper.file] if wrapper else []), *files],
     )
 
 
-async def observe(project: Project, request: str) -> Observation:
-    """Run an intercepted agent once. Raises RatchetError, with the reason, if it makes no model call."""
+def _project(root: Path, agent: dict[str, Any]) -> Project:
+    """With room for a long conversation, since nothing is known of its length yet."""
+    return Project(root, parse_config(json.dumps({"agent": agent | {"limits": {"max_steps": _TRIAL_STEPS}}})))
+
+
+@contextmanager
+def _trying(root: Path, wrapper: Wrapper | None) -> Iterator[None]:
+    """Writes the wrapper. It stays if it fails, for the user to correct."""
+    if not wrapper:
+        yield
+        return
+    if (root / wrapper.file).exists():
+        raise RatchetError(f"{wrapper.file} exists already. Give --entry {wrapper.entry}, or move it away.")
+    write(root / wrapper.file, wrapper.source.encode())
+    try:
+        yield
+    except RatchetError as error:
+        raise type(error)(
+            f"{error}\nRatchet wrote {wrapper.file} to call the agent. Correct it if need be, and run init "
+            f"again with --entry {wrapper.entry}."
+        ) from None
+
+
+async def observe(project: Project, requests: Sequence[str]) -> list[Observation]:
+    """Raises RatchetError, with the reason, if the agent makes no model call or its provider fails."""
     async with InterceptedAgent(project) as agent:
-        seen = await agent.observe(Task(Case("task", request), agent.base))
-    if not seen.requests:
-        crashed = "The agent failed before it called a model. " if seen.episode.stop == "crashed" else ""
-        raise RatchetError(f"{crashed}{seen.episode.error}")
+        seen = [await agent.observe(Task(Case("task", request), agent.base)) for request in requests]
+    if not any(one.requests for one in seen):
+        crashed = "The agent failed before it called a model. " if seen[0].episode.stop == "crashed" else ""
+        raise RatchetError(f"{crashed}{seen[0].episode.error}")
+    if failed := next(
+        (one.episode for one in seen if one.requests and one.episode.outcome == "errored"), None
+    ):
+        raise CannotJudge(f"No settings were written, because the agent could not answer. {failed.error}")
     return seen
+
+
+def _instructions(seen: Sequence[Observation], requests: Sequence[str]) -> set[str]:
+    """What the agent told its model, less what a user or a model said. A simulated user is not the agent."""
+    said = {text.strip() for text in requests}
+    said |= {step.content.strip() for one in seen for step in one.episode.steps if step.kind in _SPEAKERS}
+    bodies = (body for one in seen for role, body in one.requests if role != "simulated user")
+    texts = {holder[key] for body in bodies for holder, key in patching.texts(body)}
+    return {text for text in texts if text.strip() not in said}
+
+
+def _settings_seen(seen: Sequence[Observation], given: dict[str, Any]) -> dict[str, Any]:
+    """Those that the defaults would get wrong for this agent."""
+    settings: dict[str, Any] = {}
+    requests = [(role, body) for one in seen for role, body in one.requests]
+    own = [body.get("model") for role, body in requests if role == "agent"]
+    if "model" not in given and own and len({body.get("model") for _, body in requests}) > 1:
+        settings["model"] = Counter(reversed(own)).most_common(1)[0][0]  # the one that --model replaces
+    if (steps := 3 * max(len(one.requests) for one in seen)) > Limits().max_steps:
+        settings["limits"] = {"max_steps": steps}
+    return settings
 
 
 def _line_of(root: Path, code: Sequence[str], tool: str) -> str | None:

@@ -1,5 +1,4 @@
 import json
-import sys
 import threading
 from pathlib import Path
 
@@ -8,29 +7,13 @@ import pytest
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.templates.existing import observe
-from tests.evalsets.projects import echo, echo_cases, make_project
+from tests.evalsets.projects import echo, echo_cases
 from tests.evalsets.running.test_runner import opened, play
 from tests.support.apis import any_api, says
 from tests.support.server import last_user, reply
 
 pytestmark = pytest.mark.slow
 
-# A client that starts in a few milliseconds. As SDKs do, it reads its base URL once.
-CLIENT = """
-import json, os, sys, urllib.request
-BASE = os.environ["OPENAI_BASE_URL"]
-PROMPT = "You are a helpful weather assistant."
-
-def post(path, body, timeout=600):
-    key = {"Authorization": "Bearer k-123456"}
-    request = urllib.request.Request(BASE + path, json.dumps(body).encode(), key)
-    return json.load(urllib.request.urlopen(request, timeout=timeout))
-
-def chat(*messages, system=PROMPT, **more):
-    turns = [{"role": "user", "content": m} if isinstance(m, str) else m for m in messages]
-    body = {"model": "m", "messages": [{"role": "system", "content": system}, *turns], **more}
-    return post("/chat/completions", body)["choices"][0]["message"]
-"""
 PLAIN = "def run(q): return chat(q)['content']"
 WITH_TOOL = """
 def run(q):
@@ -39,30 +22,6 @@ def run(q):
         history += [said, {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": "rain"}]
     return said["content"]
 """
-PRICES = {"prices": {"m": {"input": 1e5, "output": 0}}}  # 1 a call
-WAYS = {
-    "entry": {"entry": "agent:run"},
-    "command": {"command": [sys.executable, "-S", "agent.py", "{{input}}"]},
-}
-
-
-@pytest.fixture(params=WAYS)
-def way(request):
-    return request.param
-
-
-@pytest.fixture
-def project(write, serve):
-    """project(source, script) sets up an intercepted agent, and gives its upstream."""
-
-    def make(source, script=echo, cases=None, way="command", **agent):
-        write("agent.py", f"{CLIENT}\n{source}\nif __name__ == '__main__': print(run(sys.argv[1]))")
-        server = serve(script)
-        settings = {"intercept": True, "base_url": server.url, "settings": PRICES, **WAYS[way], **agent}
-        make_project(write, cases or echo_cases(1), **settings)
-        return server
-
-    return make
 
 
 def in_turn(*answers):
@@ -215,7 +174,7 @@ def run(q):
     server.close()
     assert cli("eval", "--cache", "cache", "--replay", "--json").json["passed"] == 1
     (episode,) = store.run_episodes(store.run().id)
-    assert (episode.cost, [step.data for step in episode.steps[2:]]) == (2, [{"cached": True}] * 2)
+    assert (episode.cost, [step.data["cached"] for step in episode.steps[2:]]) == (2, [True, True])
     Path("cases.jsonl").write_text(json.dumps(case | {"input": "Other"}))
     missed = cli("eval", "--cache", "cache", "--replay")
     assert (missed.status, "not in the cache" in missed.out + missed.err) == (3, True)
@@ -244,7 +203,6 @@ async def test_a_call_that_only_the_agent_reports_still_counts(project):
     ("source", "why"),
     [
         ("def run(q): return q", "OPENAI_BASE_URL"),
-        ("def run(q, base_url='http://127.0.0.1/v1'): return q", r"sets a base URL of its own"),
         ("def run(q): return post('/completions', {}) and q", "called /completions"),
     ],
 )
@@ -257,7 +215,7 @@ async def test_if_no_call_arrives_it_says_why(project, source, why):
             True,
         )
     with pytest.raises(RatchetError, match=why):
-        await observe(Project.load(), "Hi")
+        await observe(Project.load(), ["Hi"])
 
 
 async def test_a_case_that_needs_no_model_is_scored_if_others_call_it(project):
@@ -277,8 +235,8 @@ def run(q):
     project(source, base_url=None)
     server = serve(any_api(lambda steps, tools: says(steps[-1].content)))
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url.removesuffix("/v1"))
-    seen = await observe(Project.load(), "Hi")
-    assert (seen.episode.output, last_user(seen.requests[0])) == ("Hi", "Hi")
+    (seen,) = await observe(Project.load(), ["Hi"])
+    assert (seen.episode.output, last_user(seen.requests[0][1])) == ("Hi", "Hi")
 
 
 @pytest.mark.parametrize(

@@ -259,7 +259,7 @@ def test_a_response_that_quotes_a_key_stays_out_of_the_cache(cli, write, serve, 
     make_project(write, echo_cases(2), serve(lambda r: echo(r) if number(r) else reply("It is Zx81-secret")))
     assert cli("eval", "--cache", "recorded", "--json").json["passed"] == 1
     assert ["say 1" in path.read_text() for path in (folder / "recorded").iterdir()] == [True]
-    assert "case c0 holds a key" in caplog.text
+    assert "case c0 holds something that the store redacts" in caplog.text
 
 
 def test_confirmation_passes_the_cache_by_and_is_recorded_for_replay(cli, model):

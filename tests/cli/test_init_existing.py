@@ -57,9 +57,9 @@ def test_it_finds_the_prompts_and_tools_and_writes_settings_that_run(init, cli, 
         "prompts": {
             "billing": "prompts/billing.md",
             "router": "texts.py:ROUTER_PROMPT",
-            "shipping": "texts.py:SHIPPING_PROMPT",
         },
         "tools": {"refund": "app.py, line 4"},
+        "wrapper": None,
     }
     assert "emit nur ta pu edam" in result.err
     assert Project.load(folder).spec().prompts["billing"] == "You handle the shop's bills."

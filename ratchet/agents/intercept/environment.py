@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from yarl import URL
+
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.files import read_text
@@ -25,32 +27,71 @@ PROVIDERS = {
         "ANTHROPIC_API_KEY",
     ),
 }
-_BYPASSES = {
-    r"\b(base_url|baseURL|api_base)\s*[=:]\s*f?[\"'`]http": "sets a base URL of its own",
-    r"\bload_dotenv\(.*override\s*=\s*True": "lets .env override the environment",
-    r"Azure\w*OpenAI|Bedrock|Vertex|\bgenai\b|ChatGoogle|ChatOllama": "uses a client that ignores them",
-}
+# Besides those of the providers above, and the agent's own.
+_MODEL_HOSTS = (
+    *("*.openai.azure.com", "*.services.ai.azure.com", "bedrock-runtime.*.amazonaws.com", "openrouter.ai"),
+    *("generativelanguage.googleapis.com", "*aiplatform.googleapis.com", "api.mistral.ai", "api.x.ai"),
+    *("api.groq.com", "api.together.xyz", "api.deepseek.com", "api.fireworks.ai", "api.cohere.com"),
+)
 
 
-def upstream_of(provider: Provider, project: Project) -> Upstream:
-    """Where the agent's calls would go without Ratchet."""
-    if base_url := project.config.agent.base_url:
-        return Upstream(base_url, "ratchet.yaml: agent.base_url")
-    for variable in provider.variables:
-        if os.environ.get(variable):
-            return Upstream(os.environ[variable], variable)
-    # The proxy's address wins over a default in .env or the code, so that server's key would go elsewhere.
-    usual = Upstream(provider.usual_url, "")
-    default = (
-        rf"^[^#\n]*\b({'|'.join(provider.variables)})(\W|or){{1,12}}(?!{re.escape(usual.origin)})https?:"
-    )
-    dotenvs = [name for name in (".env", ".env.local") if (project.root / name).is_file()]
-    for place, found in _search(project, [*dotenvs, *project.code_files()], default):
-        raise RatchetError(
-            f"{place} has a URL for {found[1]}, which Ratchet replaces with its proxy's address. "
-            "Put that URL in ratchet.yaml as agent.base_url, so that the proxy knows where to relay."
-        )
-    return usual
+class Servers:
+    """Where each provider's calls would go without Ratchet. `agent.base_url` is one provider's server."""
+
+    def __init__(self, project: Project) -> None:
+        self._project, self._base_url = project, project.config.agent.base_url
+        self._dotenvs = [name for name in (".env", ".env.local") if (project.root / name).is_file()]
+        self._known: dict[str, Upstream] = {}
+        self._owner = self._owner_of_base_url()
+        self.of(self._owner)  # a mistake in the settings is reported before the agent runs
+
+    def of(self, provider: str) -> Upstream:
+        if provider not in self._known:
+            self._known[provider] = self._find(provider)
+        return self._known[provider]
+
+    def _owner_of_base_url(self) -> str:
+        if self._project.config.agent.api == "messages":
+            return "anthropic"
+        written = "".join(read_text(self._project.root, name) for name in self._dotenvs)
+        keyed = [
+            n for n, p in PROVIDERS.items() if os.environ.get(p.key_variable) or p.key_variable in written
+        ]
+        at_home = [n for n, p in PROVIDERS.items() if (self._base_url or "").startswith(p.usual_url)]
+        return at_home[0] if at_home else keyed[0] if len(keyed) == 1 else "openai"
+
+    def _find(self, name: str) -> Upstream:
+        provider = PROVIDERS[name]
+        if self._base_url and name == self._owner:
+            return Upstream(self._base_url, "ratchet.yaml: agent.base_url")
+        for variable in provider.variables:
+            if os.environ.get(variable):
+                return Upstream(os.environ[variable], variable)
+        usual = Upstream(provider.usual_url, "")
+        # The relay's address wins over one in .env or the code, so that server's key would go elsewhere.
+        names = "|".join(provider.variables)
+        default = rf"^[^#\n]*\b({names})(\W|or){{1,12}}(?!{re.escape(usual.origin)})https?:"
+        for place, found in _search(self._project, [*self._dotenvs, *self._project.code_files()], default):
+            setting = " or in ratchet.yaml as agent.base_url" if name == self._owner else ""
+            raise RatchetError(
+                f"{place} has a URL for {found[1]}, which Ratchet replaces with its proxy's address. "
+                f"Put that URL in Ratchet's environment{setting}, so that the proxy knows where to relay."
+            )
+        if self._base_url:  # it may be this provider's gateway too, and the key the gateway's
+            raise RatchetError(
+                f"The agent called {name}'s API, and agent.base_url is taken for its {self._owner} server. "
+                f"Set {provider.variables[0]} to the server for those calls, such as {provider.usual_url}."
+            )
+        return usual
+
+
+def model_hosts(project: Project) -> list[str]:
+    """Patterns for the hosts that are known to serve models."""
+    urls = [project.config.agent.base_url]
+    for provider in PROVIDERS.values():
+        urls += [provider.usual_url, *map(os.environ.get, provider.variables)]
+    hosts = (URL(url.strip()).host for url in urls if url and url.startswith("https://"))
+    return [*filter(None, hosts), *_MODEL_HOSTS]
 
 
 def variables_for(address: str, *, needs_key: bool) -> dict[str, str]:
@@ -65,16 +106,14 @@ def variables_for(address: str, *, needs_key: bool) -> dict[str, str]:
     return variables
 
 
-def why_no_call(project: Project, other_paths: list[str]) -> str:
+def why_no_call(other_paths: list[str]) -> str:
     said = "No model call reached Ratchet's proxy, so nothing was recorded or patched."
     if other_paths:
-        read = "only chat completions, Responses and Anthropic's messages are read"
-        return f"{said} The agent called {other_paths[0]}, and {read}."
-    said += " The agent's client must take its address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL"
-    for pattern, habit in _BYPASSES.items():
-        for place, _ in _search(project, project.code_files(), pattern):
-            return f"{said}, but {place} {habit}. Name the server in agent.base_url instead."
-    return f"{said}. If it does, check that the agent gets as far as calling its model."
+        return f"{said} The agent called {other_paths[0]}, which is no API that Ratchet reads."
+    return (
+        f"{said} The agent's client must take its address from OPENAI_BASE_URL or its like: name the server "
+        "in agent.base_url, and not in the code or in a .env that overrides the environment."
+    )
 
 
 def _search(project: Project, files: list[str], pattern: str) -> Iterator[tuple[str, re.Match[str]]]:

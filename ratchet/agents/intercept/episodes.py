@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ratchet.agents.connection import Connection
 from ratchet.agents.dialogue import TOTALS, Dialogue
+from ratchet.agents.intercept.side_calls import Role, roles_of
 from ratchet.agents.intercept.tap import Tap
 from ratchet.agents.intercept.trace import trace, with_reported_calls
 from ratchet.agents.replies import Reply, ask_agent
@@ -24,6 +25,7 @@ class InterceptedEpisode:
         self._connection, self._tap = connection, tap
         self._turns: list[tuple[list[Step], int]] = []  # what the user said, and the first call after it
         self._reported: list[Step] = []  # by the agent, in its replies
+        self.roles: list[Role] = []  # of the tap's calls, once the episode has ended
 
     async def run(self, dialogue: Dialogue) -> Episode:
         route, tap = self._connection.route, self._tap
@@ -35,11 +37,16 @@ class InterceptedEpisode:
             route.retired |= await tap.close()
         said = (call.reply[-1].content for call in reversed(tap.calls) if call.answered)
         route.last_reply = next(filter(None, said), route.last_reply)
-        ends = [first for _, first in self._turns[1:]] + [len(tap.calls)]
-        turns = [(said, tap.calls[first:end]) for (said, first), end in zip(self._turns, ends, strict=True)]
-        steps = trace(turns)
+        answers = [step.content for step in self._reported if step.kind == "assistant"]
+        self.roles = roles_of(tap.calls, [*answers, episode.output or ""])
+        calls = list(zip(tap.calls, self.roles, strict=True))
+        ends = [first for _, first in self._turns[1:]] + [len(calls)]
+        steps = trace(
+            [(said, calls[first:end]) for (said, first), end in zip(self._turns, ends, strict=True)]
+        )
         asked = [step for step in steps if step.is_model_call]
         totals: dict[str, Any] = {name: known_sum(getattr(step, name) for step in asked) for name in TOTALS}
+        totals["cost"] = known_sum([totals["cost"], *tap.other_costs])
         stop, error = self._ending(episode)
         return replace(
             episode,
@@ -48,13 +55,15 @@ class InterceptedEpisode:
             error=error,
             output=None if error else episode.output,
             tools=tuple({tool.name: tool for call in tap.calls for tool in call.tools}.values()),
-            model=next((step.model for step in asked), episode.model),
+            model=next((step.model for step in asked if step.kind == "assistant"), episode.model),
             **totals,
         )
 
     def _ending(self, episode: Episode) -> tuple[StopReason | None, str | None]:
         """What the wire shows counts for more than what the agent made of it."""
         tap = self._tap
+        if tap.refusal:
+            raise tap.refusal
         if isinstance(failure := tap.provider_error(), FatalProviderError):
             raise failure
         if failure:

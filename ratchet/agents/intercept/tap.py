@@ -1,18 +1,23 @@
 """One episode's model calls on their way through the proxy: patched, limited, cached and recorded."""
 
 import asyncio
+import re
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from ratchet.agents.cache import Meter
 from ratchet.agents.connection import provider_failure
+from ratchet.agents.intercept.guard import Guard
 from ratchet.config.prices import Prices
+from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
 from ratchet.llm.errors import ProviderError
 from ratchet.llm.patching import Patch
 from ratchet.llm.request import Request
+from ratchet.llm.wire.usage import cost_of, usage_of
+from ratchet.llm.wire.writing import write_document
 from ratchet.recorder.calls import UNREADABLE, Call
 from ratchet.recorder.proxy.exchange import Exchange, is_model_request
 from ratchet.recorder.proxy.relay import Incoming, Rejected
@@ -21,10 +26,13 @@ from ratchet.records import Record, Step, known_sum
 from ratchet.runtime.budget import EpisodeBudget
 from ratchet.runtime.decisions import Halt
 from ratchet.text import digest
-from ratchet.values import Json
+from ratchet.values import Json, mapping, text
 
 _ALSO_CACHED = ("/embeddings", "/count_tokens")
 _VOLATILE = ("user", "metadata", "prompt_cache_key", "safety_identifier")  # they do not change a reply
+_BOOKKEEPING = ("id", "created", "created_at", "completed_at", "usage", "system_fingerprint")
+_FREE = re.compile(r"count.?tokens|/(input_tokens|moderations|files|uploads|conversations|traces)\b", re.I)
+_OUTPUT = {"completion_tokens", "output_tokens"}
 _AGENTS_FAULT = ("overflow", "bad_call", "refused")
 _SLOW_MS = 1000
 _LAST_BYTES_SECONDS = 0.5  # for a stream to close after the agent has read its last event
@@ -45,7 +53,7 @@ class _NoReply(Exception):
 
 
 class Tap:
-    """The proxy's handler for one episode. `upstreams` has each provider's server, unless in a replay."""
+    """The proxy's handler for one episode. `upstream_for` gives a provider's server, or None in a replay."""
 
     def __init__(
         self,
@@ -53,10 +61,12 @@ class Tap:
         budget: EpisodeBudget,
         meter: Meter,
         *,
-        upstreams: Mapping[str, Upstream],
+        upstream_for: Callable[[str], Upstream | None],
         prices: Prices,
         embedded: str | None,
         on_call: Callable[[], None],
+        guard: Guard | None,
+        new_model: Callable[[str, str], str],  # for a request's model and provider
     ) -> None:
         self.budget = budget
         self.calls: list[Call] = []  # in the order in which they were made
@@ -66,9 +76,12 @@ class Tap:
         self.saved_seconds = 0.0  # by the cache
         self.foreign_reply: str | None = None  # the previous episode's, in the same process
         self.leaked = False  # whether a request had that in its history
+        self.other_costs: list[float | None] = []  # of embeddings and the like
+        self.refusal: RatchetError | None = None  # which ends the whole run
         self.halt: Halt | None = None
         self.halted = asyncio.Event()
-        self._patch, self._meter, self._upstreams = patch, meter, upstreams
+        self._patch, self._meter, self._upstream_for = patch, meter, upstream_for
+        self._guard, self._new_model = guard, new_model
         self._prices, self._embedded, self._on_call = prices, embedded, on_call
         self._tasks: set[asyncio.Task[None]] = set()
         self._times_sent: Counter[str] = Counter()
@@ -82,16 +95,22 @@ class Tap:
         try:
             if self.halt:
                 raise self.halt
-            relay = (
-                self._model_call if is_model_request(incoming.method, incoming.path) else self._other_request
-            )
-            await relay(incoming, self._upstreams.get(provider))
+            if is_model_request(incoming.method, incoming.path):
+                await self._model_request(incoming, provider)
+            else:
+                await self._other_request(incoming, self._upstream_for(provider))
         except Halt as halt:
-            self.halt = halt
-            self.halted.set()
-            raise Rejected(400, f"Ratchet ended the episode. {halt.stop.error}") from None  # SDKs retry a 5xx
+            raise self._end(halt) from None
+        except RatchetError as refusal:
+            self.refusal = self.refusal or refusal
+            raise self._end(Halt("harness_error", str(refusal))) from None
         finally:
             self._tasks.discard(task)
+
+    def _end(self, halt: Halt) -> Rejected:
+        self.halt = self.halt or halt
+        self.halted.set()
+        return Rejected(400, f"Ratchet ended the episode. {halt.stop.error}")  # SDKs retry a 5xx
 
     async def close(self) -> bool:
         """End the requests that are still under way, and say whether there were any."""
@@ -120,41 +139,57 @@ class Tap:
         answered = [call.reply[-1].latency_ms or 0 for call in self.calls if call.answered]
         return max(self._abandoned.values(), default=0) > max(_SLOW_MS, 2 * max(answered, default=0))
 
-    async def _model_call(self, incoming: Incoming, upstream: Upstream | None) -> None:
+    async def _model_request(self, incoming: Incoming, provider: str) -> None:
         exchange = await incoming.read()
         try:
-            applied = self._patch.apply(jsontext.decode(exchange.request_body()))
-            if applied.reached:
-                exchange.request, exchange.request_encoding = jsontext.encode(applied.body), ""
-                incoming.replace_body(exchange.request)
-            body = exchange.read_request()
-            call = exchange.call(body)
+            sent = jsontext.decode(exchange.request_body())
+            applied = self._patch.apply(sent)
+            given = exchange.call(exchange.read_request()).given
         except UNREADABLE as error:
             raise Halt("harness_error", f"Cannot read the agent's request: {error}.") from None
         self._on_call()
         own = {step.content for earlier in self.calls for step in earlier.reply}
-        if self.foreign_reply in {step.content for step in call.given if step.kind == "assistant"} - own:
+        if self.foreign_reply in {step.content for step in given if step.kind == "assistant"} - own:
             self.leaked = True
             raise Halt("harness_error", "The request holds another episode's conversation.")
+        body, model = applied.body, text(applied.body.get("model"))
+        if model and (new_model := self._new_model(model, provider)) != model:
+            body = body | {"model": new_model}
+        self.reached |= body is not sent
+        # A retry may name another model, so it is known by its messages.
+        asked = digest([(step.kind, step.content) for step in given])
+
+        async def ask(request: Json) -> tuple[Call, Exchange]:
+            one = exchange if request is sent else _rewritten(incoming, request)
+            call = await self._model_call(incoming, self._upstream_for(provider), one, asked)
+            if applied.prompts:
+                call.annotate({"prompts": list(applied.prompts)})
+            return call, one
+
+        await (_guarded(self._guard, incoming, body, ask) if self._guard else ask(body))
+
+    async def _model_call(
+        self, incoming: Incoming, upstream: Upstream | None, exchange: Exchange, asked: str
+    ) -> Call:
         self.budget.check()
-        self.reached |= applied.reached
+        body = exchange.read_request()
+        call = exchange.call(body)
+        if self._guard:
+            self._guard.mark_errors(call)
         self.calls.append(call)
         self.requests.append(body)
-        # A retry may name another model, so it is known by its messages.
-        asked = digest([(step.kind, step.content) for step in call.given])
         if asked in self._failed:  # the wait before a retry is lost to the provider too
             self.budget.lost += time.monotonic() - self._failed[asked][1]
         with suppress(_NoReply):
             answering = self._answer(call, body, incoming, upstream, exchange)
             await self.budget.metered(Request(call.model or "", [body]), answering)
-        if applied.prompts:
-            call.annotate({"prompts": list(applied.prompts)})
         for step in call.reply:
             self.budget.charge(step)
         if call.answered or call.error:
             self._note_result(asked, call.error)
         else:
             self._abandoned[asked] = exchange.latency_ms
+        return call
 
     async def _answer(
         self, call: Call, body: Json, incoming: Incoming, upstream: Upstream | None, exchange: Exchange
@@ -171,7 +206,12 @@ class Tap:
             cost = known_sum(step.cost for step in call.reply if step.is_model_call)
             return _recorded(exchange, call.reply[-1].first_token_ms, cost)
 
-        if recorded := await self._fetch(incoming, body, relay):
+        def contents() -> object:
+            """A stream cuts a secret into pieces, and ids and times may look like one by chance."""
+            reply = exchange.response()[0]
+            return call.reply, {key: value for key, value in reply.items() if key not in _BOOKKEEPING}
+
+        if recorded := await self._fetch(incoming, body, relay, contents):
             exchange.status, exchange.content_type = 200, recorded.content_type
             exchange.latency_ms = recorded.latency_ms
             exchange.keep(recorded.body.encode(), recorded.first_token_ms or 0)
@@ -182,26 +222,38 @@ class Tap:
         return call.reply[-1]
 
     async def _other_request(self, incoming: Incoming, upstream: Upstream | None) -> None:
-        """Untouched, but an outage counts, and what a replay would need is cached."""
+        """Untouched, but its cost and an outage count, and what a replay would need is cached."""
         self.other_paths.append(incoming.path)
-        cached = incoming.method == "POST" and self._meter.cache and incoming.path.endswith(_ALSO_CACHED)
+        cached = incoming.method == "POST" and incoming.path.endswith(_ALSO_CACHED)
         exchange = await incoming.read() if cached else incoming.exchange()
 
         async def relay() -> Recorded:
             await _forward(incoming, upstream, exchange)
-            if not cached or exchange.abandoned or exchange.status_error():
+            cost = other_cost(incoming.method, exchange, self._prices)
+            self.other_costs.append(cost)
+            self.budget.cost += cost or 0
+            if not (cached and self._meter.cache) or exchange.abandoned or exchange.status_error():
+                self._meter.costs.append(cost)
                 raise _NoReply
-            return _recorded(exchange, None, 0.0)
+            return _recorded(exchange, None, cost)
 
         with suppress(_NoReply):
-            await (self._fetch(incoming, {"body": digest(exchange.request)}, relay) if cached else relay())
+            request = {"body": digest(exchange.request)}
+            if not cached:
+                await relay()
+            elif recorded := await self._fetch(incoming, request, relay, lambda: None):  # only numbers
+                self.other_costs.append(recorded.cost)
         error = exchange.status_error()
         is_probe = error and error.kind == "not_found"  # clients try routes that a server may lack
         if incoming.method == "POST" and not is_probe:
             self._note_result(incoming.path, error)
 
     async def _fetch(
-        self, incoming: Incoming, body: Json, relay: Callable[[], Awaitable[Recorded]]
+        self,
+        incoming: Incoming,
+        body: Json,
+        relay: Callable[[], Awaitable[Recorded]],
+        contents: Callable[[], object],
     ) -> Recorded | None:
         """Answer from the cache, and give that answer; or relay the request, and give None."""
         kept = {key: value for key, value in body.items() if key not in _VOLATILE}
@@ -210,7 +262,7 @@ class Tap:
         times = self._times_sent[request]  # an agent that asks twice wants two samples
         self._times_sent[request] += 1
         try:
-            recorded, cached = await self._meter.fetch([request, times], Recorded, relay)
+            recorded, cached = await self._meter.fetch([request, times], Recorded, relay, contents=contents)
         except _NoReply:
             self._times_sent[request] -= 1
             return None
@@ -228,6 +280,52 @@ class Tap:
             self._failed[request] = (error, time.monotonic())
         else:
             self._failed.pop(request, None)
+
+
+async def _guarded(
+    guard: Guard, incoming: Incoming, body: Json, ask: Callable[[Json], Awaitable[tuple[Call, Exchange]]]
+) -> None:
+    """Ask until the model makes no call that the relay answers. Only then does the agent get a reply."""
+    incoming.holds_reply = True
+    request: Json | None = guard.prepared(body)
+    calls: list[Call] = []
+    hidden: list[Json] = []
+    while request:
+        call, exchange = await ask(request)
+        if not call.answered or exchange.abandoned:
+            if (exchange.status or 0) < 300:  # what could not be read may yet hold a call
+                raise Rejected(502, call.reply[-1].content)
+            return
+        reply = exchange.response()[0]
+        review = guard.review(request, call, reply)
+        calls.append(call)
+        hidden += review.hidden
+        request = review.ask_again
+    guard.remember(calls[0], hidden, call, reply)
+    if review.reply:
+        is_stream = "event-stream" in exchange.content_type
+        incoming.answer(200, *write_document(incoming.path, review.reply, stream=is_stream))
+
+
+def _rewritten(incoming: Incoming, request: Json) -> Exchange:
+    incoming.replace_body(encoded := jsontext.encode(request))
+    exchange = incoming.exchange()
+    exchange.request = encoded
+    return exchange
+
+
+def other_cost(method: str, exchange: Exchange, prices: Prices) -> float | None:
+    """Of a request that is no model call, such as one for embeddings. None if it may have cost anything."""
+    if method != "POST" or exchange.status_error() or _FREE.search(exchange.path):
+        return 0.0
+    try:
+        reply = mapping(jsontext.decode(exchange.reply_body()))
+        model = text(exchange.read_request().get("model")) if exchange.request else ""
+    except UNREADABLE:
+        return None
+    price = prices.get(model) or prices.get(text(reply.get("model")))
+    usage = usage_of(reply)
+    return cost_of(usage if usage.keys() & _OUTPUT else usage | {"completion_tokens": 0}, price, prices)
 
 
 async def _forward(incoming: Incoming, upstream: Upstream | None, exchange: Exchange) -> None:

@@ -4,19 +4,36 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ratchet.agents.intercept.side_calls import Role
+from ratchet.metadata import unchecked
 from ratchet.recorder.assembler import Assembler
 from ratchet.recorder.calls import Call
 from ratchet.records import Step, pair_calls
 
 
-def trace(turns: Sequence[tuple[Sequence[Step], Sequence[Call]]]) -> list[Step]:
-    """Each turn is what the user said and the calls that followed. None of them is a side call."""
+def trace(turns: Sequence[tuple[Sequence[Step], Sequence[tuple[Call, Role]]]]) -> list[Step]:
+    """Each turn is what the user said and the calls that followed. Those not the agent's become events."""
     assembler, last = Assembler(), None
+    given = (step for _, calls in turns for call, role in calls if role == "agent" for step in call.given)
+    heard = {step.content.strip() for step in given if step.kind == "user"}
     for said, calls in turns:
         assembler.say(said)
-        for call in calls:
-            last = assembler.add(call, last, call.history_length)
+        for call, role in calls:
+            if role == "agent":
+                last = assembler.add(call, last, call.history_length)
+            elif role == "simulated user" and (words := call.reply[-1].content).strip() in heard:
+                assembler.say([replace(_event(call.reply[-1], role), content=""), Step("user", words)])
+            else:
+                assembler.say([_event(step, role) for step in call.reply[-1:]])
     return assembler.steps()
+
+
+def _event(reply: Step, role: Role) -> Step:
+    """It keeps its tokens and cost. No fault is put down to its prompt."""
+    if reply.kind == "event":
+        return reply
+    data = unchecked({key: value for key, value in reply.data.items() if key != "prompts"})
+    return replace(reply, kind="event", name=role.replace(" ", "_"), calls=(), error=None, data=data)
 
 
 def with_reported_calls(steps: list[Step], reported: Sequence[Step]) -> list[Step]:

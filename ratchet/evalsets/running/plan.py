@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from inspect import signature
 
 import msgspec
 
-from ratchet.callables import name_of
+from ratchet.agents.function import entry_point_of
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
@@ -20,7 +19,6 @@ from ratchet.recorder.store.store import Store
 from ratchet.records import Record, Run
 from ratchet.spec import AgentSpec
 from ratchet.text import digest
-from ratchet.usercode import load_function
 
 # What must be equal for episodes to belong to one experiment, by its key in the run's meta.
 _PARTS = {
@@ -104,14 +102,15 @@ def _agent(project: Project, model: str | None) -> AgentSpec:
     if not model.strip():
         raise RatchetError("--model is empty. Name a model, or leave it out.")
     agent = project.config.agent
-    if agent.entry and not (agent.intercept or agent.python):
-        function = project.function or load_function(project.root, agent.entry)
-        if not any(
-            p.name == "model" or p.kind == p.VAR_KEYWORD for p in signature(function).parameters.values()
-        ):
-            raise RatchetError(
-                f"--model would not reach {name_of(function)}. Give that function a `model` parameter."
-            )
+    if (
+        agent.entry
+        and not (agent.intercept or agent.python)
+        and "model" not in entry_point_of(project).fields
+    ):
+        raise RatchetError(
+            f"--model would not reach {agent.entry.partition(':')[2]}. Give that function a `model` "
+            "parameter, or set agent.intercept."
+        )
     return project.spec().model_copy(update={"model": model})
 
 

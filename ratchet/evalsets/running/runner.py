@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
@@ -12,9 +12,11 @@ from typing import Protocol, Self
 from msgspec.structs import replace
 
 from ratchet.agents.cache import Cache
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.running.cost_cap import CostCap
+from ratchet.evalsets.running.held_tools import HeldTools
 from ratchet.evalsets.running.worker import Job, JobResult, Worker
 from ratchet.evalsets.suite import Suite
 from ratchet.keys import hide_keys
@@ -50,6 +52,7 @@ class Runner:
         executor: str | AbstractAsyncContextManager[Executor] = "local",
         cache: Cache | None = None,
         max_cost: float | None = None,
+        cases: Sequence[Case] | None = None,  # those that may be run, if not the whole suite
     ) -> None:
         if isinstance(executor, str) and not re.fullmatch(r"local|ray(:[1-9]\d{0,3})?", executor):
             raise RatchetError(f"There is no executor {executor!r}. Use local, ray, or ray:N for N workers.")
@@ -57,6 +60,7 @@ class Runner:
         self.budget = CostCap(max_cost)
         self.replays = bool(cache and cache.mode == "replay")
         self._store = store
+        self._held = HeldTools(suite, suite.cases if cases is None else cases, store)
         self._copied = {unit for unit, n in Counter(case.unit for case in suite.cases).items() if n > 1}
         self._worker: AbstractAsyncContextManager[Executor] = Worker(project, suite, cache)
         if not isinstance(executor, str):
@@ -73,6 +77,8 @@ class Runner:
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
+        self._held.announce(replay=self.replays)
+        self._stack.callback(self._held.report)
         self._disk = self._stack.enter_context(ThreadPoolExecutor(1))
         self._executor = await self._stack.enter_async_context(self._worker)
         return self
@@ -130,7 +136,10 @@ class Runner:
         if job.run_id not in self._runs:
             self._stack.enter_context(mark_running(self._store, job.run_id))
             self._runs.add(job.run_id)
-        episode, spent, failure = await self._executor.run_job(job)
+        episode, spent, failure = await self._executor.run_job(
+            job._replace(capped=self.budget.cap is not None)
+        )
+        self._held.note(episode)
         if job.case.unit in self._copied:  # so that whatever reads the store counts the copies as one
             episode = replace(episode, group=job.case.unit)
         self.budget.add(spent, episode)

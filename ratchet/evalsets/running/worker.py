@@ -17,7 +17,7 @@ from ratchet.evalsets.suite import Suite
 from ratchet.llm import jsontext
 from ratchet.llm.errors import FailureKind
 from ratchet.llm.models import wrap_asked
-from ratchet.recorder.redaction import key_finder
+from ratchet.recorder.redaction import Redactor
 from ratchet.records import OUTSIDE_FAULTS, Episode, known_sum
 from ratchet.spec import AgentSpec
 from ratchet.text import digest
@@ -32,6 +32,7 @@ class Job(NamedTuple):
     attempt: int = 0  # a later attempt supersedes the one before
     fresh: bool = False  # passes the cache by, unless that is all there is
     to_rescore: Episode | None = None  # scored again in place of a new episode, unless it was redacted
+    capped: bool = False  # whether its run has a cost cap
 
     def again(self, errored: Episode) -> "Job":
         """The next attempt. A scorer's error earns no new try, as the agent's output may be its cause."""
@@ -54,7 +55,7 @@ class Worker:
     def __init__(self, project: Project, suite: Suite, cache: Cache | None) -> None:
         self._replays = bool(cache and cache.mode == "replay")
         self._project, self._suite, self._cache = project, suite, cache
-        self._holds_key = key_finder(project.config)
+        self._redactor = Redactor(project.config)
         self._agent = agent_for(project, suite.config.tools, replay=self._replays)
 
     async def __aenter__(self) -> Self:
@@ -79,13 +80,15 @@ class Worker:
         cache = self._cache
         if cache and job.fresh and not self._replays:
             cache = Cache(cache.folder, "refresh")
-        meter = Meter(case.id, job.repeat, cache, self._holds_key)
+        meter = Meter(case.id, job.repeat, cache, self._redactor.finds)
         wrap_asked.set(meter.wrap)  # each job is a task, and so has its own context
         next_user = user_for(self._project, self._suite, case)
         if job.to_rescore and not self._suite.blinded(case, job.to_rescore):
             episode, state = job.to_rescore, job.to_rescore.meta.get("state", {})
         else:
-            episode = await self._agent.run(Task(case, job.spec, meter, job.episode_id, state, next_user))
+            live_tools = self._suite.config.live_tools
+            task = Task(case, job.spec, meter, job.episode_id, state, next_user, live_tools, job.capped)
+            episode = await self._agent.run(task)
         episode = _labelled(episode, job, state)
         if rubrics := self._suite.rubrics(case):  # the analyzer titles failures by them
             episode = replace(episode, meta=episode.meta | {"rubrics": rubrics})

@@ -61,9 +61,11 @@ def _completion(step: Step) -> Json:
 
 def _chunks(completion: Json) -> Iterator[Json]:
     (choice,) = completion["choices"]
-    chunk = completion | {"object": "chat.completion.chunk"}
+    chunk, delta = completion | {"object": "chat.completion.chunk"}, choice["message"]
+    if calls := delta.get("tool_calls"):
+        delta = delta | {"tool_calls": [call | {"index": n} for n, call in enumerate(calls)]}
     yield chunk | {
-        "choices": [{"index": 0, "delta": choice["message"], "finish_reason": None}],
+        "choices": [{"index": 0, "delta": delta, "finish_reason": None}],
         "usage": None,
     }
     yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
@@ -101,7 +103,7 @@ def _response_events(response: Json) -> Iterator[Json]:
     begun: Json = response | {"status": "in_progress", "output": [], "usage": None}
     events: list[Json] = [{"type": "response.created", "response": begun}]
     for index, item in enumerate(response["output"]):
-        at = {"output_index": index, "item_id": item["id"]}
+        at = {"output_index": index, "item_id": item.get("id")}
         if item["type"] == "message":
             part, at = item["content"][0], at | {"content_index": 0}
             events += [
@@ -109,11 +111,13 @@ def _response_events(response: Json) -> Iterator[Json]:
                 {"type": "response.content_part.added", "part": part | {"text": ""}, **at},
                 {"type": "response.output_text.delta", "delta": part["text"], **at},
             ]
-        else:
+        elif item["type"] == "function_call":
             events += [
                 {"type": "response.output_item.added", "item": item | {"arguments": ""}, **at},
                 {"type": "response.function_call_arguments.delta", "delta": item["arguments"], **at},
             ]
+        else:
+            events.append({"type": "response.output_item.added", "item": item, **at})
         events.append({"type": "response.output_item.done", "item": item, **at})
     events.append({"type": f"response.{response['status']}", "response": response})
     return (event | {"sequence_number": number} for number, event in enumerate(events))

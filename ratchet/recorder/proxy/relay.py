@@ -50,6 +50,7 @@ class Incoming:
         self.method, self.headers = request.method, _end_to_end(request.headers)
         self.path = request.rel_url.raw_path
         self.response = web.StreamResponse()
+        self.holds_reply = False  # if set, the client gets nothing of the reply until the handler returns
 
     def pop_segment(self) -> str:
         """Take the first segment off the path."""
@@ -126,9 +127,10 @@ class Incoming:
         headers = _end_to_end(reply.headers)
         if reply.status >= 400 and 0 < (reply.content_length or 0) < _SMALL_ERROR:
             await reply.content.wait_eof()  # a client may hang up at the status, and the body says why
-        if reply.content.is_eof():  # it has all arrived, so one write sends it
-            body = reply.content.read_nowait()
-            exchange.keep(body, (time.perf_counter() - began) * 1000)
+        if reply.content.is_eof() or self.holds_reply:  # one write sends it
+            async for piece in reply.content.iter_any():
+                exchange.keep(piece, (time.perf_counter() - began) * 1000)
+            body = b"".join(piece for piece, _ in exchange.pieces)
             self.response = web.Response(status=reply.status, reason=reply.reason, headers=headers, body=body)
             return
         self.response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=headers)

@@ -10,7 +10,7 @@ from ratchet.runtime.hooks.first_call import FirstCall
 from ratchet.runtime.hooks.idempotency import OnlyOnce
 from ratchet.runtime.hooks.output import StructuredOutput
 from ratchet.runtime.hooks.oversize import Oversize
-from ratchet.runtime.hooks.permissions import Permissions
+from ratchet.runtime.hooks.permissions import Withholding
 from ratchet.runtime.hooks.progress import Progress
 from ratchet.runtime.hooks.recall import Recall
 from ratchet.runtime.hooks.retry import Retry
@@ -22,7 +22,7 @@ def hooks_for(session: Session) -> list[type[Hook]]:
     """Outermost first. On a resume, the hooks above `Checkpoint` run again and those below it do not."""
     spec, rules, tools = session.spec, session.spec.permissions, session.tools.values()
     wanted: list[tuple[type[Hook], object]] = [
-        (Permissions, rules.allow is not None or rules.deny or any(tool.needs for tool in tools)),
+        (Withholding, rules.allow is not None or rules.deny or any(tool.needs for tool in tools)),
         (FirstCall, spec.stop_at_first_call),
         (Progress, spec.limits.max_stalled_steps),
         (Recall, spec.memory),

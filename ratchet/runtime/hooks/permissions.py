@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
+from ratchet import spec
 from ratchet.runtime.session import Hook, Session
 
 
@@ -10,12 +11,16 @@ def listed(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-class Permissions(Hook):
+def is_denied(name: str, rules: spec.Permissions) -> bool:
+    return listed(name, rules.deny) or (rules.allow is not None and not listed(name, rules.allow))
+
+
+class Withholding(Hook):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         rules = session.spec.permissions
         for name, tool in session.tools.items():
-            if listed(name, rules.deny) or (rules.allow is not None and not listed(name, rules.allow)):
+            if is_denied(name, rules):
                 session.withheld[name] = f"You may not use {name}."
             elif missing := [need for need in tool.needs if need not in rules.grant]:
                 session.withheld[name] = f"{name} needs a permission that you lack: {', '.join(missing)}."

@@ -64,7 +64,6 @@ async def run_calls(session: Session, calls: Sequence[ToolCall], cut: bool) -> l
         call = calls[index]
         results[index] = rejection(session, call, cut) or await session.call(session.tools[call.name], call)
 
-    paused = False
     try:
         if len(calls) == 1 or any(
             c.name in session.tools and session.tools[c.name].schema.mutates for c in calls
@@ -77,9 +76,9 @@ async def run_calls(session: Session, calls: Sequence[ToolCall], cut: bool) -> l
                 if outcome:
                     raise outcome
     except BaseException as error:
-        paused = isinstance(error, Halt) and error.stop.reason == "awaiting_approval"
+        only_proposed = isinstance(error, Halt) and error.stop.reason in ("awaiting_approval", "held_back")
         kind: ErrorKind = "denied" if isinstance(error, Halt) else "timeout"
-        for index, call in enumerate(() if paused else calls):
+        for index, call in enumerate(() if only_proposed else calls):
             ended = "The episode ended before this call finished."
             results.setdefault(index, result(call, ended, kind, cost=session.paid.get(call.id)))
         raise
@@ -91,6 +90,11 @@ async def run_calls(session: Session, calls: Sequence[ToolCall], cut: bool) -> l
 
 async def invoke(session: Session, tool: Tool, call: ToolCall) -> Step:
     """One attempt. A tool's exception is an observation for the model, not the end of the episode."""
+    try:
+        if tool.instead and (given := tool.instead(call.arguments)) is not None:
+            return result(call, given)
+    except ToolFailure as failure:
+        return result(call, str(failure), failure.kind)
     try:
         # By way of JSON, so that a tool that changes its arguments does not change the trace.
         arguments = tool.convert(jsontext.encode(call.arguments))

@@ -58,6 +58,7 @@ class Tool:
     context_parameter: str | None = None
     convert: Callable[[bytes], dict[str, Any]] = field(default=jsontext.decode, repr=False)
     nests: bool = False  # it runs steps of its own, under its own time limit
+    instead: Callable[[dict[str, Any] | None], str | None] | None = None  # a result, so that it need not run
 
     @property
     def name(self) -> str:

@@ -1,0 +1,69 @@
+"""Which of a program's model calls are the agent's turns."""
+
+import pytest
+
+from tests.evalsets.running.test_runner import play
+from tests.support.server import reply
+
+pytestmark = pytest.mark.slow
+
+SAYS = {
+    "Guard.": '{"reasoning": "fine", "is_safe": true}',
+    "Check.": "Yes",
+    "Route.": "billing",
+    "Rewrite.": "a refund for order seven",
+    "Title.": "About a refund",
+}
+
+
+def model(request):
+    system, turns = request["messages"][0]["content"], len(request["messages"]) // 2
+    if system.startswith("Play a customer."):
+        return reply("###STOP###" if turns == 3 else f"Customer's turn {turns}")
+    return reply(SAYS.get(system, f"The desk's answer {turns}"))
+
+
+def spoken(episode):
+    steps = [step for step in episode.steps if step.name != "request"]
+    return [(step.name or step.kind, step.content) for step in steps]
+
+
+async def test_a_guardrail_and_a_title_are_side_calls_and_a_router_is_not(project):
+    source = """
+def run(q):
+    chat(q, system="Guard."), chat(q, system="Check."), chat(q, system="Route.")
+    answer = chat(chat(q, system="Rewrite.")["content"])["content"]
+    chat(answer, system="Title.")
+    return answer
+"""
+    project(source, model, prompts={"desk": "agent.py:PROMPT"})
+    episode = (await play())["c0"]
+    said = [(kind, text) for kind, text in spoken(episode) if kind not in ("system", "user")]
+    kinds = ["side_call", "side_call", "assistant", "assistant", "assistant", "side_call"]
+    assert [kind for kind, _ in said] == kinds
+    assert [step.content for step in episode.steps if step.kind == "system"][:2] == ["Route.", "Rewrite."]
+    assert (episode.input_tokens, episode.cost) == (60, 6)
+
+
+@pytest.mark.parametrize("tools", ["", ", tools=[{'type': 'function', 'function': {'name': 'refund'}}]"])
+async def test_a_simulated_user_inside_the_program_speaks_as_the_user(project, tools):
+    source = f"""
+def run(q):
+    theirs, mine = ["How can I help?"], []
+    while "STOP" not in (said := chat(*theirs, system="Play a customer.\\nWant: " + q))["content"]:
+        answer = chat(*mine, said["content"]{tools})
+        theirs, mine = [*theirs, said, answer["content"]], [*mine, said["content"], answer]
+    return answer["content"]
+"""
+    project(source, model)
+    said = spoken((await play())["c0"])
+    assert [text for kind, text in said if kind == "assistant"] == [
+        "The desk's answer 1",
+        "The desk's answer 2",
+    ]
+    assert [text for kind, text in said if kind == "user"] == [
+        "say 0",
+        "Customer's turn 1",
+        "Customer's turn 2",
+    ]
+    assert [text for kind, text in said if kind == "system"] == ["You are a helpful weather assistant."]
