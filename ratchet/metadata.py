@@ -76,7 +76,6 @@ class RunMeta(TypedDict, total=False):
     experiment: str  # a hash of all that must be equal for shards to merge
     cases_hash: str
     scorer_hash: str
-    scorers: Any
     selection: Any
     repeats: int
     shard: list[int]

@@ -55,7 +55,7 @@ class Meter:
             file.unlink(missing_ok=True)
         self._files.clear()
 
-    def _path(self, cache: Cache, request: object) -> Path:
+    def path(self, cache: Cache, request: object) -> Path:
         key = digest([msgspec.to_builtins(request, enc_hook=str, str_keys=True), self.repeat], 32)
         return cache.folder / f"{key}.json"
 
@@ -64,16 +64,13 @@ class Meter:
         request: object,
         kind: type[_Response],
         ask: Callable[[], Awaitable[_Response]],
-        formerly: object = None,
         *,
         contents: Callable[[], object] | None = None,  # of a fresh response that is kept as raw text
     ) -> tuple[_Response, bool]:
-        """The response, and whether it came from the cache, where it may be kept under `formerly` instead."""
+        """The response, and whether it came from the cache."""
         path = None
         if cache := self.cache:
-            path = self._path(cache, request)
-            if formerly and cache.mode != "refresh" and not path.exists():
-                path = old if (old := self._path(cache, formerly)).exists() else path
+            path = self.path(cache, request)
             try:
                 if cache.mode != "refresh":
                     recorded = msgspec.json.decode(path.read_bytes(), type=kind)
@@ -124,9 +121,7 @@ class _Metered(NamedTuple):
     meter: Meter
 
     async def complete(self, request: Request) -> Step:
-        current = msgspec.structs.replace(request, formerly=None) if request.formerly else request
-        ask = partial(self.model.complete, current)
-        reply, cached = await self.meter.fetch(current, Step, ask, request.formerly)
+        reply, cached = await self.meter.fetch(request, Step, partial(self.model.complete, request))
         if not cached:
             return reply
         data = reply.data | {"cached": True}

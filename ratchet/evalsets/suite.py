@@ -66,7 +66,6 @@ class Suite:
             self.scorers(case)
         options = [(one.kind, one.scorer.options()) for one in self.shared]
         self.scorer_hash = digest([options, self._code(self.shared)])  # a case's own are in the case's hash
-        self.scorer_parts: dict[str, str] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the scorers' code for itself."""

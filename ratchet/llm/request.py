@@ -23,7 +23,6 @@ class Request(Record, frozen=True):
     tools: tuple[ToolSchema, ...] = ()  # empty under the text protocol, which lists them in a message
     params: dict[str, Any] = {}
     shared: int = 0  # how many leading messages are the same for every case
-    formerly: None = None
 
     def characters(self) -> int:
         """Its size, for an estimate of its tokens. Images are left out."""

@@ -21,9 +21,9 @@ def upgrade_replies(meter: Meter, suite: "Suite", attempt: Attempt) -> None:
     for judge in suite.scorers(attempt.case).values():
         if isinstance(judge, Judge) and not (judge.policy or variable_names(judge.rubric)):
             asked = judge.question(attempt)
-            now = meter._path(meter.cache, question(judge.served, *asked))
+            now = meter.path(meter.cache, question(judge.served, *asked))
             then = question(judge.model_name, asked.system, _material(attempt), **first_params(judge))
-            if not now.exists() and (recorded := meter._path(meter.cache, then)).exists():
+            if not now.exists() and (recorded := meter.path(meter.cache, then)).exists():
                 shutil.copyfile(recorded, now)
 
 

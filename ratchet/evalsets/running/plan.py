@@ -86,7 +86,6 @@ def new_plan(
         "repeats": repeats,
     }
     meta = parts | {"experiment": digest(parts), "selection": msgspec.to_builtins(selection)}
-    meta["scorers"] = suite.scorer_parts
     if shard:
         cases = sorted(cases, key=lambda case: case.id)[shard[0] - 1 :: shard[1]]
         meta["shard"] = list(shard)

@@ -12,7 +12,9 @@ from ratchet.agents.cache import Cache, Meter
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
+from ratchet.evalsets.migrations.replies import upgrade_replies
 from ratchet.evalsets.running.simulation import user_for
+from ratchet.evalsets.scorers.base import Attempt
 from ratchet.evalsets.suite import Suite
 from ratchet.llm import jsontext
 from ratchet.llm.errors import FailureKind
@@ -93,6 +95,7 @@ class Worker:
         if rubrics := self._suite.rubrics(case):  # the analyzer titles failures by them
             episode = replace(episode, meta=episode.meta | {"rubrics": rubrics})
         meter.settle()
+        upgrade_replies(meter, self._suite, Attempt(self._project, case, episode, state))
         scores = await self._suite.score(case, episode, state, lambda score: meter.settle(score.error))
         if cached := episode.meta.get("cached", 0) + meter.cached:
             episode = replace(episode, meta=episode.meta | {"cached": cached})
