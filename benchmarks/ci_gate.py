@@ -15,8 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ratchet.errors import CannotJudge
-from ratchet.gating.ci import build as gate
-from ratchet.gating.ci import regression
+from ratchet.evalsets.running.checks import Check, check_errors, exit_status
+from ratchet.gating.ci import drops
+from ratchet.gating.ci.broken_slices import check_slices
+from ratchet.gating.ci.build import check_must_pass
 from ratchet.stats.regression import detectable_drop
 from ratchet.stats.summary import CaseCounts, summarise
 
@@ -31,7 +33,16 @@ class World(NamedTuple):
     errors: float = 0.0
     group: int = 1
     erroring: tuple = (0, 0.0)  # the first cases, and the chance that their answers now break a scorer
+    tags: int = 0  # each case has one of this many, in runs of neighbours
     outage: float = 0.0  # errors in the run that are over before it is retried
+
+    def slices(self, cases):
+        """The tags, and the groups."""
+        sizes = {"tag": self.tags and len(cases) // self.tags, "group": self.group > 1 and self.group}
+        return [
+            {f"{kind} {n}": cases[n : n + size] for n in range(0, len(cases), size)} if size else {}
+            for kind, size in sizes.items()
+        ]
 
     def chances(self, column):
         return np.concatenate([np.full(kind[0], kind[column]) for kind in (self.must_pass, *self.kinds)])
@@ -61,21 +72,23 @@ async def build(world, rng, before=None):
 
     counts = attempt(list(before), world.repeats, world.errors + world.outage)
     errored = any(case.errored for case in counts.values())
-    if errored and gate.check_errors(summarise(counts.values()), 0.05).status != "passed":
+    if errored and check_errors(summarise(counts.values()), 0.05).status != "passed":
         return 3, 0
-    checks = [(await gate.check_must_pass(list(before)[: world.must_pass[0]], counts, fresh))[0]]
+    checks = [(await check_must_pass(list(before)[: world.must_pass[0]], counts, fresh))[0]]
     try:
-        counts, erroring = await regression.retry_errors(
-            before, counts, fresh, list(before)[: world.erroring[0]]
-        )
+        counts, erroring = await drops.retry_errors(before, counts, fresh, list(before)[: world.erroring[0]])
         if erroring:
-            checks.append(regression.check_new_errors(erroring, before, counts))
-        checks.append(
-            regression.check_regression(await regression.find_regression(before, counts, fresh, 0.05))
-        )
+            checks.append(drops.check_new_errors(erroring, before, counts))
+        found = await drops.find_regression(before, counts, fresh, 0.05)
+        checks.append(drops.check_regression(found))
+        tags, groups = world.slices(list(before))
+        if (tags or groups) and found.finding != "confirmed":
+            checks += filter(
+                None, [await check_slices(tags | groups, found.drop.slices(tags), before, counts, fresh)]
+            )
     except CannotJudge as error:
-        checks.append(gate.Check("baseline", "unjudged", str(error)))
-    return gate.exit_status(checks), sum(spent)
+        checks.append(Check("baseline", "unjudged", str(error)))
+    return exit_status(checks), sum(spent)
 
 
 async def simulate(world, trials, seed=0, before=None):
@@ -101,7 +114,7 @@ async def stated_drop(cases, chance, trials):
     """The drop that the gate typically says it could see, and how often it then sees one of that size."""
     rng = np.random.default_rng(2)
     draws = rng.binomial(1, chance, (21, cases)) - rng.binomial(1, chance, (21, cases))
-    drop = float(np.median([detectable_drop(draw.tolist(), regression.BOTH_ALPHA) for draw in draws]))
+    drop = float(np.median([detectable_drop(draw.tolist(), drops.BOTH_ALPHA) for draw in draws]))
     return {"drop": drop, **await simulate(World([(cases, chance, chance - drop)]), trials)}
 
 
@@ -122,6 +135,10 @@ UNCHANGED = {
     "200 cases at 100%, 2% errored": World(SURE, errors=0.02),
     "200 cases at 100%, a passing outage hits 3%": World(SURE, outage=0.03),
     "210 cases at 90% in 7 groups": World([(210, 0.9, 0.9)], group=30),
+    "200 cases at 70%, 4 tags": World(NOISY, tags=4),
+    "200 cases at 70%, 40 tags": World(NOISY, tags=40),
+    "200 cases, 80 of them coin flips, 20 tags": World(MIXED, tags=20),
+    "200 cases at 30%, 10 tags and groups of 5": World([(200, 0.3, 0.3)], tags=10, group=5),
     "10 cases at 90%": World([(10, 0.9, 0.9)]),
     "4 cases at 90%": World([(4, 0.9, 0.9)]),
 }
@@ -133,6 +150,12 @@ FEW_OR_ERRORED = {
     "10 of 200 answers always break a scorer": World(SURE, erroring=(10, 1.0)),
     "the same, with the other 190 at 70%": World([(10, 1, 1), (190, 0.7, 0.7)], erroring=(10, 1.0)),
     "any of 200 answers breaks a scorer 4% of the time": World(SURE, erroring=(200, 0.04)),
+}
+BROKEN_SLICE = {
+    "30 of 200 break and 20 are fixed, 20 tags": World([(30, 1, 0), (20, 0, 1), (150, 1, 1)], tags=20),
+    "one tag of 20 falls from 90% to 0%, 200 cases": World([(10, 0.9, 0), (190, 0.9, 0.9)], tags=20),
+    "one tag of 10 falls from 70% to 10%, 200 cases": World([(20, 0.7, 0.1), (180, 0.7, 0.7)], tags=10),
+    "one group of 40 breaks, 200 cases": World([(5, 1, 0), (195, 1, 1)], group=5),
 }
 DROPPED = {
     "every case 86% to 71% (35% discordant)": World([(200, 0.86, 0.71)]),
@@ -152,7 +175,8 @@ async def main():
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     results, fewer = {}, max(1, options.trials // 4)
-    for title, worlds in (("unchanged", UNCHANGED), ("dropped", DROPPED), ("broken", FEW_OR_ERRORED)):
+    tables = {"unchanged": UNCHANGED, "dropped": DROPPED, "slice": BROKEN_SLICE, "broken": FEW_OR_ERRORED}
+    for title, worlds in tables.items():
         for name, world in worlds.items():
             trials = options.trials if worlds is UNCHANGED else fewer
             row = results[f"{title}: {name}"] = await simulate(world, trials)

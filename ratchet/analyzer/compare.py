@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+_ALPHA = 0.025  # for each end of the interval
+
+
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Paired):
     """The verdict on two runs, the figures behind it, and which cases changed."""
@@ -36,7 +39,7 @@ class Comparison(Paired):
     slices: list[Slice]  # the likeliest drop first
     fixed: list[str]  # case ids
     broken: list[str]
-    left_out: dict[str, list[str]]  # case ids, by the keys of LEFT_OUT
+    left_out: dict[str, list[str]]  # case ids, by the reason
     labels_left_out: int
     noun: str  # what `cases`, `wins` and `losses` count: "case" or "group"
     cases_needed: int | None
@@ -58,23 +61,6 @@ class Comparison(Paired):
             for case, pair in self.pairs.items()
         )
 
-    def headline(self) -> str:
-        """The verdict in plain words."""
-        if self.verdict == "invalid" or self.delta is None or self.interval is None:
-            return f"Invalid: {self.cannot_judge}"
-        low, high = (f"{end * 100:+.1f}" for end in self.interval)
-        interval = f"{self.interval_level * 100:.3g}% interval {low} to {high}"
-        figures = f"{self.delta * 100:+.1f} points on {plural(self.cases, self.noun)} ({interval})"
-        if self.cannot_judge:
-            return f"Inconclusive: {figures}, but {self.cannot_judge}"
-        settle = f" About {self.cases_needed:,} {self.noun}s would settle it." if self.cases_needed else ""
-        return {
-            "better": f"Better: {figures}.",
-            "worse": f"Worse: {figures}.",
-            "equivalent": f"Equivalent: no worse than the margin, at {figures}.",
-            "inconclusive": f"Inconclusive: {figures}, which could be noise.{settle}",
-        }[self.verdict]
-
 
 def compare_runs(
     store: Store,
@@ -84,17 +70,16 @@ def compare_runs(
     *,
     margin: float | None = None,
     metric: Metric = "pass",
-    level: float = 0.95,
 ) -> Comparison:
     pairing = pair_runs(store, base, new, metric)
-    cases, units, alpha = pairing.cases, pairing.units(pairing.cases), (1 - level) / 2
+    cases, units = pairing.cases, pairing.units(pairing.cases)
     noun = "group" if len(units) < len(cases) else "case"
     attempts = {
         name: [attempt for case in cases for attempt in side.cases[case]]
         for name, side in (("base", pairing.base), ("new", pairing.new))
     }
     errored = {name: sum(a.outcome == "errored" for a in side) for name, side in attempts.items()}
-    paired = compare_pairs(units, max_errored, margin, alpha)
+    paired = compare_pairs(units, max_errored, margin, _ALPHA)
     why = needed = None
     if "optimize" in (base.kind, new.kind):
         why = (
@@ -102,12 +87,12 @@ def compare_runs(
             "overstate a gain. No verdict is given here: its own test is in the proposal."
         )
         paired = replace(paired, verdict="invalid", interval=None, p_value=None)
-    elif why := _spoilt_by_errors(paired, units, errored, alpha):
+    elif why := _spoilt_by_errors(paired, units, errored):
         paired = replace(paired, verdict="invalid")
     elif paired.verdict == "inconclusive":
-        why = _too_few_fell(paired, cases.values(), noun, alpha)
+        why = _too_few_fell(paired, cases.values(), noun)
         seen = differences(units).seen
-        needed = cases_to_settle(seen if margin or seen.mean() > 0 else -seen, margin or 0, alpha=alpha)
+        needed = cases_to_settle(seen if margin or seen.mean() > 0 else -seen, margin or 0, alpha=_ALPHA)
     changes = {case: difference(pair) or 0 for case, pair in cases.items()}
     base_rate, new_rate = rates(units)
     return Comparison(
@@ -116,7 +101,7 @@ def compare_runs(
         new=new.id,
         base_rate=base_rate,
         new_rate=new_rate,
-        interval_level=level,
+        interval_level=1 - 2 * _ALPHA,
         cannot_judge=why,
         errored=errored,
         cached={name: sum(a.cached for a in side) for name, side in attempts.items()},
@@ -131,13 +116,13 @@ def compare_runs(
         labels_left_out=pairing.labels_left_out,
         noun=noun,
         cases_needed=needed,
-        warnings=[*_pairing_warnings(pairing, base, new), *_unit_warnings(cases.values(), len(units), alpha)],
+        warnings=[*_pairing_warnings(pairing, base, new), *_unit_warnings(cases.values(), len(units))],
         pairs=cases,
         requests={case: pairing.new.cases[case][0].input or "" for case in cases},
     )
 
 
-def _spoilt_by_errors(paired: Paired, units: list[Pair], errored: dict[str, int], alpha: float) -> str | None:
+def _spoilt_by_errors(paired: Paired, units: list[Pair], errored: dict[str, int]) -> str | None:
     if paired.delta is None:
         return "the runs have no scored case in common."
     counts = f"{errored['base']:,} in the base run and {errored['new']:,} in the new one"
@@ -145,7 +130,7 @@ def _spoilt_by_errors(paired: Paired, units: list[Pair], errored: dict[str, int]
         return f"too many episodes errored ({counts}). Run them again."
     if paired.verdict == "inconclusive" and errored["new"]:
         as_failures = [Pair(*([score or 0 for score in arm] for arm in pair)) for pair in units]
-        if p_greater(-differences(as_failures).seen) <= alpha:
+        if p_greater(-differences(as_failures).seen) <= _ALPHA:
             return (
                 f"the new run is worse if errored episodes count as failures ({counts}). Run them again with "
                 "`ratchet eval --resume`. If they error again, the change may be their cause."
@@ -153,10 +138,10 @@ def _spoilt_by_errors(paired: Paired, units: list[Pair], errored: dict[str, int]
     return None
 
 
-def _too_few_fell(paired: Paired, cases: Collection[Pair], noun: str, alpha: float) -> str | None:
+def _too_few_fell(paired: Paired, cases: Collection[Pair], noun: str) -> str | None:
     """A large drop that the test could not have found, however the units that differ had gone."""
     drop = -min(paired.delta or 0, differences(list(cases)).delta or 0)
-    if round(drop, 9) <= LARGE_DROP or 0.5 ** (paired.wins + paired.losses) <= alpha:
+    if round(drop, 9) <= LARGE_DROP or 0.5 ** (paired.wins + paired.losses) <= _ALPHA:
         return None
     more = "different cases, or split groups whose cases are independent" if noun == "group" else "cases"
     return f"too few {noun}s differ for even a large drop to be significant. Add {more}."
@@ -190,14 +175,14 @@ def _pairing_warnings(pairing: Pairing, base: Run, new: Run) -> Iterator[str]:
             yield f"{run.name or run.id} is unfinished, so this may change."
 
 
-def _unit_warnings(cases: Collection[Pair], units: int, alpha: float) -> Iterator[str]:
+def _unit_warnings(cases: Collection[Pair], units: int) -> Iterator[str]:
     if units < len(cases) and (by_case := rates(list(cases)))[0] is not None:
         yield (
             f"{plural(len(cases), 'case')} form {plural(units, 'group')}, and each group weighs the same "
             f"whatever its size. Counted by case, the base run has {by_case[0]:.1%} and the new one "
             f"{by_case[1]:.1%}."
         )
-    if units and 0.5**units > alpha:
+    if units and 0.5**units > _ALPHA:
         yield "With so few to compare, no difference could have been significant."
 
 

@@ -10,9 +10,15 @@ from ratchet.stats.usage import Spent, Usage, usage_of
 
 
 def against_first(store: Store, runs: Sequence[Run], max_errored: float) -> list[Comparison]:
-    """A test of each later run against the first. All the intervals hold together with 95% confidence."""
+    """Each later run against the first, as `compare` has it. It warns where the number tried matters."""
     first, *others = runs
-    return [compare_runs(store, first, run, max_errored, level=1 - 0.05 / len(others)) for run in others]
+    found = [compare_runs(store, first, run, max_errored) for run in others]
+    for one in found:
+        if one.verdict in ("better", "worse") and (one.p_value or 0) * len(found) > 1 - one.interval_level:
+            one.warnings.append(
+                f"Among {len(found)} comparisons, one this far from zero could be chance. Run the two again."
+            )
+    return found
 
 
 def latest_by_model(store: Store, runs: Sequence[Run]) -> dict[str, Run]:

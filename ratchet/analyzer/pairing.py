@@ -1,10 +1,8 @@
-"""Pairs the episodes of two runs by case, so that both sides are judged in the same way."""
+"""Reads two stored runs and pairs their episodes, so that both sides are judged in the same way."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -14,16 +12,10 @@ from ratchet.recorder.store.unlabelled import labelled_ids, without_labels
 from ratchet.records import Episode, ExpectedCall, Outcome, Run
 from ratchet.slices import slices_of
 from ratchet.stats.paired import Pair
+from ratchet.stats.pairing import by_unit, match_cases, without_errors
 from ratchet.stats.usage import Spent
 
 Metric = Literal["pass", "score"]
-
-LEFT_OUT = {
-    "only_in_base": "only in the base run",
-    "only_in_new": "only in the new run",
-    "changed": "changed between the runs",
-    "unscored": "unscored in a run",
-}
 
 # Episodes without a case id pair up by their first user message. `input` has only its first 500 characters.
 _ATTEMPTS = """
@@ -42,7 +34,7 @@ _SCORED = (
 )
 
 
-class Attempt(NamedTuple):
+class Scored(NamedTuple):
     """What a comparison needs of an episode."""
 
     id: str
@@ -62,14 +54,14 @@ class Side:
     """One run's attempts, by case. A run that no scorer saw has only its labels to go by."""
 
     def __init__(self, store: Store, run: Run) -> None:
-        self.cases: dict[str, list[Attempt]] = defaultdict(list)
+        self.cases: dict[str, list[Scored]] = defaultdict(list)
         self.nameless = 0
         with store.read() as connection:
             for case, *row in connection.execute(_ATTEMPTS, {"run": run.id}).fetchall():
                 if case is None:
                     self.nameless += 1
                 else:
-                    self.cases[case].append(Attempt._make([*row[:-4], Spent(*row[-4:])]))
+                    self.cases[case].append(Scored._make([*row[:-4], Spent(*row[-4:])]))
             self.has_scorers = bool(connection.execute(_SCORED, [run.id]).fetchall())
             self.labelled = set(labelled_ids(store, run.id))
             reviewed = without_labels(store, list(self.labelled) if self.has_scorers else [])
@@ -86,7 +78,7 @@ class Side:
     def scores(self, case: str, metric: Metric) -> list[float | None]:
         """None for an errored attempt. Unscored ones are left out."""
 
-        def value(attempt: Attempt) -> float | None:
+        def value(attempt: Scored) -> float | None:
             if attempt.outcome == "errored":
                 return None
             return (
@@ -101,30 +93,24 @@ class Side:
 
 @dataclass
 class Pairing:
-    """The cases that both runs scored, and those left out."""
+    """The cases that both runs scored, and those left out. Each goes by its id in the new run."""
 
     base: Side
     new: Side
+    left_out: dict[str, list[str]]
     cases: dict[str, Pair] = field(default_factory=dict)
-    left_out: dict[str, list[str]] = field(default_factory=lambda: {key: [] for key in LEFT_OUT})
     labels_left_out: int = 0
 
-    def attempts(self, case: str) -> list[Attempt]:
+    def episodes(self, case: str) -> list[Scored]:
         return self.base.cases[case] + self.new.cases[case]
 
-    @cached_property
-    def _groups(self) -> dict[str, str]:
-        return {case: a.group for case in self.cases for a in reversed(self.attempts(case)) if a.group}
-
     def units(self, cases: Iterable[str]) -> list[Pair]:
-        """One pair for each case that has no group, and one for each group."""
-        alone, members = [], defaultdict(list)
-        for case in cases:
-            if group := self._groups.get(case):
-                members[group].append(self.cases[case])
-            else:
-                alone.append(self.cases[case])
-        return [*alone, *map(_pooled, members.values())]
+        """One pair for each case that has no group, and one for each group. The new run's groups win."""
+
+        def unit(case: str) -> object:
+            return next((one.group for one in reversed(self.episodes(case)) if one.group), (case,))
+
+        return by_unit((unit(case), self.cases[case]) for case in cases)
 
     def slices(self) -> dict[str, list[Pair]]:
         """The units of each tag, expected label and expected tool, without their errored episodes."""
@@ -132,7 +118,7 @@ class Pairing:
         found = {}
         for name, members in slices_of(described).items():
             units = self.units(episode.case_id or "" for episode in members)
-            scored = map(_without_errors, units)
+            scored = map(without_errors, units)
             if whole := [unit for unit in scored if unit.base and unit.new]:
                 found[name] = whole
         return found
@@ -151,44 +137,31 @@ def pair_runs(store: Store, base_run: Run, new_run: Run, metric: Metric) -> Pair
     """Labels count for a case only if all its episodes in both runs have one."""
     with store.read():
         base, new = Side(store, base_run), Side(store, new_run)
-    found, labelled = Pairing(base, new), base.labelled | new.labelled
-    found.left_out["only_in_new"] = [case for case in new.cases if case not in base.cases]
+    matched = match_cases(*({case: side.hashes(case) for case in side.cases} for side in (base, new)))
+    taken = set(matched.values())
+    left_out = {
+        "only_in_base": [case for case in base.cases if case not in taken and case not in new.cases],
+        "only_in_new": [case for case in new.cases if case not in matched and case not in base.cases],
+        "changed": [case for case in new.cases if case not in matched and case in base.cases],
+        "unscored": [],
+    }
+    base.cases = {case: base.cases[matched[case]] for case in new.cases if case in matched}
+    found, labelled = Pairing(base, new, left_out), base.labelled | new.labelled
     for case in base.cases:
-        if case not in new.cases:
-            found.left_out["only_in_base"].append(case)
-        elif (old := base.hashes(case)) and (now := new.hashes(case)) and old != now:
-            found.left_out["changed"].append(case)
+        if labelled and not labelled.issuperset(episode.id for episode in found.episodes(case)):
+            found.labels_left_out += base.drop_labels(case) + new.drop_labels(case)
+        pair = Pair(base.scores(case, metric), new.scores(case, metric))
+        if pair.base and pair.new:
+            found.cases[case] = pair
         else:
-            if labelled and not labelled.issuperset(attempt.id for attempt in found.attempts(case)):
-                found.labels_left_out += base.drop_labels(case) + new.drop_labels(case)
-            pair = Pair(base.scores(case, metric), new.scores(case, metric))
-            if pair.base and pair.new:
-                found.cases[case] = pair
-            else:
-                found.left_out["unscored"].append(case)
+            left_out["unscored"].append(case)
     return found
 
 
-def _without_errors(pair: Pair) -> Pair:
-    if None in pair.base or None in pair.new:
-        return Pair(*([score for score in arm if score is not None] for arm in pair))
-    return pair
-
-
-def _described(case: str, attempt: Attempt) -> Episode:
+def _described(case: str, attempt: Scored) -> Episode:
     """With only what decides its slices."""
     calls = msgspec.json.decode(attempt.expected_calls or "null", type=tuple[ExpectedCall, ...] | None)
     expected = msgspec.json.decode(attempt.expected or "null")
     return Episode(
         attempt.id, case_id=case, tags=tuple(attempt.tags), expected=expected, expected_calls=calls
-    )
-
-
-def _pooled(pairs: list[Pair]) -> Pair:
-    """A group's episodes, with each case weighing the same in both runs however often it was repeated."""
-    if len(pairs) == 1:
-        return pairs[0]
-    each = math.lcm(*(len(arm) for pair in pairs for arm in pair))
-    return Pair(
-        *([s for pair in pairs for s in list(pair[arm]) * (each // len(pair[arm]))] for arm in (0, 1))
     )

@@ -1,7 +1,7 @@
 """Everything that has been tested: proposals, gate results, and runs or models against each other."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -17,10 +17,7 @@ from ratchet.gating import gate_results
 from ratchet.gating.holdout_result import FILE_NAME, HoldoutResult
 from ratchet.gating.ledger import FOLDER
 from ratchet.optimizer.proposals.proposals import Proposal, load_all
-from ratchet.reporting import wording
-from ratchet.reporting.amounts import points
-from ratchet.reporting.markup import TONES
-from ratchet.reporting.plots import Estimate
+from ratchet.reporting.comparison import of_comparison
 from ratchet.reporting.verdict import VerdictReport
 from ratchet.reporting.verdict_wording import of_holdout
 from ratchet.stats.usage import Usage
@@ -98,17 +95,9 @@ def comparison(workspace: Workspace, base_id: str, new_id: str) -> Comparison:
 
 
 def comparison_report(found: Comparison) -> VerdictReport:
-    valid = found.verdict != "invalid" and found.interval is not None
-    gain = Estimate("On the shared cases", found.delta, found.interval, points(found.delta))
-    return VerdictReport(
-        title="",
-        headline=found.headline(),
-        tone=TONES[found.verdict],
-        facts=[("Note", line) for line in (*wording.comparison_facts(found), *wording.left_out(found))],
-        slices=found.slices,
-        warnings=found.warnings,
-        gains=[gain] if valid else [],
-    )
+    """Without the cases that changed, which a page lists in full."""
+    report = of_comparison(found)
+    return replace(report, facts=[fact for fact in report.facts if fact[0] not in ("Fixed", "Broken")])
 
 
 @dataclass(frozen=True)

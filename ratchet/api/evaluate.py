@@ -14,9 +14,10 @@ from ratchet.evalsets.running.evaluation import Evaluation
 from ratchet.evalsets.running.plan import Selection, new_plan, parse_shard, resumed_plan
 from ratchet.evalsets.running.result import EvalResult
 from ratchet.evalsets.running.runner import Runner
-from ratchet.gating.ci import reports
-from ratchet.gating.ci.baseline import load_baseline, refuse_shrinking
+from ratchet.gating.ci.baseline import load_baseline, refuse_shrinking, write_baseline
+from ratchet.gating.ci.checker import Checker
 from ratchet.recorder.store.store import Store
+from ratchet.reporting import eval_files
 from ratchet.reporting.paths import prepare
 from ratchet.results import PathLike
 
@@ -89,15 +90,18 @@ def evaluate(
         note(f"Warning: {warning}")
     if save_baseline:
         refuse_shrinking(Path(save_baseline), plan.suite, plan.cases)
-    before = None if baseline is None else load_baseline(store, str(baseline), plan.run)
-    evaluation = Evaluation(plan, store, fail_under=fail_under, baseline=before, keep_rows=bool(junit or csv))
+    before = None if baseline is None else load_baseline(store, str(baseline), plan.suite, plan.run)
+    evaluation = Evaluation(plan, store, keep_rows=bool(junit or csv))
+    checker = Checker(evaluation, fail_under, before)
     if resume:
         evaluation.load_finished()
     recorded = Cache(Path(cache).resolve(), "replay" if replay else "use") if cache else None
     runner = Runner(project, plan.suite, store, concurrency, executor, recorded, max_cost, plan.cases)
-    finished = _run(evaluation, runner)
+    finished = _run(evaluation, checker, runner)
     store.flush()
-    reports.write(evaluation, files)
+    if save_baseline:
+        write_baseline(evaluation, Path(save_baseline))
+    eval_files.write(evaluation, files)
     result = evaluation.result()
     if html:
         from ratchet.reporting import page, pages  # these load the analyzer and the optimizer
@@ -112,13 +116,14 @@ def _several(names: Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(map(str, names))
 
 
-def _run(evaluation: Evaluation, runner: Runner) -> bool:
+def _run(evaluation: Evaluation, checker: Checker, runner: Runner) -> bool:
     """False if Ctrl-C or SIGTERM came first."""
 
     async def run() -> None:
         with progress(evaluation.plan.suite.name, evaluation.remaining) as advance:
             async with runner:
-                await evaluation.run(runner, advance, note)
+                await evaluation.run(runner, advance)
+                await checker.judge(runner, note)
 
     try:
         wait(run())

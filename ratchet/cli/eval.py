@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ratchet.cli._output import HtmlOption, JsonFlag, note, percent, print_json, say, summary_line, table
-from ratchet.text import plural, quoted_request, shorten
+from ratchet.cli._output import HtmlOption, JsonFlag, note, print_json, say, table
 
 if TYPE_CHECKING:
-    from ratchet.evalsets.running.result import EvalResult
+    from ratchet.api.evaluate import EvalResult
 
 INTERRUPTED = 130
-_SLICES = 8
 
 
 def command(
@@ -91,33 +89,9 @@ def _compare_models(models: list[str], suite: str | None, options: dict[str, Any
 
 
 def show(result: "EvalResult", as_json: bool = False) -> None:
-    from ratchet.reporting.wording import eval_facts
+    from ratchet.reporting.wording import eval_lines
 
-    tell = note if as_json else say
-    for row in result.examples["failed"][:5]:
-        tell(f"failed  {quoted_request(row.case, row.input, 40)}: {shorten(row.reason, 140)}")
-    for row in list({row.reason: row for row in reversed(result.examples["errored"])}.values())[-3:]:
-        note(f"errored {quoted_request(row.case, row.input, 40)}: {shorten(row.reason, 400)}")
-    tell(f"Run {result.name or result.run_id}: {summary_line(result)}")
-    for line in eval_facts(result):
-        tell(line)
-    if result.failed and len(result.slices) > 1:
-        tell("Slices, the weakest first:")
-        for one in result.slices[:_SLICES]:
-            rate = percent(one.pass_rate, one.interval)
-            tell(f"  {shorten(one.name, 60)}: {rate} of {plural(one.cases, 'case')}")
-        if len(result.slices) > _SLICES:
-            tell(f"  and {plural(len(result.slices) - _SLICES, 'more slice')}, listed by --json")
-    for check in result.checks:
-        if check.status != "passed":
-            note(
-                f"{'FAILED' if check.status == 'failed' else 'Cannot judge'} ({check.name}): {check.message}"
-            )
-        elif check.name != "errors":
-            tell(f"Passed ({check.name}): {check.message}")
-    for line in result.notes:
-        tell(line)
-    if result.failed:
-        tell(f"See why cases fail: ratchet analyze {result.run_id}")
+    for text, is_problem in eval_lines(result):
+        (note if as_json or is_problem else say)(text)
     if as_json:
         print_json(result.to_dict())

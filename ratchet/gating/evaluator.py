@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from msgspec.structs import replace
 
 from ratchet.cases import Case
+from ratchet.evalsets.running.experiment import Finished
 from ratchet.evalsets.running.runner import Job, Runner, why_errored
 from ratchet.evalsets.scorers.judge import ModelScorer
 from ratchet.evalsets.suite import Suite
@@ -42,7 +43,8 @@ class StoreEvaluator:
         )
         self._trials: dict[str, Trial] = {}
         self._tries: Counter[tuple[str, str, int]] = Counter()  # since this command began
-        self.errored: dict[str, Episode] = {}  # those that no retry has replaced
+        self._finished = Finished()
+        self.errored = self._finished.errored
         for episode in store.episodes([row["id"] for row in paid]):
             self._keep(episode)
 
@@ -54,35 +56,27 @@ class StoreEvaluator:
         for case in cases:
             mixed = [Job(case, spec, run, n) for spec, run in zip(specs, runs, strict=True) for n in tries]
             jobs += self._order.sample(mixed, len(mixed))  # interleaved, so that drift hits every arm alike
-        unpaid = [job for job in jobs if job.episode_id not in self._trials]
+        unpaid = [job for job in jobs if not self._finished.id_of(job)]
         if unpaid and len(unpaid) > self.budget.left() - (keep if stage in ("train", "validation") else 0):
             raise OutOfBudget
         await self._run(stage, unpaid)
         for _ in range(_RETRIES):
-            jobs = [self._latest(job) for job in jobs]
-            errored = list(filter(self._may_retry, jobs))[: max(0, self.budget.left() - keep)]
-            self._tries.update(map(_slot, errored))
-            await self._run(stage, [job.again(self.errored[job.episode_id]) for job in errored])
+            retries = list(filter(self._may_retry, self._finished.remaining(jobs)))
+            del retries[max(0, self.budget.left() - keep) :]
+            self._tries.update(map(_slot, retries))
+            await self._run(stage, retries)
         found: dict[str, dict[str, list[Trial]]] = {run: {} for run in runs}
-        for job in sorted(map(self._latest, jobs), key=lambda job: job.repeat):
-            found[job.run_id].setdefault(job.case.id, []).append(self._trials[job.episode_id])
+        for job in sorted(jobs, key=lambda job: job.repeat):
+            found[job.run_id].setdefault(job.case.id, []).append(self._trials[self._finished.id_of(job)])
         return [found[run] for run in runs]
 
-    def _may_retry(self, job: Job) -> bool:
-        """After an outage, of the agent's model or a judge's. An answer that broke a scorer must stand."""
-        episode = self.errored.get(job.episode_id)
-        if episode is None or self._tries[_slot(job)] >= _RETRIES:
+    def _may_retry(self, retry: Job) -> bool:
+        """After an outage, of the agent's model or a judge's. Any other scorer would only break again."""
+        if self._tries[_slot(retry)] >= _RETRIES:
             return False
-        if episode.stop in OUTSIDE_FAULTS:
-            return True
-        scorers = self.suite.scorers(job.case)
-        broken = [scorers.get(score.name) for score in episode.current_scores() if score.error]
-        by_model = bool(broken) and all(isinstance(scorer, ModelScorer) for scorer in broken)
-        return by_model and not self.suite.blinded(job.case, episode)
-
-    def _latest(self, job: Job) -> Job:
-        retry = job._replace(attempt=job.attempt + 1)
-        return self._latest(retry) if retry.episode_id in self._trials else job
+        scores = retry.to_rescore.current_scores() if retry.to_rescore else ()
+        scorers = self.suite.scorers(retry.case)
+        return all(isinstance(scorers.get(score.name), ModelScorer) for score in scores if score.error)
 
     async def _run(self, stage: Stage, jobs: list[Job]) -> None:
         for job in jobs:
@@ -137,12 +131,11 @@ class StoreEvaluator:
             latency_ms=episode.latency_ms,
             retried=episode.supersedes is not None,
             error=why_errored(episode) if score is None else None,
+            passed=episode.outcome == "passed",
             crash=(episode.error or "It crashed.") if episode.stop == "crashed" else None,
             reached=episode.meta.get("reached"),
         )
-        self.errored.pop(episode.supersedes or "", None)
-        if score is None:
-            self.errored[episode.id] = episode
+        self._finished.add(episode)
         self.budget.episodes += 1
         self._tick()
 

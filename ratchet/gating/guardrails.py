@@ -1,24 +1,25 @@
 """Checks that can stop a patch whatever its verdict. One that cannot be measured counts as broken."""
 
 from collections.abc import Sequence
+from itertools import count
 
 from ratchet.cases import Case
 from ratchet.gating import slice_guard
 from ratchet.gating.holdout import HoldoutTest
 from ratchet.gating.holdout_result import Guardrail
-from ratchet.gating.trials import Evaluator, OutOfBudget, Trial, cases_of, pair, spend, trials_in, usage
+from ratchet.gating.must_pass import TRIES, MustPass, Results, confirm
+from ratchet.gating.trials import Evaluator, OutOfBudget, cases_of, pair, spend, trials_in, usage
 from ratchet.slices import SAME
+from ratchet.spec import AgentSpec
 from ratchet.stats.bounded import p_greater
 from ratchet.stats.paired import differences
 from ratchet.stats.sequential import schedule
-from ratchet.text import plural
-
-_CONFIRM = 4  # attempts in all, for each agent, at a must-pass case that the new one failed
+from ratchet.text import listed, plural
 
 
 def reserve(must_pass: Sequence[Case]) -> int:
     """Episodes to set aside: one for each case, and a closer look at a tenth of them."""
-    return len(must_pass) + (2 * _CONFIRM - 1) * (len(must_pass) // 10 + 1) if must_pass else 0
+    return len(must_pass) + (2 * TRIES + 1) * (len(must_pass) // 10 + 1) if must_pass else 0
 
 
 async def check(evaluator: Evaluator, test: HoldoutTest) -> list[Guardrail]:
@@ -88,15 +89,22 @@ async def _tag(evaluator: Evaluator, test: HoldoutTest, tag: str, allowed: float
 
 
 async def _must_pass(evaluator: Evaluator, test: HoldoutTest) -> Guardrail:
-    """A miss counts once fresh attempts repeat it, unless the current agent does as badly."""
+    """A case that the current agent has broken already does not count against the new one."""
+    cases = {case.id: case for case in test.plan.must_pass}
 
-    def total(trials: Sequence[Trial], errored: float) -> float:
-        return sum(errored if trial.score is None else trial.score for trial in trials[1:])
+    async def tried(spec: AgentSpec, ids: Sequence[str]) -> MustPass:
+        repeats = count(1)
 
-    base, new, cases = test.base_spec, test.new_spec, test.plan.must_pass
-    (first,) = await evaluator.measure("guard", [new], cases, repeats=1)
-    missed = [case for case in cases if first[case.id][0].score != 1]
-    before, after = await evaluator.measure("guard", [base, new], missed, repeats=_CONFIRM)
-    broken = [case.id for case in missed if total(after[case.id], 0) < total(before[case.id], 1)]
-    detail = f"broke {', '.join(broken)}" if broken else f"broke none of {plural(len(cases), 'case')}"
-    return Guardrail("must-pass", not broken, detail)
+        async def again(ids: Sequence[str]) -> Results:
+            chosen = [cases[case] for case in ids]
+            (trials,) = await evaluator.measure("guard", [spec], chosen, repeats=next(repeats))
+            return {case: None if last.score is None else last.passed for case, (*_, last) in trials.items()}
+
+        return await confirm(await again(ids), again)
+
+    after = await tried(test.new_spec, list(cases))
+    before = await tried(test.base_spec, [*after.broken, *after.unknown])
+    for verb, ids in (("broke", after.broken), ("could not score", after.unknown)):
+        if lost := [case for case in ids if case not in before.broken]:
+            return Guardrail("must-pass", False, f"{verb} {listed(lost)}")
+    return Guardrail("must-pass", True, f"broke none of {plural(len(cases), 'case')}")

@@ -22,6 +22,7 @@ from ratchet.text import digest, normalize
 FOLDER = "proposals"
 FILE = f"{FOLDER}/ledger.jsonl"
 WORN_AFTER = 5  # looks
+_CI_BRANCH = "origin/ratchet-ledger"  # where a workflow keeps the looks of pull requests
 
 
 class Look(Record, frozen=True):
@@ -78,12 +79,17 @@ class Ledger:
     """
 
     def __init__(self, project: Project) -> None:
-        self._files = [project.root / FILE]
-        with suppress(RatchetError):  # outside a repository
+        self._files, from_ci = [project.root / FILE], ""
+        with suppress(RatchetError):  # there is no repository, or no such branch
             found = git(project.root, "rev-parse", "--git-common-dir", "--show-prefix")
             git_folder, _, inner = found.partition("\n")
             self._files.append(project.root / git_folder / "ratchet" / inner / "ledger.jsonl")
-        self.looks = {look.id: look for file in self._files for look in _read(file)}
+            from_ci = git(project.root, "show", f"{_CI_BRANCH}:./{FILE}")
+        looks = [
+            *_parse(from_ci.encode(), _CI_BRANCH),
+            *(look for file in self._files for look in _read(file)),
+        ]
+        self.looks = {look.id: look for look in looks}
 
     def counts(self, *, besides: str | None = None) -> Counter[str]:
         """Looks by case key."""
@@ -108,14 +114,17 @@ class Ledger:
 
 
 def _read(path: Path) -> Iterator[Look]:
-    data = path.read_bytes() if path.exists() else b""
+    return _parse(path.read_bytes() if path.exists() else b"", str(path))
+
+
+def _parse(data: bytes, place: str) -> Iterator[Look]:
     for number, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
         try:
             if line.strip():
                 yield msgspec.json.decode(line, type=Look)
         except ValueError as error:
             raise RatchetError(
-                f"{path}, line {number}: {error}. After a merge conflict, keep the lines of both sides."
+                f"{place}, line {number}: {error}. After a merge conflict, keep the lines of both sides."
             ) from None
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ratchet.config import Project
+from ratchet.evalsets.running.experiment import experiment_of
 from ratchet.evalsets.suite import Suite
 from ratchet.files import read_text, state_path, write
 from ratchet.records import new_id
@@ -31,6 +32,14 @@ class Checkpoint:
             msgspec.json.decode(self.path.read_bytes()) if self.resumed else {"id": new_id()}
         )
         self.id: str = self._data["id"]
+
+    @classmethod
+    def of(cls, project: Project, suite: Suite, spec: AgentSpec, settings: object) -> "Checkpoint":
+        """For work on a suite. It resumes where an eval would, given the same splits and `settings`."""
+        roles = [(case.id, case.split, case.must_pass) for case in suite.cases]
+        return cls(
+            project, [suite.name, experiment_of(suite, spec, suite.cases, suite.repeats), roles, settings]
+        )
 
     def get(self, key: str, default: T) -> T:
         value: T = self._data.get(key, default)

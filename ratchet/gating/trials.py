@@ -9,6 +9,8 @@ from ratchet.cases import Case
 from ratchet.records import known_sum
 from ratchet.spec import AgentSpec
 from ratchet.stats.paired import Pair
+from ratchet.stats.pairing import pooled
+from ratchet.stats.usage import Usage
 from ratchet.text import digest
 
 Stage = Literal["train", "validation", "holdout", "guard"]
@@ -23,6 +25,7 @@ class Trial(NamedTuple):
     latency_ms: float | None = None
     retried: bool = False
     error: str | None = None  # why it errored
+    passed: bool = False
     crash: str | None = None  # the agent's own error, if that is why it failed
     reached: bool | None = None  # whether the patch changed a request, if Ratchet relayed them
 
@@ -80,27 +83,21 @@ def trials_in(trials: Trials, cases: Iterable[Case]) -> list[Trial]:
 
 
 def pair(base: Trials, new: Trials, unit: Unit) -> Pair:
-    return Pair(*([trial.score for trial in trials_in(arm, unit)] for arm in (base, new)))
-
-
-class Usage(NamedTuple):
-    """Per episode: mean cost and tokens, and median time. Errored episodes are left out."""
-
-    cost: float | None
-    tokens: float | None
-    latency_ms: float | None
+    return pooled([Pair(*([trial.score for trial in arm[case.id]] for arm in (base, new))) for case in unit])
 
 
 def usage(trials: Iterable[Trial]) -> Usage:
+    """Errored episodes are left out. A figure that any other lacks is unknown, as limits go by it."""
     done = [trial for trial in trials if trial.score is not None]
     if not done:
-        return Usage(None, None, None)
+        return Usage(None, None, None, None)
     cost, tokens = known_sum(t.cost for t in done), known_sum(t.tokens for t in done)
     times = [t.latency_ms for t in done if t.latency_ms is not None]
     return Usage(
         None if cost is None else cost / len(done),
         None if tokens is None else tokens / len(done),
         statistics.median(times) if len(times) == len(done) else None,
+        None,
     )
 
 

@@ -23,7 +23,7 @@ from ratchet.gating.holdout import HoldoutPlan
 from ratchet.gating.holdout_result import HoldoutResult
 from ratchet.gating.ledger import Ledger
 from ratchet.gating.look import take_look
-from ratchet.gating.resuming import Checkpoint, fingerprints
+from ratchet.gating.resuming import Checkpoint
 from ratchet.gating.trials import OutOfBudget, Unit, cases_of, pair, spend, trials_in, usage, within
 from ratchet.gating.write_up import write_up
 from ratchet.recorder.store.store import Store
@@ -89,9 +89,8 @@ class ChangeGate:
         self.store, self.ledger = Store(project), Ledger(project)
         self.ledger.looks = Ledger(versions.old).looks | self.ledger.looks  # deleting the file resets nothing
         self.warnings: list[str] = []
-        arms = [versions.commit, versions.candidate.hash, fingerprints(versions.base, self.suite)]
         settings = repr(dataclasses.replace(options, concurrency=None))  # it may be lowered on resuming
-        self.checkpoint = Checkpoint(project, ["gate", self.suite.name, arms, settings])
+        self.checkpoint = Checkpoint.of(project, self.suite, versions.candidate, [versions.commit, settings])
         self.budget = Allowance(self.checkpoint, 0, None, Prices({}))
 
     async def run(self, progress: Progress) -> GateOutcome:

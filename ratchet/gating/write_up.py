@@ -31,6 +31,7 @@ def write_up(
 
     def arm(side: int, spec: AgentSpec) -> Arm:
         trials = trials_in((test.base, test.new)[side], cases_of(test.seen))
+        used = usage(trials)
         return Arm(
             agent_hash=spec.hash,
             run_id=run_id(plan.look_id, "holdout", spec),
@@ -39,7 +40,9 @@ def write_up(
             retried=sum(trial.retried for trial in trials),
             score=rates(test.pairs)[side],
             score_by_case=rates(list(by_case.values()))[side],
-            **usage(trials)._asdict(),
+            cost=used.cost,
+            tokens=used.tokens,
+            latency_ms=used.latency_ms,
         )
 
     needed = cases_to_settle(differences(test.pairs).seen, plan.config.margin or 0)

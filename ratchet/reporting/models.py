@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ratchet.analyzer.compare import Comparison
+from ratchet.evalsets.running.checks import exit_status
 from ratchet.evalsets.running.result import EvalResult
-from ratchet.gating.ci.build import exit_status
 from ratchet.reporting import amounts
+from ratchet.reporting.comparison import gain
 from ratchet.reporting.wording import usage_figures
 from ratchet.results import frame_of
 
@@ -56,7 +57,7 @@ class ModelComparison:
                 model,
                 f"{amounts.percent(run.pass_rate)} ({amounts.between(run.interval)})".removesuffix(" ()"),
                 f"{run.errored:,}",
-                _against(comparison) if comparison else "",
+                f"{comparison.verdict}: {gain(model, comparison).figure}" if comparison else "",
                 *usage_figures(run.usage).values(),
             ]
             for model, run, comparison in zip(self.models, self.runs, [None, *self.comparisons], strict=True)
@@ -67,15 +68,8 @@ class ModelComparison:
         notes = ["Cost and tokens are the means for an episode."]
         if any(run.usage.cost is None for run in self.runs):
             notes.append("For a cost, give the model a price under `prices` in ratchet.yaml.")
-        if len(self.comparisons) > 1:
-            notes.append(f"The {len(self.comparisons)} intervals against the first hold together at 95%.")
+        for model, comparison in zip(self.models[1:], self.comparisons, strict=True):
+            notes += [f"{model}: {warning}" for warning in comparison.warnings]
         if self.cached:
             notes.append(f"Replies from the cache, with their recorded latency: {self.cached:,}.")
         return notes
-
-
-def _against(comparison: Comparison) -> str:
-    if comparison.verdict == "invalid" or comparison.interval is None:
-        return "invalid"
-    low, high = map(amounts.points, comparison.interval)
-    return f"{comparison.verdict}: {amounts.points(comparison.delta)} points ({low} to {high})"

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from ratchet.analyzer.compare import Comparison
 from ratchet.analyzer.report import Report, Scope
 from ratchet.config import Config
+from ratchet.evalsets.running.checks import STATUS
 from ratchet.evalsets.running.classification import Classification
 from ratchet.evalsets.running.result import EvalResult
-from ratchet.gating.ci.build import STATUS
 from ratchet.gating.holdout_result import HoldoutResult
 from ratchet.recorder.store.store import Store
-from ratchet.reporting import amounts, traces, wording
-from ratchet.reporting.markup import TONES, Content, Html, Tone, facts, notice, table, tag, ticked
+from ratchet.reporting import amounts, comparison, traces, wording
+from ratchet.reporting.markup import Content, Html, Tone, facts, table, tag, ticked
 from ratchet.reporting.models import ModelComparison
 from ratchet.reporting.page import page
 from ratchet.reporting.plots import Estimate, plot
 from ratchet.reporting.summary import summary_line
-from ratchet.reporting.verdict import VerdictReport, section, slice_plot
+from ratchet.reporting.verdict import VerdictReport, section
 from ratchet.stats.rates import Interval
 
 _PATTERNS = 8
@@ -61,15 +61,10 @@ def of_analysis(title: str, report: Report, store: Store) -> str:
 
 def of_comparison(found: Comparison, store: Store, config: Config) -> str:
     base, new = (store.run(run_id).name or run_id for run_id in (found.base, found.new))
-    rates = [_rate(base, found.base_rate, None), _rate(new, found.new_rate, None)]
+    report = comparison.of_comparison(found, base, new)
     return page(
-        f"{new} against {base}",
-        _verdict(TONES[found.verdict], found.headline()),
-        plot("The difference", [_difference("Change in points", found)], signed=True),
-        plot("On the shared cases", rates),
-        _lines([*wording.comparison_facts(found), *wording.left_out(found)]),
-        [notice("warn", ticked(warning)) for warning in found.warnings],
-        section("Slices, from before to after (the dot)", slice_plot(found.slices)),
+        report.title,
+        report.html(),
         traces.changed_cases(store, found.base, found.new, found.fixed, found.broken),
         _patterns(Report(store, Scope(runs=[found.new]), config), store, f"What fails in {new}"),
     )
@@ -78,7 +73,7 @@ def of_comparison(found: Comparison, store: Store, config: Config) -> str:
 def of_models(found: ModelComparison) -> str:
     rates = [_rate(run.model or "", run.pass_rate, run.interval) for run in found.runs]
     others = list(zip(found.models[1:], found.comparisons, strict=True))
-    changes = [_difference(model, comparison) for model, comparison in others]
+    changes = [comparison.gain(model, one) for model, one in others]
     return page(
         f"Models on {found.runs[0].suite}",
         table(*found.table()),
@@ -88,7 +83,7 @@ def of_models(found: ModelComparison) -> str:
         [
             (
                 tag("h2", f"{model} against {found.models[0]}"),
-                notice(TONES[one.verdict], one.headline()),
+                comparison.of_comparison(one).banner(),
                 traces.changed_cases(found.runs[0].store, one.base, one.new, one.fixed, one.broken),
             )
             for model, one in others
@@ -115,14 +110,6 @@ def _lines(lines: Sequence[str]) -> Content:
 def _rate(label: str, rate: float | None, interval: Interval | None) -> Estimate:
     figure = amounts.percent(rate) + (f" ({interval[0]:.0%} to {interval[1]:.0%})" if interval else "")
     return Estimate(label, rate, interval, figure)
-
-
-def _difference(label: str, found: Comparison) -> Estimate:
-    if found.verdict == "invalid" or found.interval is None:
-        return Estimate(label, None, None, "no verdict")
-    low, high = map(amounts.points, found.interval)
-    figure = f"{amounts.points(found.delta)} ({low} to {high})"
-    return Estimate(label, found.delta, found.interval, figure, TONES[found.verdict])
 
 
 def _confusions(found: Classification) -> Content:

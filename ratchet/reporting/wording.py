@@ -1,13 +1,21 @@
-"""Sentences about results that the terminal and the HTML reports share."""
+"""An evaluation in words, for the terminal and the HTML report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from ratchet.analyzer.compare import Comparison
-from ratchet.analyzer.pairing import LEFT_OUT
 from ratchet.evalsets.running.result import EvalResult
+from ratchet.evalsets.running.tally import SliceRate
 from ratchet.reporting import amounts
+from ratchet.reporting.summary import summary_line
 from ratchet.stats.usage import Usage
-from ratchet.text import listed, plural
+from ratchet.text import listed, plural, quoted_request, shorten
+
+_SLICES = 8
+
+
+class Said(NamedTuple):
+    text: str
+    is_problem: bool = False  # and so belongs on standard error
 
 
 def replies(count: int) -> str:
@@ -42,28 +50,31 @@ def eval_facts(result: EvalResult) -> Iterator[str]:
         yield f"{replies(result.cached)} came from the cache, not from a fresh call."
 
 
-def comparison_facts(found: Comparison) -> Iterator[str]:
-    """What there is to say beside the verdict."""
-    if found.p_value is not None:
-        counts = f"{found.wins:,} won and {found.losses:,} lost"
-        yield f"{counts}; two-sided p = {found.p_value:.4g} ({found.method})."
-        if errored := sum(found.errored.values()):
-            episodes = plural(errored, "errored episode")
-            yield f"The interval and the p-value allow for the worst outcome of {episodes}."
-    yield from usage_facts(found)
+def eval_lines(result: EvalResult) -> Iterator[Said]:
+    """The terminal's report."""
+    for row in result.examples["failed"][:5]:
+        yield Said(f"failed  {quoted_request(row.case, row.input, 40)}: {shorten(row.reason, 140)}")
+    for row in list({row.reason: row for row in reversed(result.examples["errored"])}.values())[-3:]:
+        yield Said(f"errored {quoted_request(row.case, row.input, 40)}: {shorten(row.reason, 400)}", True)
+    yield Said(f"Run {result.name or result.run_id}: {summary_line(result)}")
+    yield from map(Said, eval_facts(result))
+    if result.failed and len(result.slices) > 1:
+        yield from map(Said, _weakest(result.slices))
+    for check in result.checks:
+        if check.status != "passed":
+            word = "FAILED" if check.status == "failed" else "Cannot judge"
+            yield Said(f"{word} ({check.name}): {check.message}", True)
+        elif check.name != "errors":
+            yield Said(f"Passed ({check.name}): {check.message}")
+    yield from map(Said, result.notes)
+    if result.failed:
+        yield Said(f"See why cases fail: ratchet analyze {result.run_id}")
 
 
-def usage_facts(found: Comparison) -> Iterator[str]:
-    base, new = map(usage_figures, found.usage.values())
-    known = [label for label in base if amounts.UNKNOWN not in (base[label], new[label])]
-    if known:
-        yield f"For an episode: {'; '.join(f'{label} {base[label]} to {new[label]}' for label in known)}."
-    for side, count in found.cached.items():
-        if count:
-            yield f"{replies(count)} in the {side} run came from the cache, not from a fresh call."
-
-
-def left_out(found: Comparison) -> Iterator[str]:
-    for key, cases in found.left_out.items():
-        if cases:
-            yield f"Left out, {LEFT_OUT[key]} ({len(cases):,}): {listed(cases, 20)}"
+def _weakest(slices: Sequence[SliceRate]) -> Iterator[str]:
+    yield "Slices, the weakest first:"
+    for one in slices[:_SLICES]:
+        rate = f"{amounts.percent(one.pass_rate)} ({amounts.between(one.interval)})"
+        yield f"  {shorten(one.name, 60)}: {rate} of {plural(one.cases, 'case')}"
+    if len(slices) > _SLICES:
+        yield f"  and {plural(len(slices) - _SLICES, 'more slice')}, listed by --json"

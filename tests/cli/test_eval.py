@@ -423,7 +423,7 @@ def test_a_new_case_with_a_scorer_of_its_own_leaves_the_baseline_usable(cli, mod
     result = cli("eval", "--baseline", "b.json", "--save-baseline", "b.json", "--json")
     assert (result.status, result.json["baseline"]["new"]) == (0, ["new"])
     write("check.py", "def fine(output):\n    return False\n")
-    assert "scorers have changed" in cli("eval", "--baseline", "b.json").err
+    assert cli("eval", "--baseline", "b.json", "--json").json["baseline"]["changed"] == ["new"]
     make_project(write, echo_cases(20), model.server)
     assert cli("eval", "--baseline", "b.json", "--json").json["baseline"]["missing"] == ["new"]
 

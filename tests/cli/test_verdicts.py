@@ -52,7 +52,10 @@ def test_a_collapse_of_some_of_few_groups_is_not_green(cli, project):
     for broken in (40, 10):
         answers(range(broken), "no")
         result = cli("eval", "--baseline", "b.json", "--json", "--name", "b")
-        assert result.status == 3
+        assert (result.status, "group g0 (100% to 0% on 10 cases)" in check(result, "slices")["message"]) == (
+            1,
+            True,
+        )
         assert "70 cases are 7 groups" in check(result, "baseline")["message"]
     compared = cli("compare", "a", "b")
     assert (compared.status, "too few groups differ" in compared.out) == (3, True)
@@ -62,7 +65,35 @@ def test_one_large_group_that_breaks_is_not_hidden_by_many_small_ones(cli, proje
     project([case | ({"group": "g"} if n < 20 else {}) for n, case in enumerate(echo_cases(50))])
     cli("eval", "--save-baseline", "b.json")
     answers(range(20), "no")
-    assert cli("eval", "--baseline", "b.json").status == 3
+    assert cli("eval", "--baseline", "b.json").status == 1
+
+
+@pytest.mark.parametrize(("broken", "status"), [(range(10), 1), (range(6), 1), (range(2), 0)])
+def test_a_tag_that_breaks_is_red_though_the_mean_holds(cli, project, broken, status):
+    project([case | {"tags": ["refund" if n < 10 else "other"]} for n, case in enumerate(echo_cases(40))])
+    answers(range(30, 40), "no")
+    cli("eval", "--save-baseline", "b.json")
+    answers(broken, "no")
+    result = cli("eval", "--baseline", "b.json", "--json")
+    assert (result.status, result.json["baseline"]["delta"] >= 0) == (status, True)
+    assert ("on fresh episodes: tag refund" in result.err) == bool(status)
+    assert result.json["baseline"]["regression"] == bool(status)
+
+
+def test_a_tag_that_fails_once_and_recovers_is_green(cli, write, serve):
+    down = set()
+
+    def script(request):
+        failing = number(request) in down
+        down.discard(number(request))
+        return reply("no") if failing else echo(request)
+
+    cases = [case | {"tags": [f"t{n // 5}"]} for n, case in enumerate(echo_cases(60))]
+    make_project(write, cases, serve(script))
+    cli("eval", "--save-baseline", "b.json")
+    down.update(range(4))
+    result = cli("eval", "--baseline", "b.json", "--json")
+    assert (result.status, check(result, "slices")["status"]) == (0, "passed")
 
 
 COPIES = [case | {"id": f"{case['id']}-{n}"} for case in echo_cases(3) for n in range(5)]
@@ -160,7 +191,7 @@ def test_changed_cases_are_shown_by_what_they_ask(cli, project):
     cli("eval", "--name", "a")
     answers(range(7), "no")
     assert 'Worse: "say ' in cli("eval", "--baseline", "a", "--name", "b").err
-    assert 'Broken (7):\n  "say ' in cli("compare", "a", "b").out
+    assert 'Broken: 7 cases: "say ' in cli("compare", "a", "b").out
 
 
 def test_a_shard_with_no_case_does_nothing_and_merges(cli, project, folder):

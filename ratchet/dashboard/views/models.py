@@ -58,7 +58,6 @@ def view(visit: Visit) -> Content:
         for model, report in reports.items()
         for warning in (*report.warnings, *[report.headline] * (not report.gains))
     ]
-    level = "The intervals hold together at 95%." if len(reports) > 1 else "The bar is a 95% interval."
     return (
         controls.row(
             choose_suite,
@@ -72,7 +71,7 @@ def view(visit: Visit) -> Content:
         [notice("warn", ticked(warning)) for warning in (*warnings, *[_UNFAIR] * (not fair))],
         heading(f"Points against {shorten(first, 60)}"),
         plot("Differences", gains, signed=True),
-        tag("p.muted.small", f"On the cases that they share. {level}"),
+        tag("p.muted.small", "On the cases that they share, with 95% intervals."),
     )
 
 

@@ -1,149 +1,29 @@
-"""Puts a finished run through the CI checks, and runs the fresh episodes that they ask for."""
+"""What an evaluation is checked for, and the exit status that follows."""
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
-from msgspec.structs import replace
+from ratchet.stats.summary import Summary
+from ratchet.text import plural
 
-from ratchet.errors import CannotJudge
-from ratchet.evalsets.running.plan import Plan
-from ratchet.evalsets.running.runner import Job, Runner, why_errored
-from ratchet.evalsets.running.tally import Tally
-from ratchet.gating.ci import build as gate
-from ratchet.gating.ci import regression
-from ratchet.gating.ci.baseline import Overlap, differences
-from ratchet.gating.ci.build import Check
-from ratchet.metadata import RunMeta
-from ratchet.recorder.store.store import Store
-from ratchet.records import Run
-from ratchet.stats.paired import Pair
-from ratchet.stats.slices import compare_slices
-from ratchet.stats.summary import CaseCounts
-from ratchet.text import listed, plural, quoted_request, shorten
+STATUS = {0: "passed", 1: "failed", 3: "could not be judged"}  # by exit status
 
 
-class FreshEpisodes:
-    """They form a run of their own, and leave the first one's counts alone."""
-
-    def __init__(self, plan: Plan, store: Store, runner: Runner, announce: Callable[[str], None]) -> None:
-        self._plan, self._store, self._runner, self._announce = plan, store, runner, announce
-        first = plan.run
-        name = f"{first.name or first.id}-confirmation"
-        meta: RunMeta = {"confirms": first.id}
-        self._run = Run(name=name, kind="run", suite=first.suite, agent_hash=first.agent_hash, meta=meta)
-        self._cases = {case.id: case for case in plan.cases}
-        self._repeats: dict[str, int] = dict.fromkeys(self._cases, first.meta["repeats"])
-        self.error: str | None = None
-
-    async def __call__(self, ids: Sequence[str]) -> gate.Counts:
-        self._announce(f"Confirming on {plural(len(ids), 'fresh episode')}.")
-        jobs = [Job(self._cases[i], self._plan.spec, self._run.id, self._repeats[i], fresh=True) for i in ids]
-        self._store.write(runs=[self._run])
-        counts = {}
-        async for job, episode in self._runner.run(jobs):
-            self._repeats[job.case.id] += 1
-            counts[job.case.id] = CaseCounts(job.case.unit, 0, 0, 0, 0).with_one(episode.outcome)
-            if episode.outcome == "errored":
-                self.error = why_errored(episode)
-        self._store.write(runs=[replace(self._run, finished_at=time.time())])
-        return counts
+class Check(NamedTuple):
+    name: str
+    status: Literal["passed", "failed", "unjudged"]
+    message: str
 
 
-@dataclass
-class Checker:
-    """Makes the checks of one run, and holds what they found."""
+def check_errors(summary: Summary, max_errored: float) -> Check:
+    share = f"{summary.errored:,} of {plural(summary.episodes - summary.unscored, 'episode')} errored"
+    share += f" ({summary.unscored:,} unscored are not counted)" if summary.unscored else ""
+    if summary.errored and not summary.can_be_judged(max_errored):
+        return Check("errors", "unjudged", f"{share}, and max_errored is {max_errored:.0%}.")
+    return Check("errors", "passed", f"{share}.")
 
-    plan: Plan
-    tally: Tally
-    redact: Callable[[str], str]
-    fail_under: float | None
-    overlap: Overlap | None  # with the baseline
-    checks: list[Check] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    broken: list[str] | None = None
-    baseline: dict[str, Any] | None = None
 
-    @property
-    def status(self) -> int:
-        return gate.exit_status(self.checks)
-
-    async def judge(self, fresh: FreshEpisodes) -> None:
-        if self.fail_under is not None:
-            self.checks.append(gate.check_rate(self.tally.summary, self.fail_under))
-        name = "must-pass"
-        try:
-            if ids := [case.id for case in self.plan.cases if case.must_pass]:
-                check, self.broken = await gate.check_must_pass(ids, self.tally.counts, fresh, self._names)
-                self.checks.append(check)
-            name = "baseline"
-            if self.overlap:
-                await self._compare(self.overlap, fresh)
-        except CannotJudge as error:
-            self.checks.append(Check(name, "unjudged", self.redact(str(error))))
-        if fresh.error and self.status == 3:
-            self.notes.append(f"A fresh episode errored: {shorten(self.redact(fresh.error), 400)}")
-
-    async def _compare(self, overlap: Overlap, fresh: gate.Fresh) -> None:
-        self.notes += differences(overlap, self._names)
-        if labels := overlap.labels + self.tally.labels:
-            self.notes.append(
-                f"The baseline check left out {plural(labels, 'label')}: scorers judge both runs."
-            )
-        before = overlap.counts
-        counts, erroring = await regression.retry_errors(
-            before, self.tally.unlabelled, fresh, self.tally.unscorable
-        )
-        if erroring:
-            self.checks.append(regression.check_new_errors(erroring, before, counts, self._names))
-        found = await regression.find_regression(before, counts, fresh, self.plan.project.config.max_errored)
-        self.checks.append(regression.check_regression(found, self._names, self._remedy(overlap)))
-        pairs = {
-            name: [Pair([old], [new]) for old, new in found.drop.units(cases)]
-            for name, cases in self.tally.slices.items()
-        }
-        slices = compare_slices({name: units for name, units in pairs.items() if units})
-        self.notes += [f"Clearly worse in this run: {one.name}, {one}." for one in slices if one.worse][:5]
-        drop = found.detectable_drop
-        self.notes.append(
-            f"This suite would catch a drop of about {drop * 100:.0f} points or more, 4 times in 5."
-            if drop
-            else "This suite is too small to catch a drop reliably. Add cases, or use `must_pass`."
-        )
-        self.baseline = {
-            "regression": found.finding == "confirmed",
-            "cases": len(found.drop.differences),
-            "delta": found.drop.delta,
-            "p_value": found.drop.p_value,
-            "detectable_drop": drop,
-            "fresh_episodes": found.fresh_episodes,
-            "worse": found.drop.worse,
-            "slices": slices,
-            "new_errors": erroring,
-            "labels_left_out": labels,
-            "changed": overlap.changed,
-            "new": overlap.new,
-            "missing": overlap.missing,
-        }
-
-    def _names(self, ids: Sequence[str]) -> str:
-        cases = {case.id: case for case in self.plan.cases}
-        return listed(ids, 5, lambda case: quoted_request(case, self.redact(cases[case].text)))
-
-    def _remedy(self, overlap: Overlap) -> str:
-        """How to give the baseline check more units."""
-        cases = self.plan.cases
-        advice = []
-        if "shard" in self.plan.run.meta:
-            advice.append("Merge the shards, and check the merged run with --resume.")
-        elif len(cases) < len(self.plan.suite.cases):
-            advice.append("Select more of the suite.")
-        if overlap.changed or overlap.new:
-            advice.append("Save a baseline that has today's cases.")
-        if (units := len({case.unit for case in cases})) < len(cases):
-            advice.append(
-                f"A `group` or a set of duplicates counts once, so {len(cases):,} cases are "
-                f"{plural(units, 'group')}: add different cases, or split groups whose cases are independent."
-            )
-        return " ".join(advice or ["Add cases, or check these with `must_pass` or --fail-under."])
+def exit_status(checks: Sequence[Check]) -> int:
+    """A confirmed failure stands even if another check could not be made."""
+    statuses = {check.status for check in checks}
+    return 1 if "failed" in statuses else 3 if "unjudged" in statuses else 0

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
+from ratchet.evalsets.running.checks import Check, exit_status
 from ratchet.evalsets.running.classification import Classification
 from ratchet.evalsets.running.rows import Row
 from ratchet.evalsets.running.tally import ScorerRate, SliceRate
-from ratchet.gating.ci.build import Check, exit_status
 from ratchet.recorder.store.store import Store
 from ratchet.results import frame_of, plain
 from ratchet.stats.summary import Summary

@@ -58,10 +58,10 @@ class ArmExecutor(AsyncExitStack):
 
     async def run_job(self, job: Job) -> JobResult:
         agent, scorer = self._arm(job.spec)
-        if job.to_rescore:
+        if job.to_rescore and not self._suite.blinded(job.case, job.to_rescore):
             return await scorer.run_job(job)
         task = structs.replace(job.case, expected=None, expected_calls=None, expected_state=None, scorers=())
-        ran = await agent.run_job(job._replace(case=task))
+        ran = await agent.run_job(job._replace(case=task, to_rescore=None))
         scored = await scorer.run_job(job._replace(to_rescore=ran.episode))
         return scored._replace(
             spent=known_sum([ran.spent, scored.spent]), failure=ran.failure or scored.failure

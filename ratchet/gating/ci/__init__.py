@@ -1,1 +1,1 @@
-"""Baselines, the regression gate and reports for CI."""
+"""The checks of `ratchet eval`: a floor, must-pass cases, and drops from a baseline."""

@@ -11,12 +11,15 @@ import msgspec
 from ratchet.cases import Case
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.migrations.hashes import upgraded_baseline
-from ratchet.evalsets.suite import Suite, load_suite
+from ratchet.evalsets.running.checks import exit_status
+from ratchet.evalsets.running.evaluation import Evaluation
+from ratchet.evalsets.suite import Suite
 from ratchet.files import write
 from ratchet.gating.ci.build import Names
 from ratchet.recorder.store.store import Store
 from ratchet.recorder.store.unlabelled import labelled_ids, without_labels
 from ratchet.records import Run
+from ratchet.stats.pairing import match_cases
 from ratchet.stats.summary import CaseCounts
 from ratchet.text import listed, plural
 
@@ -72,7 +75,7 @@ class Baseline(msgspec.Struct, frozen=True):
         write(path, f'{json.dumps(head)[:-1]}, "cases": {{\n{lines}\n}}}}\n'.encode())
 
     def overlap(self, suite: Suite, cases: Sequence[Case], max_errored: float) -> Overlap:
-        """Pair `cases` with the baseline's by content, so a renamed one counts. Raises if too few do."""
+        """Pair `cases` with the baseline's. Raises if too few do."""
         again = "Make a new baseline with --save-baseline."
         if self.scorer_hash != suite.scorer_hash:
             files = (
@@ -83,11 +86,8 @@ class Baseline(msgspec.Struct, frozen=True):
         episodes = errored + sum(entry.passed + entry.failed for entry in self.cases.values())
         if errored > max_errored * episodes:
             raise CannotJudge(f"{errored:,} of the baseline's {plural(episodes, 'episode')} errored. {again}")
-        paired = {c.id: c.id for c in suite.cases if c.id in self.cases and self.cases[c.id].hash == c.hash}
-        renamed = {entry.hash: name for name, entry in self.cases.items() if name not in paired}
-        for case in suite.cases:
-            if case.id not in paired and case.hash in renamed:
-                paired[case.id] = renamed.pop(case.hash)
+        then = {name: [entry.hash] for name, entry in self.cases.items()}
+        paired = match_cases(then, {case.id: [case.hash] for case in suite.cases})
         known = {case.id for case in suite.cases} | set(paired.values())
         found = Overlap({}, [], [], [name for name in self.cases if name not in known], self.labels)
         for case in cases:
@@ -129,6 +129,16 @@ def refuse_shrinking(path: Path, suite: Suite, selected: Sequence[Case]) -> None
         )
 
 
+def write_baseline(evaluation: Evaluation, path: Path) -> None:
+    """Unless the run did not pass, which a note then says."""
+    failed, plan = exit_status(evaluation.checks), evaluation.plan
+    if failed or evaluation.tally.summary.pass_rate is None:
+        why = "this run did not pass" if failed else "nothing was scored"
+        evaluation.notes.append(f"{path} was not written, because {why}.")
+    else:
+        Baseline.of(plan.run, plan.cases, evaluation.tally.unlabelled).save(path)
+
+
 def _read(path: Path, suite: Suite) -> Baseline:
     try:
         return msgspec.convert(upgraded_baseline(json.loads(path.read_bytes()), suite), Baseline)
@@ -138,12 +148,12 @@ def _read(path: Path, suite: Suite) -> Baseline:
         ) from None
 
 
-def load_baseline(store: Store, reference: str, judged: Run) -> Baseline:
+def load_baseline(store: Store, reference: str, suite: Suite, judged: Run) -> Baseline:
     """`reference` is a file, or the id or name of a run."""
     if not reference:
         raise RatchetError("--baseline is empty. Give it a baseline file or a run.")
     if Path(reference).is_file():
-        return _read(Path(reference), load_suite(store.project, judged.suite))
+        return _read(Path(reference), suite)
     try:
         run = store.run(reference)
     except CannotJudge:

@@ -1,32 +1,15 @@
 """Decides whether a run turns the build red. Whatever looks broken is tried again on fresh episodes."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Literal, NamedTuple
 
+from ratchet.evalsets.running.checks import Check
+from ratchet.gating import must_pass
 from ratchet.stats.summary import CaseCounts, Summary
 from ratchet.text import listed, plural
-
-STATUS = {0: "passed", 1: "failed", 3: "could not be judged"}  # by exit status
-MUST_PASS_TRIES = 5
-MUST_PASS_FAILURES = 4
 
 Counts = Mapping[str, CaseCounts]  # by case id
 Fresh = Callable[[Sequence[str]], Awaitable[Counts]]  # one new episode for each of these cases
 Names = Callable[[Sequence[str]], str]  # these cases, for a message
-
-
-class Check(NamedTuple):
-    name: str
-    status: Literal["passed", "failed", "unjudged"]
-    message: str
-
-
-def check_errors(summary: Summary, max_errored: float) -> Check:
-    share = f"{summary.errored:,} of {plural(summary.episodes - summary.unscored, 'episode')} errored"
-    share += f" ({summary.unscored:,} unscored are not counted)" if summary.unscored else ""
-    if summary.errored and not summary.can_be_judged(max_errored):
-        return Check("errors", "unjudged", f"{share}, and max_errored is {max_errored:.0%}.")
-    return Check("errors", "passed", f"{share}.")
 
 
 def check_rate(summary: Summary, floor: float) -> Check:
@@ -43,27 +26,22 @@ def check_rate(summary: Summary, floor: float) -> Check:
 async def check_must_pass(
     ids: Sequence[str], counts: Counts, fresh: Fresh, names: Names = listed
 ) -> tuple[Check, list[str]]:
-    """The check, and the broken cases: those that failed and then failed nearly every fresh try."""
-    suspects = [case for case in ids if counts[case].failed or not counts[case].passed]
-    passes, failures = dict.fromkeys(suspects, 0), dict.fromkeys(suspects, 0)
-    spare = MUST_PASS_TRIES - MUST_PASS_FAILURES
-    for _ in range(MUST_PASS_TRIES):
-        if undecided := [c for c in suspects if passes[c] <= spare and failures[c] < MUST_PASS_FAILURES]:
-            for case, again in (await fresh(undecided)).items():
-                passes[case] += again.passed
-                failures[case] += again.failed
-    if broken := [case for case in suspects if failures[case] >= MUST_PASS_FAILURES]:
-        message = f"Failed again on {MUST_PASS_FAILURES} fresh episodes: {names(broken)}."
-        return Check("must-pass", "failed", message), broken
-    if unknown := [case for case in suspects if passes[case] <= spare]:
-        return Check("must-pass", "unjudged", f"Errored or unscored when tried again: {names(unknown)}."), []
+    """The check, and the broken cases."""
+
+    def results(counts: Counts) -> must_pass.Results:
+        return {case: False if one.failed else True if one.passed else None for case, one in counts.items()}
+
+    async def again(ids: Sequence[str]) -> must_pass.Results:
+        return results(await fresh(ids))
+
+    found = await must_pass.confirm(results({case: counts[case] for case in ids}), again)
+    if found.broken:
+        message = f"Failed again on {must_pass.FAILURES} fresh episodes: {names(found.broken)}."
+        return Check("must-pass", "failed", message), found.broken
+    if found.unknown:
+        message = f"Errored or unscored when tried again: {names(found.unknown)}."
+        return Check("must-pass", "unjudged", message), []
     message = f"None of {plural(len(ids), 'must-pass case')} is broken."
-    if flaky := [case for case in suspects if counts[case].failed or failures[case]]:
-        message += f" Failed at times: {names(flaky)}."
+    if found.flaky:
+        message += f" Failed at times: {names(found.flaky)}."
     return Check("must-pass", "passed", message), []
-
-
-def exit_status(checks: Sequence[Check]) -> int:
-    """A confirmed failure stands even if another check could not be made."""
-    statuses = {check.status for check in checks}
-    return 1 if "failed" in statuses else 3 if "unjudged" in statuses else 0

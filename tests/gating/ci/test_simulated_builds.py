@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ratchet.gating.ci.regression import find_regression
+from ratchet.gating.ci.drops import find_regression
 from ratchet.stats.summary import CaseCounts
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "ci_gate.py"))
@@ -28,6 +28,11 @@ async def test_a_15_point_drop_is_red():
 
 async def test_the_drop_that_a_suite_says_it_can_see_is_seen():
     assert (await SCRIPT["stated_drop"](100, 0.8, 200))["red"] >= 0.8
+
+
+async def test_slices_catch_a_broken_tag_and_add_few_false_alarms():
+    assert (await simulate(World([(10, 0.9, 0), (190, 0.9, 0.9)], tags=20), 20))["red"] >= 0.9
+    assert (await simulate(World([(100, 0.6, 0.6)], tags=10), 100))["red"] <= 0.02
 
 
 async def test_an_outage_is_never_a_verdict():

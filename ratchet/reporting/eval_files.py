@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
+from ratchet.evalsets.running.checks import STATUS
 from ratchet.evalsets.running.evaluation import Evaluation
 from ratchet.evalsets.running.result import EvalResult
 from ratchet.evalsets.running.rows import Row
-from ratchet.gating.ci.baseline import Baseline
-from ratchet.gating.ci.build import STATUS
 from ratchet.personal import disguise
 from ratchet.text import markdown_text, printable, shorten, spreadsheet_cell
 
@@ -33,12 +32,6 @@ def write(evaluation: Evaluation, files: Mapping[str, Path]) -> None:
                 file.write(_markdown(result).encode())
         except OSError as error:
             evaluation.notes.append(f"Cannot add to GITHUB_STEP_SUMMARY: {error.strerror}.")
-    if path := files.get("baseline"):
-        if result.exit_status or result.pass_rate is None:
-            why = "this run did not pass" if result.exit_status else "nothing was scored"
-            evaluation.notes.append(f"{path} was not written, because {why}.")
-        else:
-            Baseline.of(evaluation.plan.run, evaluation.plan.cases, evaluation.tally.unlabelled).save(path)
 
 
 def _in_order(evaluation: Evaluation) -> list[Row]:

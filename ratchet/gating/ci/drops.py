@@ -1,16 +1,18 @@
 """Whether a run is worse than its baseline. A drop counts only if it comes back on fresh episodes."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 from typing import Literal
 
 from ratchet.errors import CannotJudge
-from ratchet.gating.ci.build import Check, Counts, Fresh, Names
-from ratchet.stats.paired import p_greater
+from ratchet.evalsets.running.checks import Check
+from ratchet.gating.ci.build import Counts, Fresh, Names
+from ratchet.stats.paired import Pair, differences, mean, p_greater
+from ratchet.stats.pairing import by_unit
 from ratchet.stats.regression import LARGE_DROP, detectable_drop, p_unchanged
+from ratchet.stats.slices import Slice, compare_slices
 from ratchet.stats.summary import CaseCounts
 from ratchet.text import listed, plural
 
@@ -31,26 +33,32 @@ class Drop:
     """The change from one set of counts to another. Errored episodes are left out, or with `strict` fail."""
 
     def __init__(self, before: Counts, after: Counts, *, strict: bool = False) -> None:
-        def tries(counts: CaseCounts) -> tuple[int, int]:
-            return counts.passed, counts.passed + counts.failed + (counts.errored if strict else 0)
+        def scores(counts: CaseCounts) -> list[float]:
+            return [1.0] * counts.passed + [0.0] * (counts.failed + (counts.errored if strict else 0))
 
-        tables = {case: (*tries(before[case]), *tries(after[case])) for case in before if case in after}
-        self._tables = {case: table for case, table in tables.items() if table[1] and table[3]}
-        self.rates = {
-            case: (table[0] / table[1], table[2] / table[3]) for case, table in self._tables.items()
-        }
+        both = {case: (scores(before[case]), scores(after[case])) for case in before if case in after}
+        self._scores = {case: arms for case, arms in both.items() if all(arms)}
+        self.rates = {case: (fmean(old), fmean(new)) for case, (old, new) in self._scores.items()}
         self._after = after
-        units = self.units(self.rates)
-        self.baseline = [old for old, _ in units]
-        self.differences = [round(new - old, 12) for old, new in units]
 
-    def units(self, cases: Iterable[str]) -> list[tuple[float, float]]:
-        """The rates before and after, of each unit that these cases form."""
-        members = defaultdict(list)
-        for case in cases:
-            if case in self.rates:
-                members[self._after[case].unit].append(self.rates[case])
-        return [unit[0] if len(unit) == 1 else _means(unit) for unit in members.values()]
+    def units(self, cases: Iterable[str]) -> list[Pair]:
+        """Those that these cases form."""
+        return by_unit((self._after[c].unit, Pair(*self._scores[c])) for c in cases if c in self._scores)
+
+    def slices(self, members: Mapping[str, Iterable[str]]) -> list[Slice]:
+        """`members` has the cases of each."""
+        return compare_slices(
+            {name: units for name, cases in members.items() if (units := self.units(cases))}
+        )
+
+    @cached_property
+    def _all_units(self) -> list[Pair]:
+        return self.units(self._scores)
+
+    @cached_property
+    def differences(self) -> list[float]:
+        """By unit."""
+        return list(differences(self._all_units).seen.tolist())
 
     @property
     def delta(self) -> float:
@@ -71,7 +79,9 @@ class Drop:
     @property
     def p_unchanged(self) -> float:
         """One-sided, within cases."""
-        return p_unchanged(self._tables.values())
+        return p_unchanged(
+            (old.count(1), len(old), new.count(1), len(new)) for old, new in self._scores.values()
+        )
 
     @property
     def suspect(self) -> bool:
@@ -80,19 +90,16 @@ class Drop:
     @property
     def blind(self) -> bool:
         """Whether the test would have missed the loss of every pass that the baseline had."""
-        if len(self.baseline) < FEWEST_UNITS:
+        baseline = [mean(unit.base) or 0 for unit in self._all_units]
+        if len(baseline) < FEWEST_UNITS:
             return True
-        return fmean(self.baseline) > LARGE_DROP and p_greater(self.baseline) > ALPHA
+        return fmean(baseline) > LARGE_DROP and p_greater(baseline) > ALPHA
 
     @property
     def worse(self) -> list[str]:
         """Case ids, the largest drop first."""
         changes = {case: new - old for case, (old, new) in self.rates.items() if new < old}
         return sorted(changes, key=changes.__getitem__)
-
-
-def _means(rates: list[tuple[float, float]]) -> tuple[float, float]:
-    return fmean(old for old, _ in rates), fmean(new for _, new in rates)
 
 
 @dataclass

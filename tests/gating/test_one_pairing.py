@@ -1,0 +1,69 @@
+"""One pair of runs, sent by every road, gets one verdict and the same counts."""
+
+import json
+
+import pytest
+
+import ratchet
+from ratchet.analyzer.models import against_first
+from ratchet.cases import Case
+from ratchet.config.optimize import OptimizeConfig
+from ratchet.gating.trials import Trial, units_of
+from ratchet.optimizer.search.race import Candidate, race
+from ratchet.spec import AgentSpec
+from tests.support.repository import commit
+
+CASES = [
+    {"id": f"c{n}", "input": f"say {n}", "expected": "yes", "split": "holdout"}
+    | ({"group": f"g{n // 3}"} if n < 12 else {})
+    for n in range(30)
+]  # four groups and 18 cases: too few for the gate to stop early
+WRONG = {"old": {0, 12}, "new": {1, 2, 3, *range(20, 29)}}
+COUNTS = {"cases": 22, "wins": 1, "losses": 11, "delta": pytest.approx((1 - 9 - 2 / 3) / 22)}
+
+
+def agent(version):
+    return f"def answer(text):\n    return 'no' if int(text.split()[1]) in {WRONG[version]} else 'yes'\n"
+
+
+def counts(found):
+    return {key: found[key] for key in COUNTS}
+
+
+@pytest.mark.slow
+def test_every_command_and_page_agrees(write, cli, store):
+    write("ratchet.yaml", "agent: {entry: 'app:answer'}\nsuites: {main: {cases: cases.jsonl}}\n")
+    write("cases.jsonl", CASES)
+    write("app.py", agent("old"))
+    commit()
+    cli("eval", "--name", "old", "--save-baseline", ".ratchet/old.json")
+    write("app.py", agent("new"))
+    write("cases.jsonl", [case | {"id": f"renamed-{case['id']}"} for case in CASES])
+    for baseline in ("old", ".ratchet/old.json"):
+        build = cli("eval", "--name", "new", "--baseline", baseline, "--json")
+        assert (build.status, counts(build.json["baseline"])) == (1, COUNTS)
+    old, new = store.run("old"), store.run("new")
+    verdicts = [
+        cli("compare", "old", "new", "--json").json,
+        ratchet.compare("old", "new").to_dict(),  # as on the Compare page
+        against_first(store, [old, new, *[old] * 10], 0.05)[0].to_dict(),  # as on the Models page
+        cli("gate", "--json").json,
+    ]
+    assert [(found["verdict"], counts(found)) for found in verdicts] == [("worse", COUNTS)] * 4
+    assert "Among 11 comparisons" in json.dumps(verdicts[2]["warnings"])
+
+
+async def test_the_race_measures_the_same_difference():
+    class Recorded:
+        repeats = 1
+
+        async def measure(self, stage, specs, cases, keep=0, repeats=0):
+            return [
+                {case.id: [Trial("", float(int(case.id[1:]) not in WRONG[spec.prompt]))] for case in cases}
+                for spec in specs
+            ]
+
+    units = units_of(Case(case["id"], case["input"], group=case.get("group")) for case in CASES)
+    old, new = (Candidate(AgentSpec(prompt=version)) for version in WRONG)
+    (standing,) = await race(Recorded(), old, [new], units=units, episodes=1000, config=OptimizeConfig())
+    assert (standing.rank[0], len(standing.fixed)) == (COUNTS["delta"], COUNTS["wins"])
