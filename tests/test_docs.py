@@ -128,6 +128,6 @@ def test_the_gate_guide(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["python.md", "analysis.md", "results.md"])
+@pytest.mark.parametrize("page", ["python.md", "analysis.md", "evals.md"])
 def test_a_page_that_needs_no_model(folder, page):
     run_page(page, folder)
