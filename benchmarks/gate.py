@@ -23,7 +23,7 @@ from ratchet.evalsets.duplicates import with_shared_units
 from ratchet.gating.holdout import HoldoutPlan
 from ratchet.gating.look import take_look
 from ratchet.gating.trials import Trial, cases_of, units_of
-from ratchet.optimizer.search.race import Candidate, race
+from ratchet.optimizer.search.race import Candidate, Race
 from ratchet.spec import AgentSpec
 from ratchet.splits import leaks
 from ratchet.stats import bounded, sequential
@@ -219,12 +219,12 @@ async def simulate(scenario, trials):
         evaluator = SimulatedEvaluator(scenario, random.Random(f"{scenario.name} {seed}"))
         finalist = NEW
         if field:
-            best = (
-                await race(evaluator, Candidate(BASE), field, units=validation, episodes=500, config=config)
-            )[0]
-            if not best.ahead:
+            race = Race(evaluator, BASE, validation)
+            race.enter(field)
+            await race.run(500)
+            if race.best is race.current:
                 continue
-            finalist = best.candidate.spec
+            finalist = race.best.candidate.spec
         order = random.Random(seed).sample(holdout, len(holdout)) if scenario.tags else holdout
         plan = HoldoutPlan(look_id="", suite="", units=order, config=config, spare=spare)
         test = await take_look(evaluator, BASE, finalist, plan, NO_LEDGER)

@@ -33,6 +33,7 @@ from ratchet.optimizer.proposers import lessons
 from ratchet.optimizer.proposers.evidence import Evidence
 from ratchet.recorder.store.store import Store
 from ratchet.records import Step, new_id
+from ratchet.reporting.verdict_wording import headline
 from ratchet.spec import Example, Retrieval
 from ratchet.stats.paired import compare_units
 from ratchet.text import digest
@@ -119,7 +120,8 @@ def with_ratchet(subject, budget):
     edits = [edit for proposal in outcome.proposals if proposal.passed for edit in proposal.edits]
     facts = {
         "episodes": outcome.episodes,
-        "message": outcome.message or outcome.proposals[0].verdict,
+        "message": outcome.message or headline(outcome.proposals[0]),
+        "ended": outcome.ended,
         "edits": list(map(str, edits)),
     }
     return apply(subject.spec, edits), facts

@@ -1,7 +1,8 @@
-"""The search benchmark's tasks. Each gives an agent, 400 cases to optimize on, and test cases beside them."""
+"""The search benchmark's tasks. Each gives an agent, cases to optimize on, and test cases beside them."""
 
 import json
 import random
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,18 +32,22 @@ def _case(text, tool, arguments):
     return {"input": text, "expected_calls": [{"name": tool, "arguments": arguments}]}
 
 
-def _drawn(pool, others):
+def _drawn(pool, others, count=CASES):
     """Cases from the pool, and all the others that repeat no request of it, shuffled."""
     pool, others = ({case["input"].casefold(): case for case in cases} for cases in (pool, others))
     unseen = [case for text, case in others.items() if text not in pool]
-    return random.Random(0).sample(list(pool.values()), CASES), random.Random(0).sample(unseen, len(unseen))
+    return random.Random(0).sample(list(pool.values()), count), random.Random(0).sample(unseen, len(unseen))
 
 
-def clinc(data: Path) -> Task:
-    """16 intents, drawn from the banking and credit-card domains. The test is from CLINC's test split."""
+def clinc(data: Path, draw: int = 0) -> Task:
+    """16 intents of two domains: banking and credit cards, or two at random with 320 cases for a later draw.
+
+    The test is from CLINC's test split.
+    """
     domains = json.loads((data / "clinc/domains.json").read_bytes())
     rows = json.loads((data / "clinc/data_small.json").read_bytes())
-    intents = sorted(random.Random(0).sample(domains["banking"] + domains["credit_cards"], 16))
+    one, other = random.Random(draw).sample(sorted(domains), 2) if draw else ("banking", "credit_cards")
+    intents = sorted(random.Random(draw).sample(domains[one] + domains[other], 16))
     train, test = (
         [_case(text, "route", {"intent": intent}) for text, intent in rows[part] if intent in intents]
         for part in ("train", "test")
@@ -53,7 +58,7 @@ def clinc(data: Path) -> Task:
         f"from typing import Literal\nimport ratchet\n{tool}",
         {"stop_at_first_call": True, "params": {"temperature": 0, "max_tokens": 32}},
         {},
-        *_drawn(train, test),
+        *_drawn(train, test, 320 if draw else CASES),
     )
 
 
@@ -138,3 +143,4 @@ def orders(_: Path) -> Task:
 
 
 TASKS = {"clinc": clinc, "snips": snips, "orders": orders}
+TASKS |= {f"clinc-{draw}": partial(clinc, draw=draw) for draw in (1, 2, 3)}

@@ -25,10 +25,10 @@ class CommandProposer(Section):
 
 
 class Reflection(ServedModel):
-    """The model that reads failing training episodes and suggests edits."""
+    """What differs from `analyst` for the model that reads failing training episodes and suggests edits."""
 
-    input_tokens: int = Field(12_000, ge=1000)
-    """About how much it reads in one request: the prompt, the tools, and as many whole traces as fit."""
+    input_tokens: int | None = Field(None, ge=1000)
+    """About how much it reads in one request. By default half its window, up to 32,000; or else 12,000."""
 
 
 class Guardrails(Section):
@@ -93,9 +93,6 @@ class OptimizeConfig(Section):
             raise ValueError(
                 "`goal: cheaper` and `margin` go together; set both (say margin: 0.05) or neither"
             )
-        for name in ("reflection", "gepa"):
-            if name in (self.proposers or ()) and not self.reflection:
-                raise ValueError(f"the {name} proposer needs `reflection: {{model: ...}}`")
         for name, (low, high) in self.ranges.items():
             if low > high:
                 raise ValueError(f"the range of {name} must be [lowest, highest]")

@@ -44,6 +44,12 @@ class Edit(Record, frozen=True):
     pattern: str | None = None  # the id of the failure pattern it aims at
     prompt: str | None = None  # the named prompt that it edits. An example goes into its text.
     was: Any = None  # for an intercepted agent, the description or setting that its source has now
+    specific: bool = False  # its text has keywords or requests from the training cases
+    reason: str = ""  # why it should help, in its proposer's words
+
+    @property
+    def quotes_cases(self) -> bool:
+        return self.specific or self.kind in ("add_example", "retrieve")
 
     @property
     def id(self) -> str:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass
-from functools import partial
 
 from msgspec.structs import asdict, replace
 
@@ -35,10 +34,10 @@ from ratchet.optimizer.proposals.targets import targets_of
 from ratchet.optimizer.proposers import Proposer
 from ratchet.optimizer.proposers.command import Command
 from ratchet.optimizer.proposers.plugins import from_function
+from ratchet.optimizer.proposers.reflector import Reflector
 from ratchet.optimizer.proposers.with_gepa import Gepa
 from ratchet.optimizer.search.constraints import Constraints, held_out_text
 from ratchet.optimizer.search.race import Candidate
-from ratchet.optimizer.search.reflector import reflect
 from ratchet.optimizer.search.search import Search
 from ratchet.optimizer.search.training import imported_episodes
 from ratchet.recorder.store.store import Store
@@ -70,6 +69,7 @@ class Outcome:
     refused: dict[str, int]  # edits, by reason
     proposals: list[Proposal]
     message: str  # why nothing was proposed
+    ended: str  # why the search ended
 
 
 class Optimizer:
@@ -113,6 +113,7 @@ class Optimizer:
             with progress("Episode budget", limit) as advance:
                 evaluator = StoreEvaluator(runner, suite, self.store, budget=budget, seed=seed, tick=advance)
                 holdout = await self._holdout(splits, evaluator, limit)
+                reflector = Reflector(project, self.say, budget)
                 search = Search(
                     base=self.base,
                     suite=suite,
@@ -126,7 +127,8 @@ class Optimizer:
                     accepted=[edit for p in reversed(earlier) if p.status == "accepted" for edit in p.edits],
                     seed=seed,
                     say=self.say,
-                    plugins=list(self._plugins(evaluator, constraints, keep=splits.reserve(holdout))),
+                    plugins=list(self._plugins(evaluator, constraints, reflector, splits.reserve(holdout))),
+                    reflector=reflector,
                 )
                 found = []
                 if finalist := await (search.run_unraced() if self.whole_suite else search.run()):
@@ -144,10 +146,11 @@ class Optimizer:
             episodes=budget.episodes,
             cost=budget.cost,
             budget=limit,
-            candidates=len(search.tried),
+            candidates=len(search.race.started),
             refused=dict(refused),
             proposals=found,
-            message="" if found else _nothing_found(search),
+            message="" if found else f"{search.why_nothing_was_found()} The holdout was not used.",
+            ended=search.why_it_ended(),
         )
 
     def _choose_the_design(self) -> list[str]:
@@ -187,14 +190,14 @@ class Optimizer:
             raise RatchetError("A command's edits are tried on this machine only. Leave out --executor.")
         return candidate_copies.for_the_race(self.suite)
 
-    def _plugins(self, evaluator: StoreEvaluator, constraints: Constraints, keep: int) -> Iterator[Proposer]:
+    def _plugins(
+        self, evaluator: StoreEvaluator, constraints: Constraints, reflector: Reflector, keep: int
+    ) -> Iterator[Proposer]:
         for named in self.config.proposers or ():
             if isinstance(named, CommandProposer):
                 yield Command(named, self.suite, constraints.held_out, self.say)
             elif named == "gepa":
-                yield Gepa(
-                    evaluator, constraints, partial(reflect, self.project, evaluator.budget, self.say), keep
-                )
+                yield Gepa(evaluator, constraints, reflector, keep)
             elif ":" in named:
                 yield from_function(self.project, named)
 
@@ -268,29 +271,3 @@ class Optimizer:
         by_key = {unit[0].unit: unit for unit in splits.holdout}
         chosen = await evaluator.budget.checkpoint.remember("holdout", list[str], choose)
         return [by_key[key] for key in chosen if key in by_key]
-
-
-def _nothing_found(search: Search) -> str:
-    untouched = "The holdout was not used."
-    if not search.splits.validation:
-        return f"Found nothing: the traffic gave no edit that was allowed. Try --no-whole-suite. {untouched}"
-    if search.tied:
-        return (
-            "Found nothing better, but a shorter agent did as well on validation. To test that, "
-            f"set `optimize.goal: cheaper` and a `margin`. {untouched}"
-        )
-    if search.tried:
-        return (
-            f"Found nothing: none of {plural(len(search.tried), 'candidate')} beat the current agent on "
-            f"validation. {untouched}"
-        )
-    if any(r.patches for r in search.rounds) or not any(r.episodes for r in search.rounds):
-        return f"Found nothing: the budget ran out before a candidate could be tried. Raise it. {untouched}"
-    if not any(round_.failures for round_ in search.rounds):
-        return (
-            f"Found nothing: the agent passed every training case that was run. Add harder cases. {untouched}"
-        )
-    return (
-        "Found nothing: no proposer had an edit that was allowed. "
-        f"Try `optimize.reflection` or `optimize.ranges`. {untouched}"
-    )

@@ -56,6 +56,9 @@ def test_the_budget_is_hard_and_held_out_text_only_appears_as_the_request(shop, 
     server = shop(script)
     result = cli("optimize", "--budget", 70, "--json").json
     assert result["proposals"][0]["verdict"] == "better"
+    (reflection,) = [request for request in server.requests if "tools" not in request]
+    assert not any(f"A{n:04d}" in json.dumps(reflection) for n in range(12, 46))
+    server.requests.remove(reflection)
     assert result["episodes"] == len(server.requests) <= 70
     for request in server.requests:
         context = json.dumps([request["messages"][:-1], request["tools"]])

@@ -6,7 +6,7 @@ from ratchet.config import Project
 from ratchet.config.project import FILE_NAME
 from ratchet.gating import gate_results
 from ratchet.optimizer.proposals import proposals
-from ratchet.optimizer.proposers.evidence import Attempt
+from ratchet.optimizer.proposers.evidence import Tried
 from ratchet.optimizer.search.constraints import HeldOutText
 from ratchet.text import fenced
 
@@ -19,7 +19,7 @@ def agent_files(project: Project) -> list[str]:
     return list(dict.fromkeys(filter(None, [FILE_NAME, *prompts, *project.code_files()])))
 
 
-def tried(project: Project, held_out: HeldOutText, attempts: Iterable[Attempt] = ()) -> list[str]:
+def tried(project: Project, held_out: HeldOutText, attempts: Iterable[Tried] = ()) -> list[str]:
     """Markdown sections, the latest first. Of a test, only the verdict is told."""
 
     def safe(text: str) -> str:

@@ -15,6 +15,7 @@ from ratchet.optimizer.proposers import (
 )
 from ratchet.optimizer.proposers.named_prompts import Proposer, for_each_prompt
 from ratchet.optimizer.proposers.parameters import check
+from ratchet.optimizer.proposers.reflector import Reflector
 
 __all__ = ["Proposer", "check", "chosen"]
 
@@ -22,14 +23,14 @@ _CHEAPER: tuple[ProposerName, ...] = ("parameters", "pruning")
 _RUNTIME_ONLY = ("retrieval", "trajectories")  # another agent has nowhere to put them
 
 
-def chosen(config: OptimizeConfig, ask: reflection.Ask, *, external: bool = False) -> list[Proposer]:
+def chosen(config: OptimizeConfig, reflector: Reflector, *, external: bool = False) -> list[Proposer]:
     """Ratchet's own. Those that plug in are made by `optimize`."""
     known: dict[str, list[Proposer]] = {
         "retrieval": [retrieval.propose],
         "trajectories": [examples.propose_trajectories],
         "examples": [for_each_prompt(examples.propose)],
         "parameters": [parameters.propose],
-        "reflection": [for_each_prompt(partial(reflection.propose, ask=ask))],
+        "reflection": [partial(reflection.propose, reflector=reflector)],
         "rules": [for_each_prompt(labels.propose_pairs), for_each_prompt(rules.propose)],
         "descriptions": [for_each_prompt(labels.propose_meanings), descriptions.propose],
         "pruning": [pruning.propose],

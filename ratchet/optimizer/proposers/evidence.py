@@ -15,7 +15,7 @@ from ratchet.records import Episode, Record, ToolSchema
 from ratchet.spec import AgentSpec
 
 
-class Attempt(Record, frozen=True):
+class Tried(Record, frozen=True):
     """Edits that were tried together, and how they did against the agent that they were made to."""
 
     edits: tuple[Edit, ...]
@@ -35,9 +35,10 @@ class Evidence:
     tool_stats: Sequence[ToolStats] = ()
     earlier: Sequence[Edit] = ()  # edits that `spec` already holds
     patch: Sequence[Edit] = ()  # those of them that are not in the files yet
-    tried: Sequence[Attempt] = ()  # the latest last
+    tried: Sequence[Tried] = ()  # the latest last
     random: Random = field(default_factory=Random)
     no_answer: Collection[str] = ()  # hashes of cases whose `expected` is no answer, such as a regex
+    prompt_name: str | None = None  # of the named prompt that `spec.prompt` stands for
 
     @cached_property
     def tools(self) -> dict[str, ToolSchema]:

@@ -20,6 +20,8 @@ Feature = tuple[str, ...]
 async def propose(evidence: Evidence) -> list[list[Edit]]:
     """First responses: enough to show every tool and label, then fewer."""
     found = lessons.first_responses(evidence)
+    if evidence.prompt_name:  # whose examples are text
+        found += lessons.plans(evidence)
     if not found or not evidence.failures:
         return []
     tools = {call.name for lesson in found for call in lesson.example.calls}
@@ -42,7 +44,7 @@ def _features(example: Example, labels: Labels) -> set[Feature]:
     tools: set[Feature] = {("tool", call.name) for call in example.calls}
     arguments = {("argument", call.name, name) for call in example.calls for name in call.arguments}
     shown = {("label", *slot, label) for slot, label in labels.shown_by(example).items() if slot.argument}
-    return tools | arguments | shown or {("answer", (example.output or "")[:40])}
+    return tools | arguments | shown or {("answer", (example.output or "")[:120])}
 
 
 def _select(

@@ -8,6 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from ratchet.grouping.words import FILLERS
 from ratchet.matching import example_value
 from ratchet.optimizer.edits import Edit
@@ -110,7 +112,7 @@ async def propose_meanings(evidence: Evidence) -> list[list[Edit]]:
         elif listing not in evidence.spec.prompt:
             rule = f"Answer with exactly one of these labels: {listing}."
             patch.append(Edit("add_rule", rule, proposer="descriptions", pattern=evidence.pattern_for()))
-    return [patch] if patch else []
+    return _offered(patch)
 
 
 async def propose_pairs(evidence: Evidence) -> list[list[Edit]]:
@@ -129,7 +131,11 @@ async def propose_pairs(evidence: Evidence) -> list[list[Edit]]:
         )
         if rule not in evidence.spec.prompt:
             patch.append(Edit("add_rule", rule, proposer="rules", pattern=patterns[pair]))
-    return [patch] if patch else []
+    return _offered(patch)
+
+
+def _offered(patch: Sequence[Edit]) -> list[list[Edit]]:
+    return [[replace(edit, specific=True) for edit in patch]] if patch else []
 
 
 def _typical(labels: Labels, slot: Slot, label: str) -> str:

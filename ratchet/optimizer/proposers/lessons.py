@@ -1,6 +1,6 @@
-"""Training cases and episodes as worked examples: the right first response, or a whole trajectory."""
+"""Training cases and episodes as worked examples: a first response, a plan, or a whole trajectory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ratchet.cases import Case
@@ -38,6 +38,33 @@ def first_responses(evidence: Evidence) -> list[Lesson]:
         if example and len(example.model_dump_json()) <= _LONGEST:
             lessons.setdefault(example.input, Lesson(example, case, episode))
     return _new(evidence, lessons)
+
+
+def plans(evidence: Evidence) -> list[Lesson]:
+    """For cases that take several calls: their order, in words.
+
+    A plan has no values, which a model would copy instead of looking them up. And unlike a trajectory, it can
+    show what the agent has never got right. It is for use as text, and not as a turn of the model's own.
+    """
+    lessons: dict[str, Lesson] = {}
+    for case, episode in _sources(evidence):
+        if case and _takes_steps(case.expected_calls, evidence.spec.stop_at_first_call):
+            first, *later = case.expected_calls or ()
+            steps = [f"call {first.name}", *(_later_step(call, case.text) for call in later)]
+            example = Example(input=case.text, output=", then ".join(steps))
+            if len(example.model_dump_json()) <= _LONGEST:
+                lessons.setdefault(example.input, Lesson(example, case, episode))
+    return _new(evidence, lessons)
+
+
+def _takes_steps(calls: Sequence[ExpectedCall] | None, one_turn: bool) -> bool:
+    return len(calls or ()) > 1 and not one_turn
+
+
+def _later_step(call: ExpectedCall, request: str) -> str:
+    values = example_value(call.arguments or {}).values()
+    is_given = all(str(value).casefold() in request.casefold() for value in values)
+    return f"call {call.name}" if is_given else f"call {call.name} with its result"
 
 
 def trajectories(evidence: Evidence) -> list[Lesson]:
@@ -82,6 +109,8 @@ def _first_response(
     text: str, expected: Any, calls: tuple[ExpectedCall, ...] | None, episode: Episode | None, one_turn: bool
 ) -> Example | None:
     """The right first response: what the case expects, or what a passing episode began with."""
+    if _takes_steps(calls, one_turn):  # the first step alone would teach the model to stop there
+        return None
     first = None
     if episode and episode.outcome == "passed":
         first = next((step for step in episode.steps if step.kind == "assistant" and not step.given), None)
@@ -91,7 +120,7 @@ def _first_response(
             calls=tuple(ExampleCall(name=c.name, arguments=c.arguments or {}) for c in first.calls),
         )
     if calls:
-        if (len(calls) > 1 and not one_turn) or any(call.arguments is None for call in calls):
+        if any(call.arguments is None for call in calls):
             return None
         return Example(
             input=text,

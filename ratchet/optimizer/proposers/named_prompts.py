@@ -22,8 +22,7 @@ def for_each_prompt(propose: Proposer) -> Proposer:
         if not evidence.spec.prompts:
             return await propose(evidence)
         offers = []
-        blame = Counter(name for names in _blamed(evidence).values() for name in names)
-        for name in sorted(evidence.spec.prompts, key=lambda name: -blame[name]):
+        for name in by_blame(evidence):
             if (own := narrowed(evidence, name)).episodes:
                 offers.append([[_aimed(edit, name) for edit in patch] for patch in await propose(own)])
         return [patch for patch in chain.from_iterable(zip_longest(*offers)) if patch]
@@ -35,15 +34,18 @@ def _aimed(edit: Edit, name: str) -> Edit:
     return replace(edit, prompt=name) if edit.kind in PROMPT_EDITS and not edit.prompt else edit
 
 
-def _blamed(evidence: Evidence) -> dict[str, Sequence[str]]:
-    """For each failed episode, the prompts of the model call in which it went wrong."""
-    steps = {episode.id: episode.steps for episode in evidence.episodes}
-    blamed: dict[str, Sequence[str]] = {}
-    for failure in evidence.failures:
-        until = steps[failure.episode][: None if failure.step is None else failure.step + 1]
-        call = next((step for step in reversed(until) if step.is_model_call), None)
-        blamed[failure.episode] = call.data.get("prompts", ()) if call else ()
-    return blamed
+def prompts_in_force(episode: Episode, step: int | None) -> Sequence[str]:
+    """The named prompts of the last model call up to this step."""
+    until = episode.steps[: None if step is None else step + 1]
+    call = next((step for step in reversed(until) if step.is_model_call), None)
+    return call.data.get("prompts", ()) if call else ()
+
+
+def by_blame(evidence: Evidence) -> list[str]:
+    """The prompts' names, first the one that most failures are traced to."""
+    episodes = {episode.id: episode for episode in evidence.episodes}
+    blame = Counter(name for f in evidence.failures for name in prompts_in_force(episodes[f.episode], f.step))
+    return sorted(evidence.spec.prompts, key=lambda name: -blame[name])
 
 
 def narrowed(evidence: Evidence, name: str) -> Evidence:
@@ -70,6 +72,7 @@ def narrowed(evidence: Evidence, name: str) -> Evidence:
         episodes=[replace(episode, steps=_own_steps(episode, name), **hidden) for episode in used],
         failures=failures,
         patterns=patterns,
+        prompt_name=name,
     )
 
 

@@ -24,24 +24,28 @@ async def propose(evidence: Evidence) -> list[list[Edit]]:
     """The likeliest settings; then twice as many examples, the other form, and the other way to compare."""
     if not evidence.failures:
         return []
-    whole = _pool(lessons.trajectories(evidence))
-    pool, count = (whole, _TRAJECTORY_COUNT) if whole else (_pool(lessons.first_responses(evidence)), _COUNT)
-    if not pool:
+    current, labels = evidence.spec.retrieval, Labels(evidence)
+    responses, whole = lessons.first_responses(evidence), _pool(lessons.trajectories(evidence))
+    plans = [] if current and current.form == "turns" else lessons.plans(evidence)
+    if plans and (pool := _pool([*responses, *plans])):
+        forms, count = ["text"], _COUNT
+    elif whole:
+        pool, forms, count = whole, ["turns"], _TRAJECTORY_COUNT
+    elif pool := _pool(responses):
+        # A small model picks a label better from a list, and fills in arguments better after example turns.
+        as_text = all(map(labels.is_only_labels, pool))
+        forms, count = ["text", "turns"] if as_text else ["turns", "text"], _COUNT
+    else:
         return []
-    current = evidence.spec.retrieval
     if current:
         shown = {example.input for example in evidence.spec.pool}
         pool = [example for example in pool if example.input not in shown]
         options = [current, current.model_copy(update={"count": min(12, 2 * current.count)})]
     else:
-        labels = Labels(evidence)
         best, *others = await asyncio.to_thread(_models, pool, labels, count)
-        # A small model picks a label better from a list, and fills in arguments better after example turns.
-        as_text = all(map(labels.is_only_labels, pool))
-        first = Retrieval(file=POOL_FILE, count=count, model=best, form="text" if as_text else "turns")
+        first = Retrieval.model_validate({"file": POOL_FILE, "count": count, "model": best, "form": forms[0]})
         changes: list[dict[str, Any]] = [{}, {"count": 2 * count}]
-        changes += [] if whole else [{"form": "turns" if as_text else "text"}]
-        changes += [{"model": other} for other in others]
+        changes += [{"form": other} for other in forms[1:]] + [{"model": other} for other in others]
         options = [first.model_copy(update=change) for change in changes]
     added = [example.model_dump(mode="json", exclude_defaults=True) for example in pool]
     values = (option.model_dump() | {"examples": added} for option in options if added or option != current)
@@ -65,6 +69,7 @@ def _models(pool: Sequence[Example], labels: Labels, count: int) -> list[str | N
     texts = tuple(example.input for example in pool)
     responses = [
         {*labels.shown_by(example).values(), *((c.name, name) for c in example.calls for name in c.arguments)}
+        or {example.output or ""}
         for example in pool
     ]
 

@@ -17,7 +17,7 @@ from ratchet.gating.trials import OutOfBudget
 from ratchet.optimizer.edits import Edit, Refused
 from ratchet.optimizer.proposers.evidence import Evidence
 from ratchet.optimizer.proposers.plugins import rewritten
-from ratchet.optimizer.proposers.reflection import Ask
+from ratchet.optimizer.proposers.reflector import Reflector
 from ratchet.optimizer.proposers.traces import trace_lines
 from ratchet.optimizer.search.constraints import Constraints
 from ratchet.records import Episode
@@ -42,7 +42,7 @@ class Gepa:
 
     evaluator: StoreEvaluator
     constraints: Constraints
-    ask: Ask
+    reflector: Reflector
     keep: int  # episodes to leave for the holdout
 
     def __post_init__(self) -> None:
@@ -148,7 +148,7 @@ class _Run:
         return scores, ["\n".join(trace_lines(episodes[case.id])) for case in batch]
 
     def _reflect(self, prompt: Any) -> str:
-        if (reply := self._wait(self._proposer.ask("", str(prompt)))) is None:
+        if (reply := self._wait(self._proposer.reflector.ask("", str(prompt)))) is None:
             raise _Stop
         return reply
 

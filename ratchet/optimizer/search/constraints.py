@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ratchet.cases import Case
 from ratchet.config import Project
+from ratchet.config.optimize import OptimizeConfig
 from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import Suite
 from ratchet.keys import BLANK
@@ -103,7 +104,7 @@ class Constraints:
         self._traffic = self._traffic_in(())
         self.rejected = {edit.id: edit for edit in rejected}
         for name in self._config.frozen:
-            if not self._frozen(base, name) and name not in _PARTS:
+            if not _frozen(base, name) and name not in _PARTS:
                 raise RatchetError(
                     f"ratchet.yaml: optimize.frozen names {name!r}, which is not a heading of the prompt "
                     f"(a line such as `# {name}`) or one of {', '.join(_PARTS)}."
@@ -164,15 +165,7 @@ class Constraints:
             offered = [tool.schema for tool in self._tools.values()]
             patch = [edit if edit.was is not None else self._sources.located(edit, offered) for edit in patch]
         spec = edits.apply(base, patch)
-        if lost := _variables(base.prompt) - _variables(spec.prompt):
-            raise Refused(f"it drops the template variable {min(lost)}")
-        if new := set(TEMPLATE_VARIABLE.findall(spec.prompt)) - _variables(base.prompt):
-            raise Refused(f"it adds the template variable {min(new)}, which has no value")
-        for name in self._config.frozen:
-            if self._frozen(spec, name) != self._frozen(base, name):
-                raise Refused(f"it touches {name}, which is frozen")
-        if edits.size(spec) - edits.size(base) > self._config.max_growth:
-            raise Refused(f"it adds more than optimize.max_growth ({self._config.max_growth:,} characters)")
+        check_text(base, spec, self._config)
         if self._effect(spec) == self._effect(base):
             raise Refused("it leaves the request to the model unchanged")
         changes_for(self._project, spec)
@@ -186,22 +179,35 @@ class Constraints:
             self._project, spec, "", vars=_as_written(spec), tools=self._tools.values()
         )
 
-    @staticmethod
-    def _frozen(spec: AgentSpec, name: str) -> object:
-        if name == "prompt":
-            return spec.prompt, spec.prompts
-        if name == "examples":
-            return spec.examples, spec.retrieval, spec.pool
-        if name in _PARTS or name in spec.prompts:
-            return getattr(spec, name) if name in _PARTS else [spec.prompts[name]]
-        sections = []
-        for prompt in (spec.prompt, *spec.prompts.values()):
-            marks = prompt_text.headings(prompt)
-            for i, mark in enumerate(marks):
-                if normalize(mark["title"]) == normalize(name.lstrip("# ")):
-                    end = next((m.start() for m in marks[i + 1 :] if m["marks"] <= mark["marks"]), None)
-                    sections.append(prompt[mark.start() : end].strip())
-        return sections
+
+def check_text(base: AgentSpec, spec: AgentSpec, config: OptimizeConfig) -> None:
+    """The checks that need nothing but the two agents."""
+    if lost := _variables(base.prompt) - _variables(spec.prompt):
+        raise Refused(f"it drops the template variable {min(lost)}")
+    if new := set(TEMPLATE_VARIABLE.findall(spec.prompt)) - _variables(base.prompt):
+        raise Refused(f"it adds the template variable {min(new)}, which has no value")
+    for name in config.frozen:
+        if _frozen(spec, name) != _frozen(base, name):
+            raise Refused(f"it touches {name}, which is frozen")
+    if edits.size(spec) - edits.size(base) > config.max_growth:
+        raise Refused(f"it adds more than optimize.max_growth ({config.max_growth:,} characters)")
+
+
+def _frozen(spec: AgentSpec, name: str) -> object:
+    if name == "prompt":
+        return spec.prompt, spec.prompts
+    if name == "examples":
+        return spec.examples, spec.retrieval, spec.pool
+    if name in _PARTS or name in spec.prompts:
+        return getattr(spec, name) if name in _PARTS else [spec.prompts[name]]
+    sections = []
+    for prompt in (spec.prompt, *spec.prompts.values()):
+        marks = prompt_text.headings(prompt)
+        for i, mark in enumerate(marks):
+            if normalize(mark["title"]) == normalize(name.lstrip("# ")):
+                end = next((m.start() for m in marks[i + 1 :] if m["marks"] <= mark["marks"]), None)
+                sections.append(prompt[mark.start() : end].strip())
+    return sections
 
 
 def _as_written(spec: AgentSpec) -> dict[str, str]:

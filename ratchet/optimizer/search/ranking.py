@@ -9,9 +9,9 @@ from ratchet.optimizer.proposers.evidence import Evidence
 # The share of the failures in its reach that a patch tends to fix. These are judgements, used only to order.
 _FIXES = {
     "parameters": 0.7,
+    "reflection": 0.65,
     "retrieval": 0.6,
     "trajectories": 0.55,
-    "reflection": 0.5,
     "examples": 0.4,
     "descriptions": 0.3,
     "rules": 0.2,

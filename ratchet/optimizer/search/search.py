@@ -14,20 +14,29 @@ from ratchet.gating.allowance import Allowance
 from ratchet.gating.design import power_advice
 from ratchet.gating.trials import Evaluator, OutOfBudget, Unit, cases_of
 from ratchet.optimizer import proposers
-from ratchet.optimizer.edits import Edit, Refused, apply
+from ratchet.optimizer.edits import Edit, Refused, apply, size
 from ratchet.optimizer.plan import MOST_TRAIN, Splits
-from ratchet.optimizer.proposers.evidence import Attempt, Evidence
+from ratchet.optimizer.proposers.evidence import Evidence, Tried
+from ratchet.optimizer.proposers.reflector import Reflector
 from ratchet.optimizer.search.constraints import Constraints
-from ratchet.optimizer.search.race import FEWEST_CASES, Candidate, Standing, episodes_to_race, race
+from ratchet.optimizer.search.race import (
+    ENDINGS,
+    FEWEST_CASES,
+    Candidate,
+    Ending,
+    Entrant,
+    Race,
+    episodes_to_race,
+)
 from ratchet.optimizer.search.ranking import by_expected_gain
-from ratchet.optimizer.search.reflector import reflect
 from ratchet.optimizer.search.training import evidence_from, stored_episodes
 from ratchet.recorder.store.store import Store
 from ratchet.records import Record
 from ratchet.spec import AgentSpec
 from ratchet.text import plural
 
-_ROUND_EPISODES = 120  # a round is not worth starting with fewer, unless it is the first
+_SOUND_ROUND = 240  # episodes. The budget is divided among rounds only if each gets as many.
+_SMALLEST_ROUND = 120  # with what an earlier one has left
 _MOST_CANDIDATES = 12  # in a round
 _FAIR_TRAIN, _FAIR_FIELD = 24, 4  # the training cases and candidates of a round that is not cut short
 _FEWEST_TESTED = 30  # holdout units, when the search takes over part of their budget
@@ -41,14 +50,6 @@ class Round(Record, frozen=True):
     patterns: dict[str, tuple[str, int]] = {}  # title and failures, by id
     refused: dict[str, int] = {}  # by reason
     failures: int = 0
-    analyzed: bool = True  # or else its patches were left over from the round before
-
-
-class Result(Record, frozen=True):
-    winner: Patch | None = None
-    gained: bool = False  # and did not just tie with less text
-    tried: list[str] = []  # agent hashes
-    attempts: list[Attempt] = []
 
 
 @dataclass(kw_only=True)
@@ -67,64 +68,119 @@ class Search:
     accepted: Sequence[Edit]
     seed: int
     say: Callable[[str], None]
-    plugins: Sequence[proposers.Proposer] = ()
+    plugins: Sequence[proposers.Proposer]
+    reflector: Reflector
     rounds: list[Round] = field(default_factory=list)
-    tried: set[str] = field(default_factory=set)
-    attempts: list[Attempt] = field(default_factory=list)
-    tied: bool = False  # a shorter agent did as well, which a test for a gain could not pass
-    shortened: bool = False  # the holdout
+    ending: Ending = "budget"  # of the race
+
+    def __post_init__(self) -> None:
+        self.config = self.suite.project.config.optimize
+        self.race = Race(self.evaluator, self.base, self.splits.validation, self.config.margin)
+        self._leaders: dict[str, Entrant] = {}  # that each candidate was made from, by its hash
 
     @property
     def keep(self) -> int:
         return self.splits.reserve(self.holdout)
 
     async def run(self) -> Candidate | None:
-        """The best candidate on validation, if any beat the current agent."""
-        leader, gained, remember = Candidate(self.base), False, self.budget.checkpoint.remember
+        """The best candidate on validation, if any beat the current agent.
+
+        A resumed search repeats the race from its stored episodes. What depended on the budget is remembered.
+        """
         self._advise_on_the_budget()
-        waiting: list[Patch] = []  # offers that the budget of their round did not cover
-        for number in count():
-            step = partial(self._propose, leader, number, waiting)
-            plan = await remember(f"round {number}", Round, step)
+        remember = self.budget.checkpoint.remember
+        for number in range(self.config.rounds):
+            plan = await remember(f"round {number}", Round, partial(self._propose, number))
             self.rounds.append(plan)
             if not plan.patches:
-                if waiting and not gained and self._shorten_the_test():
-                    continue
                 break
-            learnt = (
-                f"{plural(plan.failures, 'failure')} to learn from" if plan.analyzed else "what is left over"
-            )
-            raced = sum(bool(one.patches) for one in self.rounds)
-            self.say(f"Round {raced}: {learnt}, {plural(len(plan.patches), 'candidate')}.")
-            result = await remember(f"race {number}", Result, partial(self._race, leader, plan))
-            self.tried.update(result.tried)
-            self.attempts += result.attempts
-            if not result.tried:
-                break
-            if waiting := [_added(leader, patch) for patch in plan.patches[len(result.tried) :]]:
-                lost = {a.edits[0].proposer for a in self.attempts if a.edits and a.outcome != "helped"}
-                waiting.sort(key=lambda patch: all(edit.proposer in lost for edit in patch))
-                self.say(f"The budget covered the likeliest {len(result.tried)} of them.")
-            if result.winner:
-                leader = Candidate(apply(self.base, result.winner), result.winner)
-                gained |= result.gained
-        self.tied = bool(leader.edits) and not gained
-        return leader if leader.edits and gained else None
+            offered = plural(len(plan.patches), "candidate")
+            self.say(f"Round {number + 1}: {plural(plan.failures, 'failure')} to learn from, {offered}.")
+            await self._race(plan)
+        await self._race_on("the rest")
+        if self.ending == "budget" and self.race.best is self.race.current and self._shorten_the_test():
+            await self._race_on("the test's half")
+        patch = await remember("finalist", Patch, self._finalist)
+        return Candidate(apply(self.base, patch), patch) if patch else None
 
     async def run_unraced(self) -> Candidate | None:
         """One patch from the imported episodes alone, for when every case is kept for the test."""
-        step = partial(self._propose, Candidate(self.base), 0, ())
+        step = partial(self._propose, 0)
         self.rounds.append(plan := await self.budget.checkpoint.remember("round 0", Round, step))
         return next((Candidate(apply(self.base, patch), patch) for patch in plan.patches), None)
 
+    def why_it_ended(self) -> str:
+        if not self.race.started:
+            return ""
+        waiting = len(self.race.waiting)
+        untried = f", with {plural(waiting, 'candidate')} untried" if waiting else ""
+        return f"The search ended because {ENDINGS[self.ending]}{untried}."
+
+    def why_nothing_was_found(self) -> str:
+        started, current = self.race.started, self.race.current
+        shorter = (one for one in started if size(one.candidate.spec) < size(self.base))
+        if not self.splits.validation:
+            return "Found nothing: the traffic gave no edit that was allowed. Try --no-whole-suite."
+        if self.config.goal == "better" and any(one.gain_on(current) == 0 for one in shorter):
+            return (
+                "Found nothing better, but a shorter agent did as well on validation. To test that, "
+                "set `optimize.goal: cheaper` and a `margin`."
+            )
+        if started:
+            raced = plural(len(started), "candidate")
+            return f"Found nothing: none of {raced} beat the current agent on validation."
+        if self.race.waiting or not any(one.episodes for one in self.rounds):
+            return "Found nothing: the budget ran out before a candidate could be tried. Raise it."
+        if not any(one.failures for one in self.rounds):
+            return "Found nothing: the agent passed every training case that was run. Add harder cases."
+        return "Found nothing: no proposer had an edit that was allowed. Try `analyst` or `optimize.ranges`."
+
+    async def _finalist(self) -> Patch:
+        return self.race.best.candidate.edits
+
+    async def _spare(self) -> int:
+        return self.budget.left() - self.keep
+
+    async def _race(self, plan: Round) -> None:
+        """When the budget allows, a part is held back to try the best candidates together."""
+        race, repeats, leader = self.race, self.splits.repeats, self.race.best
+        self._enter([Candidate(apply(self.base, patch), patch) for patch in plan.patches], leader)
+        limit = race.episodes + plan.episodes
+        together = repeats * len(cases_of(self.splits.validation))
+        held_back = min(together, plan.episodes // 5) if plan.episodes >= 100 * repeats else 0
+        await race.run(plan.episodes - held_back, self.keep)
+        if held_back and (joint := self._combined(leader.candidate)):
+            self._enter([joint], race.best)
+        await race.run(limit - race.episodes, self.keep)
+
+    async def _race_on(self, name: str) -> None:
+        """With all that the test does not need."""
+        episodes = await self.budget.checkpoint.remember(name, int, self._spare)
+        self.ending = await self.race.run(episodes, self.keep)
+
+    def _enter(self, candidates: Sequence[Candidate], leader: Entrant) -> None:
+        self._leaders |= {candidate.spec.hash: leader for candidate in candidates}
+        self.race.enter(candidates)
+
+    def _combined(self, leader: Candidate) -> Candidate | None:
+        """The best with the edits of up to two other proposers that fixed cases which it did not."""
+        best = self.race.best
+        joint, added = best.candidate, 0
+        for other in self.race.ahead():
+            own = _added(leader, other.candidate.edits)
+            is_new = {_approach(edit) for edit in own}.isdisjoint(map(_approach, joint.edits))
+            if is_new and other.fixes(best) and added < 2:
+                joint, added = self._allowed(joint, own, Counter()) or joint, added + 1
+        return None if joint is best.candidate else joint
+
     def _shorten_the_test(self) -> bool:
-        """With no finalist, the test's budget would go unused. So once, half of it goes to the search."""
+        """With no finalist, the test's budget would go unused. So half of it goes to the search."""
         fewer = max(_FEWEST_TESTED, len(self.holdout) // 2)
         freed = self.keep - self.splits.reserve(self.holdout[:fewer])
         too_few = freed < self.splits.repeats * episodes_to_race(1, self.splits.validation)
-        if self.shortened or too_few or self.suite.project.config.optimize.goal != "better":
+        if too_few or self.config.goal != "better":
             return False
-        self.holdout, self.shortened = self.holdout[:fewer], True
+        self.holdout = self.holdout[:fewer]
         self.say(f"No gain yet, so the test gives up {plural(freed, 'episode')} to try more candidates.")
         self.say(power_advice(self.holdout, None))
         return True
@@ -146,17 +202,12 @@ class Search:
     def _spare_of(self, limit: int) -> int:
         return limit - self.splits.reserve(self.splits.holdout_for(limit))
 
-    async def _propose(self, leader: Candidate, number: int, waiting: Sequence[Patch]) -> Round:
-        """New candidates. After the last round, the waiting ones get what is left of the budget."""
-        config = self.suite.project.config.optimize
-        spare = self.budget.left() - self.keep
-        rounds_left = min(config.rounds - number, spare // (_ROUND_EPISODES * self.splits.repeats))
-        if number and rounds_left < 1:
-            worthwhile = spare >= self.splits.repeats * episodes_to_race(1, self.splits.validation)
-            return Round(
-                self._patches(leader, waiting if worthwhile else (), Counter()), spare, analyzed=False
-            )
-        share = spare // max(1, rounds_left)
+    async def _propose(self, number: int) -> Round:
+        """New candidates, made from the best so far. One sound race is worth more than several short ones."""
+        leader, spare, repeats = self.race.best.candidate, await self._spare(), self.splits.repeats
+        if number and spare < _SMALLEST_ROUND * repeats:
+            return Round()
+        share = spare // max(1, min(self.config.rounds - number, spare // (_SOUND_ROUND * repeats)))
         before = self.budget.episodes
         try:
             evidence = await self._evidence(leader, number, share)
@@ -173,9 +224,7 @@ class Search:
         )
 
     async def _offers(self, evidence: Evidence) -> list[list[Edit]]:
-        project = self.suite.project
-        ask = partial(reflect, project, self.budget, self.say)
-        own = proposers.chosen(evidence.config, ask, external=project.config.agent.external)
+        own = proposers.chosen(self.config, self.reflector, external=self.suite.project.config.agent.external)
         return by_expected_gain([await propose(evidence) for propose in (*self.plugins, *own)], evidence)
 
     def _patches(
@@ -184,7 +233,7 @@ class Search:
         patches = {}
         for offer in offers:
             candidate = self._allowed(leader, offer, refused)
-            if candidate and candidate.spec.hash not in self.tried:
+            if candidate and candidate.spec.hash not in self._leaders:
                 patches[candidate.spec.hash] = candidate.edits
         return list(patches.values())[:_MOST_CANDIDATES]
 
@@ -206,14 +255,21 @@ class Search:
         read = set(ids.values())  # `--from` may name the run that these came from
         episodes = own + self.store.episodes([name for name in self.imported if name not in read])
         self.constraints.learn(episodes)
-        rejected = [Attempt((edit,), "rejected by a person") for edit in self.constraints.rejected.values()]
+        if self.suite.project.config.agent.intercept:
+            self.reflector.logged = next((episode.model for episode in episodes if episode.model), None)
+        rejected = [Tried((edit,), "rejected by a person") for edit in self.constraints.rejected.values()]
         return replace(
             evidence_from(self.store, self.suite, leader.spec, train, episodes),
             earlier=[*self.accepted, *leader.edits],
             patch=leader.edits,
-            tried=[*rejected, *self.attempts],
+            tried=[*rejected, *map(self._tried, self.race.started)],
             random=random.Random(f"{self.seed} {number}"),
         )
+
+    def _tried(self, entrant: Entrant) -> Tried:
+        leader = self._leaders[entrant.candidate.spec.hash]
+        edits, gain = _added(leader.candidate, entrant.candidate.edits), entrant.gain_on(leader)
+        return Tried(edits, "helped" if gain > 0 else "hurt" if gain < 0 else "no change")
 
     def _allowed(self, leader: Candidate, offer: Iterable[Edit], refused: Counter[str]) -> Candidate | None:
         """The leader with those of the offered edits that are allowed."""
@@ -231,43 +287,13 @@ class Search:
                     refused[str(why)] += 1
         return candidate if candidate.spec != leader.spec else None
 
-    async def _race(self, leader: Candidate, plan: Round) -> Result:
-        config, units = self.suite.project.config.optimize, self.splits.validation
-        # When the budget allows, a part is held back to try the best candidates together.
-        together = self.splits.repeats * len(cases_of(units))
-        held_back = min(together, plan.episodes // 5) if plan.episodes >= 100 * self.splits.repeats else 0
-        candidates = [Candidate(apply(self.base, patch), patch) for patch in plan.patches]
-        halve = partial(race, self.evaluator, units=units, config=config, keep=self.keep)
-        standings = await halve(leader, candidates, episodes=plan.episodes - held_back)
-        tried = [standing.candidate.spec.hash for standing in standings]
-        attempts = [_attempt(leader, standing) for standing in standings]
-        if held_back and standings and standings[0].ahead and (joint := self._combined(leader, standings)):
-            # Most of the winner's validation episodes are paid for, so the combination's are what is new.
-            final = await halve(standings[0].candidate, [joint], episodes=2 * held_back)
-            standings = [standing for standing in final if standing.ahead] + standings
-        winner = standings[0].candidate.edits if standings and standings[0].ahead else None
-        gained = config.goal == "cheaper" or any(standing.rank[0] > 0 for standing in standings[:2])
-        return Result(winner, gained, tried, attempts)
-
-    def _combined(self, leader: Candidate, standings: Sequence[Standing]) -> Candidate | None:
-        """The winner with the edits of up to two others that fixed cases which it did not."""
-        best, *others = standings
-        joint, fixed, added = best.candidate, best.fixed, 0
-        for other in others:
-            if other.ahead and other.fixed - fixed and added < 2:
-                own = _added(leader, other.candidate.edits)
-                joint = self._allowed(joint, own, Counter()) or joint
-                fixed, added = fixed | other.fixed, added + 1
-        return None if joint is best.candidate else joint
-
 
 def _as_one(offers: Iterable[list[Edit]]) -> list[list[Edit]]:
-    """Each proposer's best, with one kind of example only. Guesses that need a race are left out."""
+    """The best of each approach. Guesses that need a race are left out."""
     best: dict[str, list[Edit]] = {}
     for offer in offers:
-        name = offer[0].proposer
-        if name not in ("parameters", "pruning"):
-            best.setdefault("examples" if name in ("retrieval", "trajectories") else name, offer)
+        if offer[0].proposer not in ("parameters", "pruning"):
+            best.setdefault(_approach(offer[0]), offer)
     return [[edit for offer in best.values() for edit in offer]]
 
 
@@ -275,8 +301,6 @@ def _added(leader: Candidate, patch: Patch) -> Patch:
     return tuple(edit for edit in patch if edit not in leader.edits)
 
 
-def _attempt(leader: Candidate, standing: Standing) -> Attempt:
-    edits = _added(leader, standing.candidate.edits)
-    if standing.rank[0] == 0:
-        return Attempt(edits, "no change")
-    return Attempt(edits, "helped" if standing.rank[0] > 0 else "hurt")
+def _approach(edit: Edit) -> str:
+    """Its proposer. Those that show examples count as one, since a patch needs only one kind of them."""
+    return "examples" if edit.proposer in ("retrieval", "trajectories") else edit.proposer

@@ -1,17 +1,17 @@
-"""The proposers that learn a task's facts: labels, retrieval, trajectories and reflection."""
+"""The proposers that learn a task's facts: labels, retrieval, plans and trajectories."""
 
 import dataclasses
-import json
 
 import pytest
+from msgspec.structs import replace
 
 from ratchet.analyzer.patterns import Failure
 from ratchet.cases import Case
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.errors import RatchetError
 from ratchet.optimizer.edits import Edit, apply
-from ratchet.optimizer.proposers import chosen, examples, labels, reflection, retrieval
-from ratchet.optimizer.proposers.evidence import Attempt, Evidence
+from ratchet.optimizer.proposers import chosen, examples, labels, retrieval
+from ratchet.optimizer.proposers.evidence import Evidence, Tried
 from ratchet.optimizer.search.ranking import by_expected_gain
 from ratchet.records import Episode, ExpectedCall, Score, Step, ToolCall, ToolSchema
 from ratchet.runtime.history import History
@@ -143,36 +143,20 @@ async def test_a_trajectory_shows_each_good_call_with_its_result_and_then_the_an
     assert said == ["Cancel Ana's lamp", '{"name":"Ana"}', "K7", '{"id":"K7"}', "K7", "Done."]
 
 
-async def asked(evidence):
-    questions = []
+async def test_a_task_of_several_calls_is_taught_by_plans_with_no_value_to_copy():
+    def case(n, action):
+        calls = ExpectedCall("find", {"name": f"Ana{n}"}), ExpectedCall(action, {"id": f"K{n}"})
+        return Case(str(n), f"Please {action} for Ana{n}", expected_calls=calls)
 
-    async def ask(system, user):
-        questions.append(system + user)
-        return json.dumps([{"rule": "Batteries go to safety."}])
-
-    assert (await reflection.propose(evidence, ask))[0][0].value == "Batteries go to safety."
-    return questions[0]
-
-
-async def test_reflection_reads_whole_traces_beside_similar_passes_and_what_was_tried():
-    result = "x " * 1000 + "the last word"
-    episodes = [two_steps("Book a table", True), two_steps("Cancel the rug", True)]
-    evidence = evidence_of(
-        [], [*episodes, two_steps("Cancel a lamp", False, result)], reflection={"model": "m"}
-    )
-    evidence.tried = [Attempt((Edit("add_rule", "Be careful."),), "hurt")]
-    question = await asked(evidence)
-    assert result in question
-    assert "A SIMILAR PASS\nuser: Cancel the rug" in question
-    assert "hurt: Add the rule: Be careful." in question
-
-
-@pytest.mark.parametrize("length", [150, 50_000])
-async def test_reflection_keeps_to_its_token_budget(length):
-    episodes = [two_steps(f"Cancel order {n}", n % 2 == 0, "x" * length) for n in range(20)]
-    question = await asked(evidence_of([], episodes, reflection={"model": "m", "input_tokens": 1500}))
-    assert "FAILURE 1\n" in question
-    assert len(question) <= 1500 * 3
+    cases = [case(n, action) for n, action in enumerate(["cancel", "track"] * 8)]
+    passed = replace(two_steps(cases[0].text, True), case_hash=cases[0].hash)
+    evidence = evidence_of(cases, [passed, two_steps("Track the rug", False)])
+    spec = apply(SPEC, (await retrieval.propose(evidence))[0])
+    assert spec.retrieval.form == "text"
+    assert {example.output for example in spec.pool} == {
+        f"call find, then call {action} with its result" for action in ("cancel", "track")
+    }
+    assert await examples.propose(evidence) == [], "a first call alone would teach it to stop there"
 
 
 def test_the_likeliest_patches_come_first_and_a_loser_drops_back():
@@ -183,5 +167,5 @@ def test_the_likeliest_patches_come_first_and_a_loser_drops_back():
 
     evidence = routing()
     assert order(evidence) == ["mine.py:propose", "retrieval", "examples", "retrieval", "rules"]
-    evidence.tried = [Attempt((Edit("set", proposer="retrieval"),), "hurt")]
+    evidence.tried = [Tried((Edit("set", proposer="retrieval"),), "hurt")]
     assert order(evidence)[1:3] == ["examples", "retrieval"]

@@ -45,7 +45,6 @@ def test_a_function_meets_the_same_constraints_and_gate(shop, cli, write):
         ("mine.py:other", "1", "no function called other", False),
         ("exampels", "1", "examples", False),
         ({"command": ["no-such-program"]}, "1", "is not a program", False),
-        ("gepa", "1", "needs `reflection", False),
         ("mine.py:propose", "1 / 0", "raised ZeroDivisionError", True),
         ("mine.py:propose", "[{'kind': 'add_rule', 'value': 7}]", "which is not an edit", True),
     ],

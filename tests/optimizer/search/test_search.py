@@ -107,7 +107,7 @@ def test_with_no_gain_the_search_takes_over_half_of_the_tests_budget(shop, cli, 
     )
     result = cli("optimize", "--budget", 240, "--json")
     before, _, after = result.err.partition("the test gives up 79 episodes")
-    assert ("With 76 held-out" in before, "With 38 held-out" in after, "Round 2" in after) == (True,) * 3
+    assert ("With 76 held-out" in before, "With 38 held-out" in after) == (True, True)
     (proposal,) = result.json["proposals"]
     assert (proposal["verdict"], "on 38 held-out cases" in result.json["message"]) == ("better", True)
     assert result.json["episodes"] <= 240
