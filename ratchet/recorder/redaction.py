@@ -20,7 +20,8 @@ from ratchet.recorder.secrets import BUILT_IN, HEADERS, SECRET_MEMBER, Rule
 from ratchet.recorder.store.spool import Batch, encode
 from ratchet.records import Episode, Step
 
-_LARGE = 8 << 20
+_LARGE, _FEW = 8 << 20, 100  # bytes, and episodes
+_PIECE, _LONGEST_CLUE = 1 << 20, 10_000
 _T = TypeVar("_T")
 
 
@@ -65,7 +66,7 @@ class Redactor:
     def batch(self, batch: Batch, encoded: bytes) -> Batch:
         """The batch without its secrets: the same object if it has none. `encoded` is its JSON."""
         rules = self._current()
-        large = len(encoded) > _LARGE
+        large = len(encoded) > _LARGE and (len(batch.episodes) > _FEW or bool(batch.spans))
         if not large and not (rules := _suspected(rules, encoded)):
             return batch
         # A run's meta holds hashes, which a user's pattern could match by chance.
@@ -91,11 +92,16 @@ def _marked(original: Episode, cleaned: Episode) -> Episode:
 
 
 def _suspected(rules: Sequence[Rule], encoded: bytes) -> tuple[Rule, ...]:
-    lower = encoded.lower()
-    return tuple(rule for rule in rules if not rule.clues or any(map(lower.__contains__, rule.clues)))
+    found: set[Rule] = set()
+    for start in range(0, len(encoded), _PIECE):  # so that a large record is not copied whole
+        lower = encoded[start : start + _PIECE + _LONGEST_CLUE].lower()
+        found.update(rule for rule in rules if any(map(lower.__contains__, rule.clues)))
+    return tuple(rule for rule in rules if not rule.clues or rule in found)
 
 
 def _each(records: list[_T], rules: tuple[Rule, ...], large: bool) -> list[_T]:
+    if len(records) == 1 and not large:
+        return [_clean(records[0], rules)]
     encoded = [msgspec.json.encode(record) for record in records]
     hits = [True] * len(records)
     if large:  # Arrow looks for all the clues in one pass, which repays loading it

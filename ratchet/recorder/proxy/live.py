@@ -24,12 +24,14 @@ from ratchet.recorder.otel.receiver import TOKEN_VARIABLE
 from ratchet.recorder.proxy.exchange import Exchange, count_unrecorded, is_model_request
 from ratchet.recorder.proxy.relay import Incoming, Rejected, listen
 from ratchet.recorder.proxy.upstream import Upstream, is_loopback
+from ratchet.recorder.store.second_core import start_flush
 from ratchet.recorder.store.store import Store
 
 MAX_WAITING = 128 << 20  # bytes of copies that the recording thread has yet to read
 WRITE_SECONDS = 0.5
 FLUSH_SECONDS = 10.0  # readers flush too, so this only keeps the spool small
 MAX_PENDING = 1000  # background responses that their clients have yet to fetch
+_LARGE = 2 << 20  # bytes of a conversation
 _WARN_SECONDS = 60.0
 _FETCH = re.compile(r"/responses/([^/]+)(/cancel)?/?$")
 
@@ -45,6 +47,7 @@ class LiveRecorder:
         self._pending: dict[str, tuple[Call, float]] = {}  # by response id, with when each was sent
         self._earlier: Counter[str] | None = None  # what the run counted as unrecorded before this process
         self._counts_changed = False
+        self._wrote_large = False  # since the last flush
         self._waiting: list[Exchange] = []
         self._waiting_bytes = 0
         self._warned_at = -_WARN_SECONDS
@@ -90,6 +93,7 @@ class LiveRecorder:
         try:
             self._store.write(episodes=[each.episode(run.id) for each in dict.fromkeys(changed)], runs=[run])
             self.recorded += len(changed)
+            self._wrote_large |= any(each.size > _LARGE for each in changed)
         except Exception as error:
             self._lose(len(changed), str(error))
 
@@ -129,7 +133,10 @@ class LiveRecorder:
 
     async def flush(self) -> None:
         try:
-            await asyncio.to_thread(self._store.flush)
+            if self._wrote_large:  # DuckDB copies it many times, and this process would keep that memory
+                self._wrote_large = await asyncio.to_thread(start_flush(self._store).wait) != 0
+            else:
+                await asyncio.to_thread(self._store.flush)
         except Exception as error:
             self._lose(0, str(error))
 

@@ -1,6 +1,7 @@
 """The HTTP side of the proxy: it passes each request on, and each piece of the reply back as it arrives."""
 
 import asyncio
+import io
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -23,6 +24,7 @@ _HOP_BY_HOP = (
     *("te", "trailer", "transfer-encoding", "upgrade", "host", "expect", SESSION_HEADER),
 )
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_PIECE = 256 << 10
 _SMALL_ERROR = 32 << 10
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 4  # many servers close an idle connection after 5, and a POST is never sent twice
@@ -63,12 +65,12 @@ class Incoming:
         too_large = Rejected(413, f"Ratchet's proxy takes model requests of up to {MAX_BODY >> 20} MB.")
         if (self._request.content_length or 0) > MAX_BODY:
             raise too_large
-        body = bytearray()
+        body = io.BytesIO()  # which hands its bytes over without a copy
         async for piece in self._request.content.iter_any():
-            body += piece
-            if len(body) > MAX_BODY:
+            body.write(piece)
+            if body.tell() > MAX_BODY:
                 raise too_large
-        self._body = bytes(body)
+        self._body = body.getvalue()
         exchange = self.exchange()
         exchange.request = self._body
         return exchange
@@ -90,7 +92,11 @@ class Incoming:
 
     async def forward(self, upstream: Upstream, exchange: Exchange) -> None:
         """Relay the request, and note in `exchange` what came back."""
-        body = self._request.content if self._body is None and self._request.body_exists else self._body
+        body: object = self._body
+        if self._body is None and self._request.body_exists:
+            body = self._request.content
+        elif self._body and len(self._body) > _PIECE:
+            body, self.headers["Content-Length"] = _pieces(self._body), str(len(self._body))
         url = upstream.url(self.path, self._request.rel_url.raw_query_string)
         began = time.perf_counter()
         try:
@@ -139,6 +145,12 @@ class Incoming:
             exchange.keep(piece, (time.perf_counter() - began) * 1000)
             exchange.whole = reply.content.at_eof()
             await self.response.write(piece)
+
+
+async def _pieces(body: bytes) -> AsyncIterator[bytes]:
+    """In one write, all that the socket could not take at once would be copied."""
+    for start in range(0, len(body), _PIECE):
+        yield body[start : start + _PIECE]
 
 
 def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:

@@ -1,4 +1,4 @@
-"""Flushes the spool in a second process while a large import is still filling it."""
+"""Flushes the spool in a second process: beside a large import, or to keep a large record out of memory."""
 
 import gc
 import subprocess
@@ -15,6 +15,12 @@ from ratchet.recorder.store.store import Store
 _WORTH_BYTES = 256 << 20  # less would not repay a second process and the room that its checkpoints take
 
 
+def start_flush(store: Store) -> "subprocess.Popen[bytes]":
+    """The process ends with status 0 when the spool is empty."""
+    command = [sys.executable, "-P", "-m", __name__, str(store.folder.parent)]
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL)
+
+
 @contextmanager
 def flushing_meanwhile(store: Store, size: int) -> Iterator[Callable[[], None]]:
     """Call what it yields after each write. Whatever the process leaves stays in the spool."""
@@ -24,8 +30,7 @@ def flushing_meanwhile(store: Store, size: int) -> Iterator[Callable[[], None]]:
         # It ends with status 0 when it has caught up. After any other, there is no use in trying again.
         if size >= _WORTH_BYTES and (not started or started[-1].poll() == 0):
             with suppress(OSError):
-                command = [sys.executable, "-P", "-m", __name__, str(store.folder.parent)]
-                started.append(subprocess.Popen(command, stdin=subprocess.DEVNULL))
+                started.append(start_flush(store))
 
     try:
         yield wrote
