@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from ratchet.analyzer.browse import RunState
-from ratchet.analyzer.pairing import Metric, Pairing, pair_runs
+from ratchet.analyzer.paired_runs import Metric, Pairing, pair_runs
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
 from ratchet.results import frame_of, plain

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.evalsets.running.plan import Plan as Plan
-from ratchet.evalsets.running.plan import Selection, new_plan
-from ratchet.evalsets.running.rows import reason
+from ratchet.evalsets.running.eval_plan import EvalSelection, new_plan
+from ratchet.evalsets.running.eval_plan import Plan as Plan
+from ratchet.evalsets.running.report_rows import reason
 from ratchet.evalsets.running.runner import Job, Runner
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode, Outcome
@@ -27,7 +27,7 @@ class CaseResult(NamedTuple):
 def plans(folder: Path) -> list[Plan]:
     project = Project.load(folder)
     names: list[str | None] = [*project.config.suites] or [None]
-    return [new_plan(project, name, Selection()) for name in names]
+    return [new_plan(project, name, EvalSelection()) for name in names]
 
 
 class CaseRunner:

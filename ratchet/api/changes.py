@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from ratchet.analyzer.compare import Comparison
-from ratchet.analyzer.models import against_first, differ_only_in_model, latest_by_model, run_usage
+from ratchet.analyzer.model_runs import against_first, differ_only_in_model, latest_by_model, run_usage
 from ratchet.api.compare import compare
 from ratchet.api.proposals import list_proposals, show_proposal
 from ratchet.api.workspace import RunState, Workspace

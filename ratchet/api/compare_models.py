@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ratchet.analyzer.models import against_first
+from ratchet.analyzer.model_runs import against_first
 from ratchet.api.evaluate import evaluate
 from ratchet.api.terminal import note
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.reporting import page, pages
-from ratchet.reporting.models import ModelComparison
+from ratchet.reporting.model_comparison import ModelComparison
 from ratchet.reporting.paths import prepare_html
 from ratchet.results import PathLike
 

@@ -10,8 +10,8 @@ from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait
 from ratchet.errors import RatchetError
 from ratchet.evalsets.references import misfits
+from ratchet.evalsets.running.eval_plan import EvalSelection, new_plan, parse_shard, resumed_plan
 from ratchet.evalsets.running.evaluation import Evaluation
-from ratchet.evalsets.running.plan import Selection, new_plan, parse_shard, resumed_plan
 from ratchet.evalsets.running.result import EvalResult
 from ratchet.evalsets.running.runner import Runner
 from ratchet.gating.ci.baseline import load_baseline, refuse_shrinking, write_baseline
@@ -84,7 +84,7 @@ def evaluate(
     if resume:
         plan = resumed_plan(project, store, resume, suite)
     else:
-        selection = Selection(_several(tags), split, _several(ids), repeats, model)
+        selection = EvalSelection(_several(tags), split, _several(ids), repeats, model)
         plan = new_plan(project, suite, selection, name, parse_shard(shard))
     for warning in plan.suite.warnings + misfits(plan.suite):
         note(f"Warning: {warning}")

@@ -89,7 +89,7 @@ def _compare_models(models: list[str], suite: str | None, options: dict[str, Any
 
 
 def show(result: "EvalResult", as_json: bool = False) -> None:
-    from ratchet.reporting.wording import eval_lines
+    from ratchet.reporting.eval_wording import eval_lines
 
     for text, is_problem in eval_lines(result):
         (note if as_json or is_problem else say)(text)

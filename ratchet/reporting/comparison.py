@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from ratchet.analyzer.compare import Comparison
 from ratchet.reporting.amounts import UNKNOWN, percent, points
+from ratchet.reporting.eval_wording import replies, usage_figures
 from ratchet.reporting.markup import TONES
-from ratchet.reporting.plots import Estimate
+from ratchet.reporting.plots import PlotRow
 from ratchet.reporting.verdict import Fact, VerdictReport
-from ratchet.reporting.wording import replies, usage_figures
 from ratchet.text import listed, plural, quoted_request
 
 _MOST_CASES = 5
@@ -32,12 +32,12 @@ def of_comparison(found: Comparison, base: str = "base", new: str = "new") -> Ve
     )
 
 
-def gain(label: str, found: Comparison) -> Estimate:
+def gain(label: str, found: Comparison) -> PlotRow:
     if found.verdict == "invalid" or found.interval is None:
-        return Estimate(label, None, None, "no verdict")
+        return PlotRow(label, None, None, "no verdict")
     low, high = map(points, found.interval)
     figure = f"{points(found.delta)} points ({low} to {high})"
-    return Estimate(label, found.delta, found.interval, figure, TONES[found.verdict])
+    return PlotRow(label, found.delta, found.interval, figure, TONES[found.verdict])
 
 
 def _headline(found: Comparison) -> str:

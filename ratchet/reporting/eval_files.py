@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 
 from ratchet.evalsets.running.checks import STATUS
 from ratchet.evalsets.running.evaluation import Evaluation
+from ratchet.evalsets.running.report_rows import ReportRow
 from ratchet.evalsets.running.result import EvalResult
-from ratchet.evalsets.running.rows import Row
 from ratchet.personal import disguise
 from ratchet.text import markdown_text, printable, shorten, spreadsheet_cell
 
@@ -34,7 +34,7 @@ def write(evaluation: Evaluation, files: Mapping[str, Path]) -> None:
             evaluation.notes.append(f"Cannot add to GITHUB_STEP_SUMMARY: {error.strerror}.")
 
 
-def _in_order(evaluation: Evaluation) -> list[Row]:
+def _in_order(evaluation: Evaluation) -> list[ReportRow]:
     position = {case.id: index for index, case in enumerate(evaluation.plan.cases)}
     rows = sorted(evaluation.tally.rows, key=lambda row: (position[row.case], row.repeat))
     return list(map(disguise, rows))
@@ -107,6 +107,6 @@ def _csv(evaluation: Evaluation) -> str:
     """One row for each episode."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(Row._fields)
+    writer.writerow(ReportRow._fields)
     writer.writerows(map(spreadsheet_cell, row) for row in _in_order(evaluation))
     return text.getvalue()

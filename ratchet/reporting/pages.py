@@ -10,11 +10,11 @@ from ratchet.evalsets.running.classification import Classification
 from ratchet.evalsets.running.result import EvalResult
 from ratchet.gating.holdout_result import HoldoutResult
 from ratchet.recorder.store.store import Store
-from ratchet.reporting import amounts, comparison, traces, wording
+from ratchet.reporting import amounts, comparison, eval_wording, example_episodes
 from ratchet.reporting.markup import Content, Html, Tone, facts, table, tag, ticked
-from ratchet.reporting.models import ModelComparison
+from ratchet.reporting.model_comparison import ModelComparison
 from ratchet.reporting.page import page
-from ratchet.reporting.plots import Estimate, plot
+from ratchet.reporting.plots import PlotRow, plot
 from ratchet.reporting.summary import summary_line
 from ratchet.reporting.verdict import VerdictReport, section
 from ratchet.stats.rates import Interval
@@ -36,11 +36,11 @@ def of_eval(result: EvalResult, config: Config) -> str:
         f"Eval of {result.suite}: {result.name or result.run_id}",
         _verdict(_STATUS_TONES[result.exit_status] if gated else "info", verdict + summary_line(result)),
         facts((f"{check.name}: {check.status}", check.message) for check in result.checks),
-        _lines([*wording.eval_facts(result), *result.notes]),
+        _lines([*eval_wording.eval_facts(result), *result.notes]),
         section("Pass rates, with 95% intervals", plot("Pass rates", rates)),
         _confusions(result.classification) if result.classification else None,
         _patterns(Report(store, Scope(runs=[result.run_id]), config), store),
-        section("Errored episodes", [traces.example(episode) for episode in errored]),
+        section("Errored episodes", [example_episodes.example(episode) for episode in errored]),
     )
 
 
@@ -65,7 +65,7 @@ def of_comparison(found: Comparison, store: Store, config: Config) -> str:
     return page(
         report.title,
         report.html(),
-        traces.changed_cases(store, found.base, found.new, found.fixed, found.broken),
+        example_episodes.changed_cases(store, found.base, found.new, found.fixed, found.broken),
         _patterns(Report(store, Scope(runs=[found.new]), config), store, f"What fails in {new}"),
     )
 
@@ -84,7 +84,7 @@ def of_models(found: ModelComparison) -> str:
             (
                 tag("h2", f"{model} against {found.models[0]}"),
                 comparison.of_comparison(one).banner(),
-                traces.changed_cases(found.runs[0].store, one.base, one.new, one.fixed, one.broken),
+                example_episodes.changed_cases(found.runs[0].store, one.base, one.new, one.fixed, one.broken),
             )
             for model, one in others
         ],
@@ -95,7 +95,9 @@ def of_verdict(report: VerdictReport, store: Store, result: HoldoutResult | None
     """With `result`, some of the cases that changed are shown side by side."""
     if result is None:
         return page(report.title, report.html())
-    cases = traces.changed_cases(store, result.base.run_id, result.new.run_id, result.fixed, result.broken)
+    cases = example_episodes.changed_cases(
+        store, result.base.run_id, result.new.run_id, result.fixed, result.broken
+    )
     return page(report.title, report.html(), cases)
 
 
@@ -107,9 +109,9 @@ def _lines(lines: Sequence[str]) -> Content:
     return [tag("p", ticked(line)) for line in lines]
 
 
-def _rate(label: str, rate: float | None, interval: Interval | None) -> Estimate:
+def _rate(label: str, rate: float | None, interval: Interval | None) -> PlotRow:
     figure = amounts.percent(rate) + (f" ({interval[0]:.0%} to {interval[1]:.0%})" if interval else "")
-    return Estimate(label, rate, interval, figure)
+    return PlotRow(label, rate, interval, figure)
 
 
 def _confusions(found: Classification) -> Content:
@@ -127,10 +129,12 @@ def _patterns(report: Report, store: Store, title: str = "Failure patterns") -> 
         if count := pattern.primary if by_cause else pattern.failed + pattern.unscored:
             figure = f"{count:,} of {whole:,} {'failures' if by_cause else 'episodes'}"
             bars.append(
-                Estimate(pattern.title.replace("`", ""), count / whole, (0, count / whole), figure, "bad")
+                PlotRow(pattern.title.replace("`", ""), count / whole, (0, count / whole), figure, "bad")
             )
         examples = [
-            traces.example(store.episode(one.episode), one.step, one.detail, opened=not parts and not index)
+            example_episodes.example(
+                store.episode(one.episode), one.step, one.detail, opened=not parts and not index
+            )
             for index, one in enumerate(pattern.examples[:_EXAMPLES])
         ]
         words = _lines([pattern.reach(summary), f"Try: {pattern.advice}"])
@@ -139,6 +143,7 @@ def _patterns(report: Report, store: Store, title: str = "Failure patterns") -> 
     return (
         section(title, parts and (plot(title, bars), parts)),
         section(
-            f"Unexplained failures: {len(report.unexplained):,}", [traces.example(e) for e in unexplained]
+            f"Unexplained failures: {len(report.unexplained):,}",
+            [example_episodes.example(e) for e in unexplained],
         ),
     )

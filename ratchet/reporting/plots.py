@@ -8,7 +8,7 @@ from ratchet.stats.rates import Interval
 from ratchet.text import shorten_middle
 
 
-class Estimate(NamedTuple):
+class PlotRow(NamedTuple):
     label: str
     value: float | None
     span: Interval | None  # an interval, or a bar from where the value began
@@ -31,7 +31,7 @@ def track(value: float | None, span: Interval | None, tone: Tone = "info", *, si
     )
 
 
-def plot(title: str, rows: Sequence[Estimate], *, signed: bool = False) -> Html | None:
+def plot(title: str, rows: Sequence[PlotRow], *, signed: bool = False) -> Html | None:
     """Rates from 0 to 1, or `signed` differences in points around a line at 0."""
     if not rows:
         return None
@@ -44,7 +44,7 @@ def plot(title: str, rows: Sequence[Estimate], *, signed: bool = False) -> Html 
     def placed(value: float) -> float:
         return (value - low) / (high - low)
 
-    def draw(row: Estimate) -> Html:
+    def draw(row: PlotRow) -> Html:
         span = row.span and (placed(row.span[0]), placed(row.span[1]))
         drawn = track(None if row.value is None else placed(row.value), span, row.tone, signed=signed)
         return tag("", tag("", shorten_middle(row.label, 90), title=row.label), drawn, tag("", row.figure))

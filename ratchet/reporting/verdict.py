@@ -7,7 +7,7 @@ from ratchet.gating.backtest.figures import Shift
 from ratchet.reporting.backtest import shifts_html, shifts_markdown, shifts_text
 from ratchet.reporting.diff import diff_html
 from ratchet.reporting.markup import Content, Html, Tone, facts, notice, tag, ticked
-from ratchet.reporting.plots import Estimate, plot
+from ratchet.reporting.plots import PlotRow, plot
 from ratchet.stats.slices import Slice
 from ratchet.text import fenced, markdown_text, shorten
 
@@ -27,7 +27,7 @@ class VerdictReport:
     facts: Sequence[Fact] = ()
     slices: Sequence[Slice] = ()  # the likeliest drop first
     warnings: Sequence[str] = ()
-    gains: Sequence[Estimate] = ()  # to plot
+    gains: Sequence[PlotRow] = ()  # to plot
     shifts: Sequence[Shift] = ()  # how a backtest's decisions changed
     diff: str = ""
 
@@ -82,7 +82,7 @@ def _slice(found: Slice) -> str:
 
 def slice_plot(slices: Sequence[Slice]) -> Content:
     rows = [
-        Estimate(
+        PlotRow(
             f"{one.name}{', clearly worse' if one.worse else ''}",
             one.after,
             None if one.before is None or one.after is None else (one.before, one.after),

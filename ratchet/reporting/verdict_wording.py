@@ -10,7 +10,7 @@ from ratchet.optimizer.proposals.proposals import UNDONE, Proposal, Target
 from ratchet.reporting.amounts import points
 from ratchet.reporting.backtest import backtest_facts, backtest_notes, backtest_warnings
 from ratchet.reporting.markup import TONES
-from ratchet.reporting.plots import Estimate
+from ratchet.reporting.plots import PlotRow
 from ratchet.reporting.verdict import Fact, VerdictReport
 from ratchet.text import listed, plural, shorten
 
@@ -26,7 +26,7 @@ _SUMMARY = (
 def of_holdout(result: HoldoutResult) -> VerdictReport:
     valid = result.verdict != "invalid"
     gains = [
-        Estimate(f"After {plural(peek.cases, result.noun)}", peek.delta, peek.interval, points(peek.delta))
+        PlotRow(f"After {plural(peek.cases, result.noun)}", peek.delta, peek.interval, points(peek.delta))
         for peek in result.trail
     ]
     report = VerdictReport(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ratchet.stats.rates import Interval, spanning, wilson
 
 
-class Estimate(NamedTuple):
+class RateEstimate(NamedTuple):
     rate: float
     interval: Interval
 
@@ -20,7 +20,7 @@ def corrected_rate(
     verdicts: Mapping[bool | None, int],
     sample: Sequence[tuple[bool | None, bool | None]],
     units: int | None = None,
-) -> Estimate:
+) -> RateEstimate:
     """The rate at which labels would pass, with a 95% interval.
 
     Args:
@@ -32,12 +32,12 @@ def corrected_rate(
     decided = [(verdict, label) for verdict, label in sample if label is not None]
     ways = [[(v, way if label is None else label) for v, label in sample] for way in (False, True)]
     middle, *ends = (_corrected(verdicts, labels, units) for labels in (decided, *ways))
-    return Estimate(middle.rate, spanning(middle.interval, *(end.interval for end in ends)))
+    return RateEstimate(middle.rate, spanning(middle.interval, *(end.interval for end in ends)))
 
 
 def _corrected(
     verdicts: Mapping[bool | None, int], sample: Sequence[tuple[bool | None, bool]], units: int | None
-) -> Estimate:
+) -> RateEstimate:
     total = sum(verdicts.values())
     labelled = Counter(verdict for verdict, _ in sample)
     passed = Counter(verdict for verdict, label in sample if label)
@@ -54,14 +54,14 @@ def _corrected(
     return _estimate(rate, 1 / (units or total) + variance_left * (1 / len(sample) - 1 / total))
 
 
-def labelled_rate(labels: Sequence[bool | None], total: int, units: int | None = None) -> Estimate:
+def labelled_rate(labels: Sequence[bool | None], total: int, units: int | None = None) -> RateEstimate:
     """The same from the sample's labels alone."""
     return corrected_rate({None: total}, [(None, label) for label in labels], units)
 
 
-def _estimate(rate: float, inverse_size: float) -> Estimate:
+def _estimate(rate: float, inverse_size: float) -> RateEstimate:
     """Wilson's interval at the effective sample size."""
     rate = min(rate, 1.0)  # shares may add up to a hair over 1
     interval = wilson(rate / inverse_size, 1 / inverse_size)
     assert interval
-    return Estimate(rate, interval)
+    return RateEstimate(rate, interval)

@@ -12,7 +12,7 @@ import pytest
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.gating.arms.copies import Tree
-from ratchet.gating.arms.environment import environment_for, move_dotenv_files
+from ratchet.gating.arms.relocation import environment_for, move_dotenv_files
 from ratchet.gating.arms.scratch import scratch_folder
 from tests.support.repository import commit, git
 

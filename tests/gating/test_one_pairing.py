@@ -5,7 +5,7 @@ import json
 import pytest
 
 import ratchet
-from ratchet.analyzer.models import against_first
+from ratchet.analyzer.model_runs import against_first
 from ratchet.cases import Case
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.gating.trials import Trial, units_of

@@ -8,9 +8,9 @@ from ratchet.dashboard.charts import count, rate_bar
 from ratchet.dashboard.filters import one_run
 from ratchet.dashboard.visit import Visit
 from ratchet.reporting import amounts
+from ratchet.reporting.eval_wording import usage_figures
 from ratchet.reporting.markup import Content, Html, badge, empty, heading, link, notice, table, tag, ticked
 from ratchet.reporting.plots import plot
-from ratchet.reporting.wording import usage_figures
 from ratchet.text import shorten
 
 _ONE_MODEL = empty(

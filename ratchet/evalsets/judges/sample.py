@@ -31,7 +31,7 @@ from ratchet.recorder.store.reviews import (
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode
 from ratchet.splits import shuffled
-from ratchet.stats.corrected import Estimate, corrected_rate, labelled_rate
+from ratchet.stats.corrected import RateEstimate, corrected_rate, labelled_rate
 from ratchet.stats.rates import Interval
 
 
@@ -58,7 +58,7 @@ class SampleProgress:
     labels: int  # that count: those up to the sample's first gap
     needed: int  # more labels, before there is a rate
     first_gap: str | None  # an episode without a label that keeps later labels from counting
-    estimate: Estimate | None
+    estimate: RateEstimate | None
 
 
 def review_sample(store: Store, run_id: str, size: int = 30, scorer: str = "judge") -> list[str]:

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from ratchet.evalsets.running.checks import Check, check_errors
+from ratchet.evalsets.running.eval_plan import Plan
 from ratchet.evalsets.running.experiment import Finished
-from ratchet.evalsets.running.plan import Plan
 from ratchet.evalsets.running.result import EvalResult
 from ratchet.evalsets.running.runner import Runner, Stopped
 from ratchet.evalsets.running.tally import Tally

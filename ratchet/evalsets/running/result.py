@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ratchet.evalsets.running.checks import Check, exit_status
 from ratchet.evalsets.running.classification import Classification
-from ratchet.evalsets.running.rows import Row
+from ratchet.evalsets.running.report_rows import ReportRow
 from ratchet.evalsets.running.tally import ScorerRate, SliceRate
 from ratchet.recorder.store.store import Store
 from ratchet.results import frame_of, plain
@@ -36,7 +36,7 @@ class EvalResult(Summary):
     baseline: dict[str, Any] | None  # the comparison with it, if one was made
     broken: list[str] | None  # must-pass cases, if there are any
     notes: list[str] = field(repr=False)
-    examples: dict[str, list[Row]] = field(repr=False)  # a few "failed" and "errored" episodes
+    examples: dict[str, list[ReportRow]] = field(repr=False)  # a few "failed" and "errored" episodes
     store: Store = field(repr=False)
 
     @property
@@ -47,7 +47,7 @@ class EvalResult(Summary):
     def frame(self) -> "DataFrame":
         """One row for each episode, as in the CSV report."""
         episodes = self.store.run_episodes(self.run_id)
-        return frame_of(Row.of(episode, self.store.redact)._asdict() for episode in episodes)
+        return frame_of(ReportRow.of(episode, self.store.redact)._asdict() for episode in episodes)
 
     def to_dict(self) -> dict[str, Any]:
         document = {part.name: getattr(self, part.name) for part in fields(self) if part.repr}

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ratchet.evalsets.running.classification import ConfusionMatrix
-from ratchet.evalsets.running.plan import Plan
-from ratchet.evalsets.running.rows import Row
+from ratchet.evalsets.running.eval_plan import Plan
+from ratchet.evalsets.running.report_rows import ReportRow
 from ratchet.records import Episode, Score
 from ratchet.slices import slices_of
 from ratchet.stats.rates import Interval
@@ -58,8 +58,8 @@ class Tally:
         self.confusions = ConfusionMatrix(plan.suite)
         self.slices = {redact(name): [c.id for c in cases] for name, cases in slices_of(plan.cases).items()}
         self.spent: list[Spent] = []
-        self.rows: list[Row] = []
-        self.examples: dict[str, list[Row]] = {"errored": [], "failed": []}
+        self.rows: list[ReportRow] = []
+        self.examples: dict[str, list[ReportRow]] = {"errored": [], "failed": []}
         self._score = 0.0
         self._redact, self._keep_rows = redact, keep_rows
 
@@ -99,7 +99,7 @@ class Tally:
                 Spent(episode.cost, episode.input_tokens, episode.output_tokens, episode.latency_ms)
             )
         if self._keep_rows:
-            self.rows.append(Row.of(episode, self._redact))
+            self.rows.append(ReportRow.of(episode, self._redact))
         examples = self.examples.get(outcome)
         if examples is not None and len(examples) < _EXAMPLES and getattr(self.counts[case], outcome) == 1:
-            examples.append(Row.of(episode, self._redact))
+            examples.append(ReportRow.of(episode, self._redact))

@@ -15,8 +15,8 @@ from ratchet.evalsets.running.runner import Executor
 from ratchet.evalsets.running.worker import Job, JobResult, Worker
 from ratchet.evalsets.suite import Suite
 from ratchet.gating.arms.copies import Tree
-from ratchet.gating.arms.environment import environment_for, move_dotenv_files, moved_project
 from ratchet.gating.arms.process import Setup, WorkerProcess
+from ratchet.gating.arms.relocation import environment_for, move_dotenv_files, moved_project
 from ratchet.records import known_sum
 from ratchet.spec import AgentSpec
 

@@ -28,14 +28,14 @@ LEAST_OVERLAP = 0.5
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1000)]
 
 
-class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+class BaselineCase(msgspec.Struct, frozen=True, omit_defaults=True):
     hash: str
     passed: _Count
     failed: _Count
     errored: _Count
 
     @classmethod
-    def of(cls, case: Case, counts: CaseCounts) -> "Entry":
+    def of(cls, case: Case, counts: CaseCounts) -> "BaselineCase":
         return cls(case.hash, *counts[1:4])
 
 
@@ -54,16 +54,16 @@ class Baseline(msgspec.Struct, frozen=True):
     suite: str | None
     agent_hash: str | None
     scorer_hash: str
-    cases: dict[str, Entry]
+    cases: dict[str, BaselineCase]
     labels: int = 0  # left out, of a stored run
 
     @classmethod
     def of(cls, run: Run, cases: Sequence[Case], counts: Mapping[str, CaseCounts]) -> "Baseline":
-        entries = {case.id: Entry.of(case, counts[case.id]) for case in cases}
+        entries = {case.id: BaselineCase.of(case, counts[case.id]) for case in cases}
         return cls.of_entries(run, entries)
 
     @classmethod
-    def of_entries(cls, run: Run, entries: dict[str, Entry]) -> "Baseline":
+    def of_entries(cls, run: Run, entries: dict[str, BaselineCase]) -> "Baseline":
         return cls(2, run.suite, run.agent_hash, run.meta["scorer_hash"], entries)
 
     def save(self, path: Path) -> None:
@@ -177,7 +177,7 @@ def load_baseline(store: Store, reference: str, suite: Suite, judged: Run) -> Ba
     for row in store.query(select, [run.id]):
         outcomes[row["case_id"], row["case_hash"]][scored.get(row["id"], row["outcome"])] += 1
     entries = {
-        case: Entry(case_hash, count["passed"], count["failed"], count["errored"])
+        case: BaselineCase(case_hash, count["passed"], count["failed"], count["errored"])
         for (case, case_hash), count in outcomes.items()
     }
     return msgspec.structs.replace(Baseline.of_entries(run, entries), labels=len(labelled))

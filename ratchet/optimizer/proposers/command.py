@@ -19,8 +19,8 @@ from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import Suite
 from ratchet.files import write
 from ratchet.gating.arms.copies import Tree, walk
-from ratchet.gating.arms.environment import environment_for
 from ratchet.gating.arms.executor import Copy, agent_process
+from ratchet.gating.arms.relocation import environment_for
 from ratchet.gating.arms.scratch import scratch_folder
 from ratchet.gating.arms.versions import case_files
 from ratchet.gating.changes import read_exact

@@ -3,11 +3,11 @@
 from ratchet.runtime.hooks.approval import Approval
 from ratchet.runtime.hooks.breaker import Breaker
 from ratchet.runtime.hooks.cache import ResultCache
-from ratchet.runtime.hooks.checkpoint import Checkpoint
 from ratchet.runtime.hooks.clarification import Clarification
 from ratchet.runtime.hooks.compaction import Compaction
 from ratchet.runtime.hooks.first_call import FirstCall
 from ratchet.runtime.hooks.idempotency import OnlyOnce
+from ratchet.runtime.hooks.journaling import Journaling
 from ratchet.runtime.hooks.output import StructuredOutput
 from ratchet.runtime.hooks.oversize import Oversize
 from ratchet.runtime.hooks.permissions import Withholding
@@ -19,7 +19,7 @@ from ratchet.runtime.session import Hook, Session
 
 
 def hooks_for(session: Session) -> list[type[Hook]]:
-    """Outermost first. On a resume, the hooks above `Checkpoint` run again and those below it do not."""
+    """Outermost first. On a resume, the hooks above `Journaling` run again and those below it do not."""
     spec, rules, tools = session.spec, session.spec.permissions, session.tools.values()
     wanted: list[tuple[type[Hook], object]] = [
         (Withholding, rules.allow is not None or rules.deny or any(tool.needs for tool in tools)),
@@ -30,7 +30,7 @@ def hooks_for(session: Session) -> list[type[Hook]]:
         (Oversize, tools),
         (Approval, rules.approve or "approval" in spec.may_ask),
         (OnlyOnce, any(tool.schema.mutates for tool in tools)),
-        (Checkpoint, session.episode.journal),
+        (Journaling, session.episode.journal),
         (Cascade, spec.cheap_model),
         (Fallback, spec.fallback_model),
         (StructuredOutput, spec.output_schema is not None),

@@ -8,7 +8,7 @@ from ratchet.records import AGENT_FAULTS, Episode, Outcome
 from ratchet.text import shorten
 
 
-class Row(NamedTuple):
+class ReportRow(NamedTuple):
     """What reports show of an episode."""
 
     case: str
@@ -26,7 +26,7 @@ class Row(NamedTuple):
     episode: str
 
     @classmethod
-    def of(cls, e: Episode, redact: Callable[[str], str]) -> "Row":
+    def of(cls, e: Episode, redact: Callable[[str], str]) -> "ReportRow":
         return cls(
             case=e.case_id or "",
             repeat=e.repeat,

@@ -30,7 +30,7 @@ _PARTS = {
 }
 
 
-class Selection(Record, frozen=True):
+class EvalSelection(Record, frozen=True):
     tags: tuple[str, ...] = ()
     split: str | None = None
     ids: tuple[str, ...] = ()
@@ -67,7 +67,7 @@ def parse_shard(text: str | None) -> tuple[int, int] | None:
 def new_plan(
     project: Project,
     suite_name: str | None,
-    selection: Selection,
+    selection: EvalSelection,
     name: str | None = None,
     shard: tuple[int, int] | None = None,
 ) -> Plan:
@@ -120,7 +120,7 @@ def resumed_plan(project: Project, store: Store, reference: str, suite_name: str
         raise RatchetError(f"Run {reference} was not made by `ratchet eval`, so it cannot be resumed.")
     if suite_name not in (None, run.suite):
         raise RatchetError(f"Run {reference} is of the suite {run.suite}, not {suite_name}.")
-    selection = msgspec.convert(run.meta["selection"], Selection)
+    selection = msgspec.convert(run.meta["selection"], EvalSelection)
     shard = run.meta.get("shard")
     now = new_plan(project, run.suite, selection, shard=(shard[0], shard[1]) if shard else None)
     if changed := [words for key, words in _PARTS.items() if run.meta.get(key) != now.run.meta.get(key)]:

@@ -21,7 +21,7 @@ class _AsFarAsItGot(Exception):
     """A subagent that was stopped the first time has been replayed up to that point."""
 
 
-class Checkpoint(Hook):
+class Journaling(Hook):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         assert session.episode.journal

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ratchet.analyzer.browse import case_attempts
-from ratchet.evalsets.running.rows import reason
+from ratchet.evalsets.running.report_rows import reason
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode
 from ratchet.reporting.markup import Content, Html, badge, details, split_badge, tag

@@ -8,7 +8,7 @@ from ratchet.evalsets.running.checks import exit_status
 from ratchet.evalsets.running.result import EvalResult
 from ratchet.reporting import amounts
 from ratchet.reporting.comparison import gain
-from ratchet.reporting.wording import usage_figures
+from ratchet.reporting.eval_wording import usage_figures
 from ratchet.results import frame_of
 
 if TYPE_CHECKING:
