@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ratchet.api.import_traces import import_traces
     from ratchet.api.optimize import optimize
     from ratchet.api.service import Agent
+    from ratchet.api.watch import watch
     from ratchet.errors import RatchetError
     from ratchet.recorder.api import Recorder
     from ratchet.runtime.tools.tool import TemporaryError, ToolContext, tool
@@ -29,6 +30,7 @@ __all__ += [
     "gate",
     "import_traces",
     "optimize",
+    "watch",
 ]
 
 # Imported on first use, so that the command line starts quickly.
@@ -48,6 +50,7 @@ _HOMES = {
     "gate": "ratchet.api.gate",
     "import_traces": "ratchet.api.import_traces",
     "optimize": "ratchet.api.optimize",
+    "watch": "ratchet.api.watch",
 }
 
 

@@ -35,6 +35,7 @@ StateName = Literal[
     "cases.lock",
     "embeddings.sqlite",  # a cache for `ratchet topics`
     "audit",  # its findings and patterns
+    "watch.json",  # the alerts of `ratchet watch`
 ]
 
 

@@ -26,6 +26,11 @@ def conversation_unit(episode: Episode) -> str:
     return episode.group or next(users, None) or episode.case_id or episode.id
 
 
+# The same, of a row of the store's `episodes`.
+_USERS = ", ".join(f"nullif(meta::JSON ->> '{key}', '')" for key in _USER_KEYS)
+CONVERSATION_UNIT = f"""coalesce("group", 'user ' || coalesce({_USERS}), case_id, id)"""
+
+
 def conversation_split(episode: Episode) -> Split:
     """An episode of a suite's case has that case's split. Traffic is shared out as cases are by default."""
     return episode.split or split_of(conversation_unit(episode), Shares())

@@ -11,8 +11,8 @@ from ratchet.analyzer import trends
 from ratchet.analyzer.diagnosis import Diagnosis, diagnose
 from ratchet.analyzer.findings import detect, detected, restore
 from ratchet.analyzer.health import Health, health
-from ratchet.analyzer.new_patterns import Changes, Prevalence, only_in, prevalence, risen
 from ratchet.analyzer.patterns import Failure, Pattern
+from ratchet.analyzer.prevalence import Changes, only_in, prevalence, risen
 from ratchet.analyzer.quality import Issue, notes, quality
 from ratchet.analyzer.review import Suspect, suspects
 from ratchet.analyzer.roles import Role, tool_roles
@@ -21,6 +21,7 @@ from ratchet.analyzer.tools import Lead, ToolStats, leads, tool_stats
 from ratchet.config import Config
 from ratchet.recorder.store.store import Store
 from ratchet.records import Outcome
+from ratchet.stats.rises import Observations
 from ratchet.stats.summary import Summary, summarise
 
 __all__ = ["Failure", "Finding", "Pattern", "Report", "Scope", "analyze"]
@@ -178,14 +179,17 @@ class Report:
         return self._pattern_trends[by]
 
     def changes(self, base: "Report") -> Changes:
-        new, gone = only_in(self.patterns, base.patterns), only_in(base.patterns, self.patterns)
-        now, before = (report._prevalence([*new, *gone]) for report in (self, base))
-        return Changes(risen(new, now, before), risen(gone, before, now))
+        return Changes(self._new_since(base), base._new_since(self))
 
-    def _prevalence(self, patterns: list[Pattern]) -> dict[str, Prevalence]:
+    def _new_since(self, other: "Report") -> list[Pattern]:
+        own = only_in(self.patterns, other.patterns)
+        return risen(own, self.prevalence(own), other.prevalence(own, at_most=True))
+
+    def prevalence(self, patterns: list[Pattern], *, at_most: bool = False) -> dict[str, Observations]:
+        """By pattern id: whether each episode that could show it does."""
         marks, detected = self.diagnosis.marks, (self._within or self)._detected
         tables = {"marks": marks, "attempts": detected["attempts"], "asked": detected["asked"]}
-        return self._compute(prevalence, tables, patterns) if patterns else {}
+        return self._compute(prevalence, tables, patterns, at_most) if patterns else {}
 
     def findings(self, episode_id: str) -> list[Finding]:
         """The patterns in one episode: the primary one, then the others in the order of their steps."""

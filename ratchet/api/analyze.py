@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ratchet.analyzer.browse import run_states
 from ratchet.analyzer.compare import previous_run
-from ratchet.analyzer.new_patterns import Changes
+from ratchet.analyzer.prevalence import Changes
 from ratchet.analyzer.report import Pattern, Report, Scope
 from ratchet.analyzer.trends import Point
 from ratchet.api.terminal import note

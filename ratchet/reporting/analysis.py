@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ratchet.analyzer.new_patterns import Changes
 from ratchet.analyzer.patterns import scorer_for
+from ratchet.analyzer.prevalence import Changes
 from ratchet.analyzer.report import Failure, Pattern, Report
 from ratchet.facts.fact import as_json
 from ratchet.recorder.store.store import Store

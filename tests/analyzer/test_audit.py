@@ -331,7 +331,7 @@ async def test_a_window_is_audited_and_a_question_put_to_the_rest(audit, folder)
         store.project, "run"
     )
     asking = store, store.project.analyst("m"), found.patterns[0].id, [e.id for e in old]
-    answers = await put_question(*asking)
+    answers, _ = await put_question(*asking)
     assert len(answers) == 30 and {name for name, yes in answers.items() if yes} == {"a0", "a1"}
     sent = len(audit.requests)
-    assert await put_question(*asking) == answers and len(audit.requests) == sent
+    assert await put_question(*asking) == (answers, 0) and len(audit.requests) == sent

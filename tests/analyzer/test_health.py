@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 from msgspec.structs import replace
 
-from ratchet.analyzer.new_patterns import Changes
+from ratchet.analyzer.prevalence import Changes
 from ratchet.analyzer.report import Scope, analyze
 from ratchet.config import Config
 from ratchet.records import Score, Step, ToolCall

@@ -192,8 +192,8 @@ async def put_question(
     *,
     max_cost: float | None = None,
     advance: Callable[[], object] = lambda: None,
-) -> dict[str, bool]:
-    """Whether each conversation shows the pattern. Those that got no readable answer are left out."""
+) -> tuple[dict[str, bool], float | None]:
+    """Whether each conversation that got a readable answer shows the pattern, and what asking cost."""
     root = store.project.root
     notebook = load_notebook(root)
     asked = notebook.filing.find(pattern)
@@ -216,7 +216,7 @@ async def put_question(
             answers |= new
     if asker.errors and not new:
         raise CannotJudge(f"{analyst.model} answered for no conversation. {asker.errors[0]}")
-    return {episode: answers[episode] is not False for episode in episode_ids if episode in answers}
+    return {e: answers[e] is not False for e in episode_ids if e in answers}, asker.spent
 
 
 def _asker(store: Store, analyst: Analyst, name: str, max_cost: float | None) -> Asker:

@@ -1,0 +1,1 @@
+"""What `ratchet watch` compares, and when it raises an alert."""

@@ -1,0 +1,82 @@
+"""What the analyst adds to a look: it reads a sample of each side, and answers patterns' questions."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
+
+from ratchet.analyzer.audit.auditing import Audit, put_question
+from ratchet.analyzer.audit.notebook import load_notebook
+from ratchet.analyzer.watching.alerts import Sides
+from ratchet.analyzer.watching.timeline import Timeline
+from ratchet.config.analyst import Analyst
+from ratchet.errors import CannotJudge
+from ratchet.recorder.store.store import Store
+from ratchet.splits import shuffled
+
+SAMPLE = 200  # of each side
+ANY_FAULT = "model_labelled"  # the name of the measure that counts every finding
+
+
+def sample_of(traffic: Timeline, size: int = SAMPLE) -> list[str]:
+    """The draw goes by a hash of the id, so as a window slides, only what is new in its sample is read."""
+    return shuffled("", traffic.where(traffic.table["readable"]).ids, "watch")[:size]
+
+
+def in_turn(one: Timeline, other: Timeline, size: int) -> list[str]:
+    """From each side in turn, so that a cap leaves a random sample of both."""
+    return list(filter(None, chain(*zip_longest(sample_of(one, size), sample_of(other, size)))))
+
+
+class Sampler:
+    """One look's requests, under one cap. A failure of the analyst is noted in `errors`, and not raised."""
+
+    def __init__(self, store: Store, analyst: Analyst, max_cost: float | None) -> None:
+        self._store, self._analyst, self._max_cost = store, analyst, max_cost
+        self.spent = 0.0
+        self.errors: list[str] = []
+
+    @property
+    def left(self) -> float | None:
+        return self._max_cost and max(1e-12, self._max_cost - self.spent)
+
+    async def read(self, now: Timeline, before: Timeline) -> None:
+        """It may take half of the cap. The rest is for questions and proposals."""
+        if not (sample := in_turn(now, before, SAMPLE)):
+            return
+        audit = Audit(self._store, self._analyst, sample, max_cost=self._max_cost and self._max_cost / 2)
+        try:
+            await audit.run()
+        except CannotJudge as error:
+            self.errors.append(str(error))
+        self.errors += filter(None, [audit.outage])
+        self.spent += audit.cost or 0
+
+    async def ask(self, pattern: str, episode_ids: Sequence[str]) -> dict[str, bool]:
+        try:
+            answers, cost = await put_question(
+                self._store, self._analyst, pattern, episode_ids, max_cost=self.left
+            )
+        except CannotJudge as error:
+            self.errors.append(str(error))
+            return {}
+        self.spent += cost or 0
+        return answers
+
+
+def audited(store: Store, now: Timeline, before: Timeline) -> Iterator[Sides]:
+    """From what is stored. A yes to a pattern's question counts on the earlier side only."""
+    notebook = load_notebook(store.project.root)
+    filing, findings = notebook.filing, notebook.findings
+    read_now, read_before = ([e for e in sample_of(side) if e in findings] for side in (now, before))
+    now, before = now.among({*read_now}), before.among({*read_before})
+    faulty = {e: findings[e].failed and not filing.is_dismissed(e) for e in (*read_now, *read_before)}
+    for pattern in filing.patterns.values():
+        if pattern.status == "open":
+            answers = notebook.answers.get(pattern.id, {})
+            shows = {e: filing.placed.get(e) == pattern.id for e in faulty}
+            shows |= {e: True for e in read_before if answers.get(e, False) is not False}
+            faulty |= {e: True for e in read_before if shows[e]}
+            # Until a model or a person names a pattern, its title is one finding's own words.
+            title = f"Model-labelled: {'a fault with no name yet' if pattern.by_wording else pattern.title}"
+            yield Sides("pattern", pattern.id, title, now.showing(shows), before.showing(shows))
+    title = "Model-labelled: faults of any kind"
+    yield Sides("pattern", ANY_FAULT, title, now.showing(faulty), before.showing(faulty))

@@ -1,0 +1,209 @@
+"""`ratchet.watch`, and what earlier looks found."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+from msgspec.structs import replace
+
+from ratchet.analyzer.watching.alerts import WEEK, Alert
+from ratchet.analyzer.watching.follow_ups import Aim, FollowUp, follow_up
+from ratchet.analyzer.watching.looking import Sighting, Watching, look
+from ratchet.analyzer.watching.sample_audit import Sampler
+from ratchet.analyzer.watching.watch_file import WatchRecord, load_watches, save_watch
+from ratchet.api.terminal import note
+from ratchet.api.waiting import wait
+from ratchet.config import Project
+from ratchet.errors import CannotJudge, RatchetError
+from ratchet.files import state_path
+from ratchet.llm.models import LOCAL
+from ratchet.optimizer.proposals.proposals import load_all
+from ratchet.recorder.store.store import Store
+from ratchet.reporting.watch import alert_sentence, follow_up_sentence, message
+from ratchet.results import PathLike, RunReference, frame_of, plain, reference_of
+from ratchet.values import seconds_in
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from ratchet.api.webhook import Webhook
+
+MAX_COST = 10.0  # of one look, if the analyst has a price
+_ENDED_KEPT = 100  # alerts
+
+
+@dataclass(frozen=True)
+class WatchResult:
+    run_id: str
+    alerts: list[Alert]  # the problems that last
+    follow_ups: list[FollowUp]
+    conversations: int
+    baseline_conversations: int
+    posted: bool
+    cost: float  # of the analyst's reading
+    errors: list[str]
+    exit_status: int
+
+    def frame(self) -> "DataFrame":
+        """One row for each alert."""
+        return frame_of(self.to_dict()["alerts"])
+
+    def to_dict(self) -> dict[str, Any]:
+        document = plain(vars(self))
+        for entry, alert in zip(document["alerts"], self.alerts, strict=True):
+            entry |= {"text": alert_sentence(alert)}
+        for entry, followed in zip(document["follow_ups"], self.follow_ups, strict=True):
+            entry |= {"text": follow_up_sentence(followed)}
+        return document
+
+
+def watch(
+    run: RunReference,
+    *,
+    baseline: RunReference | None = None,
+    window: str | None = None,
+    webhook: str | None = None,
+    propose: bool = False,
+    max_cost: float | None = None,
+    dismiss: bool = False,
+    folder: PathLike = ".",
+) -> WatchResult:
+    """Compare a run with a baseline, or its last `window` with the one before, and alert on what got worse.
+
+    The arguments are the options of `ratchet watch`. It changes none of your files.
+    """
+    project = Project.load(Path(folder), required=False)
+    store, hook = Store(project), _webhook(webhook)
+    watching = _watching(store, run, baseline, window)
+    sampler = _sampler(store, max_cost)
+    with FileLock(state_path(project.root, "watch.json").with_suffix(".lock")):
+        record = _recalled(project, watching)
+        seen = wait(look(store, watching, record.alerts, record.looked_at, sampler))
+        alerts = [_dismissed(alert, record) for alert in seen.alerts] if dismiss else seen.alerts
+        if propose:
+            alerts = _with_proposal(project, watching, seen, alerts, sampler)
+        record = replace(record, alerts=alerts)
+        save_watch(project.root, record)
+        owed = [a for a in alerts if a.message == "failed" or (a.message == "none" and a.ended is None)]
+        failure = ""
+        if hook and owed:
+            record, failure = _post(hook, record, owed)
+            save_watch(project.root, record)
+        followed = [
+            wait(follow_up(store, aim, watching, record.looked_at, sampler)) for aim in _aims(project)
+        ]
+        save_watch(project.root, replace(record, follow_ups=followed))
+    errors = [*dict.fromkeys(sampler.errors if sampler else ()), *filter(None, [_why_blind(seen), failure])]
+    for error in errors:
+        note(f"Error: {error}")
+    lasting = [alert for alert in record.alerts if alert.ended is None]
+    return WatchResult(
+        run_id=watching.run.id,
+        alerts=lasting,
+        follow_ups=followed,
+        conversations=len(seen.now),
+        baseline_conversations=len(seen.before),
+        posted=bool(hook and owed and not failure),
+        cost=sampler.spent if sampler else 0.0,
+        errors=errors,
+        exit_status=1 if lasting and not failure else 3 if errors else 0,
+    )
+
+
+def stored_watches(project: Project) -> list[WatchRecord]:
+    """The alerts and follow-ups of each watched run, the latest look first. It computes nothing."""
+    return load_watches(project.root)
+
+
+def _webhook(url: str | None) -> "Webhook | None":
+    if url is None:
+        return None
+    from ratchet.api.webhook import Webhook
+
+    return Webhook(url)
+
+
+def _watching(store: Store, run: RunReference, baseline: RunReference | None, window: str | None) -> Watching:
+    seconds = seconds_in(window, "--window") if window is not None else None if baseline else WEEK
+    if seconds == 0:
+        raise RatchetError("--window should be an hour or more, such as 12h or 7d.")
+    chosen = store.run(reference_of(run))
+    base = None if baseline is None else store.run(reference_of(baseline))
+    if base and base.id == chosen.id:
+        raise RatchetError("--baseline is the run itself. Leave it out to compare the run with its own past.")
+    return Watching(chosen, base, seconds)
+
+
+def _sampler(store: Store, max_cost: float | None) -> Sampler | None:
+    project = store.project
+    if max_cost is not None and not max_cost > 0:
+        raise RatchetError("--max-cost should be more than 0.")
+    if not project.config.analyst.model_fields_set:
+        return None
+    analyst = project.analyst()
+    if max_cost is None and analyst.model in project.config.prices:
+        max_cost = MAX_COST
+    elif max_cost is None and not analyst.model.startswith(LOCAL):
+        note(f"{analyst.model} has no price, so only the samples' size caps the cost. Add it to `prices`.")
+    return Sampler(store, analyst, max_cost)
+
+
+def _recalled(project: Project, watching: Watching) -> WatchRecord:
+    run, base, window = watching
+    fresh = WatchRecord(
+        run.name or run.id, run.id, base and (base.name or base.id), window, time.time(), [], []
+    )
+    for earlier in load_watches(project.root):
+        if earlier.key == fresh.key:
+            alerts = earlier.alerts
+            kept = [a for n, a in enumerate(alerts) if a.ended is None or len(alerts) - n <= _ENDED_KEPT]
+            return replace(fresh, alerts=kept, follow_ups=earlier.follow_ups)
+    return fresh
+
+
+def _dismissed(alert: Alert, record: WatchRecord) -> Alert:
+    """After two windows, both sides hold the new normal."""
+    if alert.ended is not None:
+        return alert
+    now = record.looked_at
+    return replace(alert, ended=now, quiet_until=now + 2 * (record.window or WEEK))
+
+
+def _with_proposal(
+    project: Project, watching: Watching, seen: Sighting, alerts: list[Alert], sampler: Sampler | None
+) -> list[Alert]:
+    raise RatchetError("--propose needs `optimize --backtest`.")
+
+
+def _post(hook: "Webhook", record: WatchRecord, owed: list[Alert]) -> tuple[WatchRecord, str]:
+    """The record with what came of it, and why it failed if it did."""
+    failure = ""
+    try:
+        wait(hook.post(message(record.run, owed)))
+    except CannotJudge as error:
+        failure = str(error)
+    told = [replace(a, message="failed" if failure else "sent") if a in owed else a for a in record.alerts]
+    return replace(record, alerts=told), failure
+
+
+def _aims(project: Project) -> Iterator[Aim]:
+    for proposal in load_all(project, note):
+        if proposal.status == "accepted":
+            logs = proposal.backtest and proposal.backtest.run_id
+            aims = [(target.id, target.title) for target in proposal.targets] or [("", "no one pattern")]
+            for pattern, title in aims:
+                yield Aim(proposal.id, pattern, title, proposal.history[-1].at, logs)
+
+
+def _why_blind(seen: Sighting) -> str:
+    if not len(seen.now):
+        return "Nothing was compared: the run has no conversations yet."
+    if not len(seen.before):
+        return (
+            "Nothing was compared: there are no earlier conversations. "
+            "Give a shorter --window, or a --baseline that has some."
+        )
+    return ""

@@ -1,0 +1,60 @@
+"""Alerts and follow-ups in words, for the terminal, a chat and the dashboard. They hold no user's text."""
+
+import re
+from collections.abc import Sequence
+
+from ratchet.analyzer.watching.alerts import Alert
+from ratchet.analyzer.watching.follow_ups import FollowUp
+from ratchet.keys import hide_keys
+from ratchet.personal import disguise
+from ratchet.reporting.amounts import cost, duration, moment, percent
+from ratchet.stats.association import Share
+from ratchet.text import plural, shorten
+
+_IN_A_MESSAGE = 10  # alerts
+_LIVE_IN_CHAT = re.compile(r"[<>@\[\]]|(?<=:)/(?=/)")  # mentions and links
+_AMOUNTS = {"cost": cost, "latency": duration, "tokens": "{:,.0f}".format}
+_FINDINGS = {"fell": "fell", "rose": "rose", "unclear": "has not clearly changed"}
+
+NO_CONTROLLED_TEST = "This is no controlled test: anything else that changed at the time counts too."
+
+
+def _counts(share: Share, noun: str = "conversation") -> str:
+    return f"{share.part:,.0f} of {plural(round(share.total), noun)} ({percent(share.rate)})"
+
+
+def alert_sentence(alert: Alert) -> str:
+    """With its counts as they were when it began."""
+    title = shorten(disguise(alert.title), 160)
+    if alert.kind == "stopped":
+        usual = f"{alert.before.part:,.0f} users usually came"
+        text = f"{title}: none since {moment(alert.began)}, in hours when {usual}."
+    elif show := _AMOUNTS.get(alert.kind):
+        among = plural(round(alert.now.total), "call" if alert.name == "latency" else "conversation")
+        text = f"{title}: {show(alert.now.rate)} on average over {among}, up from {show(alert.before.rate)}."
+    else:
+        noun = "call" if alert.kind == "tool" else "conversation"
+        name = f" ({alert.name})" if alert.kind == "pattern" else ""
+        text = f"{title}{name}: {_counts(alert.now, noun)}, up from {_counts(alert.before, noun)}."
+    example = alert.example and f"Example: {shorten(alert.example, 100)}."
+    ended = alert.ended and f"It ended {moment(alert.ended)}."
+    return " ".join(filter(None, [text, example, alert.proposed, ended]))
+
+
+def follow_up_sentence(follow_up: FollowUp) -> str:
+    aimed = f"Proposal {follow_up.proposal} aimed at: {shorten(follow_up.title, 160).rstrip('.')}."
+    if follow_up.finding == "unmeasured":
+        return f"{aimed} The traffic cannot show yet whether it fell."
+    return (
+        f"{aimed} It {_FINDINGS[follow_up.finding]}: {_counts(follow_up.before)} that were held out before, "
+        f"and {_counts(follow_up.since)} since. {NO_CONTROLLED_TEST}"
+    )
+
+
+def message(run: str, alerts: Sequence[Alert]) -> str:
+    """For a chat, in which a tool's name must not become a link or a mention."""
+    lines = [f"Ratchet: {plural(len(alerts), 'new alert')} in {shorten(run, 60)}."]
+    lines += [f"- {alert_sentence(alert)}" for alert in alerts[:_IN_A_MESSAGE]]
+    if len(alerts) > _IN_A_MESSAGE:
+        lines.append(f"`ratchet watch` lists the other {len(alerts) - _IN_A_MESSAGE:,}.")
+    return _LIVE_IN_CHAT.sub(" ", hide_keys("\n".join(lines)))
