@@ -1,27 +1,29 @@
 """Files: reading users' text, replacing a file in one step, and what Ratchet keeps under .ratchet."""
 
+import codecs
+import io
 import logging
-import math
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Literal
+from typing import IO, Literal
 
 from ratchet.errors import RatchetError
 from ratchet.text import shorten
 
-if TYPE_CHECKING:
-    from charset_normalizer import CharsetMatch
+Warn = Callable[[str], None]
 
-# By preference. The last four have no byte-order mark.
-_ENCODINGS = {"utf_8": 0, "utf_32": 1, "utf_16": 2, "cp1252": 3}
-_ENCODINGS |= {"utf_32_le": 4, "utf_32_be": 4, "utf_16_le": 5, "utf_16_be": 5}
+UNDECODED = "\udcff"  # no decoded text holds half of a surrogate pair
+codecs.register_error("ratchet", lambda error: (UNDECODED, error.end))  # type: ignore[attr-defined]
+
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+# How other alphabets and UTF-8 look in Windows-1252, which can decode nearly anything.
+_GARBLED = re.compile("[À-ÿ][¡-ÿ]{2}[À-ÿ]|[‚ƒ].[‚ƒ]|[ÂÃ][¡-¿]|â€")
 _FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", re.DOTALL)
-_MOST_MESS = 0.2  # the library's own limit on odd characters
 
 StateName = Literal[
     "traces.duckdb",  # the store, beside its spool
@@ -50,31 +52,19 @@ def state_path(root: Path, name: StateName, *, create: bool = False) -> Path:
 class NotText(RatchetError):
     """Bytes in an encoding that cannot be told from the bytes alone."""
 
-    def __init__(self, name: str, data: bytes, encoding: str = "UTF-8") -> None:
-        line = data.decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
+    def __init__(self, name: str, before: str, encoding: str = "UTF-8") -> None:
+        line = before.count("\n") + 1
         super().__init__(f"{name}, line {line} is not {encoding} text. Save the file as UTF-8.")
 
 
-def encoding_of(data: bytes, name: str, declared: str | None = None) -> str:
-    """UTF-8, UTF-16, UTF-32, or else `declared` or Windows-1252. `name` is the file's, for the error."""
+def encoding_of(data: bytes) -> str:
+    """What its byte-order mark says, else UTF-8 if it is valid, else Windows-1252 if that gives words."""
     from charset_normalizer import from_bytes
 
-    readings = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
-    # Its own first choice may be Windows-1252 for valid UTF-8. Text that is full of NULs was misread.
-    texts = [reading for reading in readings if 10 * str(reading).count("\0") <= len(str(reading))]
-    found = min(texts, key=lambda text: _ENCODINGS[text.encoding], default=None)
-    if declared and not (found and found.encoding.startswith(("utf_16", "utf_32")) and b"\0" in data):
-        return declared
-    if found is None or not _is_likely(found, data):
-        raise NotText(name, data)
-    return found.encoding
-
-
-def _is_likely(reading: "CharsetMatch", data: bytes) -> bool:
-    """Nearly any bytes can be read as Windows-1252, or as UTF-16 if it needs no mark."""
-    if reading.encoding == "cp1252":
-        return reading.chaos <= _MOST_MESS
-    return reading.encoding not in ("utf_16_le", "utf_16_be") or b"\0" in data
+    # With no sample to score, the library takes the first that fits. Its scores misjudge some valid UTF-8.
+    found = from_bytes(data, 1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    is_garbled = found and found.encoding == "cp1252" and _GARBLED.search(str(found))
+    return found.encoding if found and not is_garbled else "utf_8"
 
 
 @cache
@@ -82,21 +72,45 @@ def _log_once(message: str) -> None:
     logging.getLogger("ratchet").warning(message)
 
 
-def decode(
-    data: bytes, name: str, declared: str | None = None, warn: Callable[[str], None] = _log_once
-) -> str:
+def decode(data: bytes, name: str, declared: str | None = None, warn: Warn = _log_once) -> str:
     """The text, with plain newlines and no byte-order mark. Windows-1252 is a guess, so it gets a warning."""
-    encoding = encoding_of(data, name, declared)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:  # it is not in the declared encoding
-        raise NotText(name, data, encoding) from None
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    if encoding == "cp1252" and not declared:
-        at = next(index for index, character in enumerate(text) if not character.isascii())
-        sample = shorten(text[max(0, at - 20) : at + 40], 60)
-        warn(f"{name} was read as Windows-1252: {sample!r}. If that looks wrong, save it as UTF-8.")
+    text = "".join(decode_blocks([data], name, declared, warn))
+    if UNDECODED in text:
+        raise NotText(name, text.partition(UNDECODED)[0], declared or "UTF-8")
     return text
+
+
+def decode_blocks(
+    blocks: Iterable[bytes], name: str, declared: str | None = None, warn: Warn = _log_once
+) -> Iterator[str]:
+    """`decode` for a stream. The first block that is not ASCII decides, and must end with a whole character.
+
+    Bytes that do not fit become UNDECODED, and the caller refuses the record that they are in.
+    """
+    decoder, undecided = _decoder("ascii"), True
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    for number, block in enumerate(blocks):
+        encoding = (declared or encoding_of(block)) if undecided else None
+        if encoding:
+            decoder, undecided = _decoder(encoding), encoding == "ascii"
+        text = newlines.decode(decoder.decode(block)).removeprefix("" if number else "\ufeff")
+        if not number and "\0" in text[:2]:  # UTF-16 without its mark, or no text at all
+            raise NotText(name, "")
+        if encoding == "cp1252" and not declared:
+            _show_guess(text, name, warn)
+        yield text
+    yield newlines.decode(decoder.decode(b"", final=True), final=True)
+
+
+def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+    "".encode(encoding)  # raises LookupError for a codec such as base64 too
+    return codecs.getincrementaldecoder(encoding)("ratchet")
+
+
+def _show_guess(text: str, name: str, warn: Warn) -> None:
+    at = next(index for index, character in enumerate(text) if not character.isascii())
+    sample = shorten(text[max(0, at - 20) : at + 40], 60)
+    warn(f"{name} was read as Windows-1252: {sample!r}. If that looks wrong, save it as UTF-8.")
 
 
 def unfenced(text: str) -> str:

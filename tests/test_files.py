@@ -8,9 +8,7 @@ from ratchet.gating.changes import read_exact, write_exact
 TEXT = "Grüße from the café: it costs €5.\nBye\n"
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_text_is_read_and_written_back_in_its_encoding(tmp_path, encoding):
     path, saved = tmp_path / "p.md", TEXT.replace("\n", "\r\n")
     path.write_bytes(saved.encode(encoding))
@@ -37,10 +35,24 @@ def test_other_encodings_are_refused(word, encoding):
         files.decode(f"input\n{word}\n".encode(encoding), "a.csv")
 
 
-def test_a_few_odd_bytes_in_a_long_file_are_shown_as_they_were_read():
-    data, warnings = ("plain words\n" * 5000 + "Привет" + "\nplain words" * 5000).encode("cp1251"), []
-    files.decode(data, "a.csv", warn=warnings.append)
-    assert "Windows-1252" in warnings[0] and "Ïðèâåò" in warnings[0]
+def test_a_few_odd_bytes_in_a_long_file_are_noticed():
+    data = ("plain words\n" * 5000 + "Привет" + "\nplain words" * 5000).encode("cp1251")
+    with pytest.raises(files.NotText, match="line 5001"):
+        files.decode(data, "a.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_text_needs_its_mark_or_its_name(encoding):
+    assert files.decode(f"\ufeff{TEXT}".encode(encoding), "a") == TEXT
+    assert files.decode(TEXT.encode(encoding), "a", encoding) == TEXT
+    with pytest.raises(files.NotText):
+        files.decode(TEXT.encode(encoding), "a")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_block_that_is_not_ascii_decides_for_a_stream(encoding):
+    blocks = [b"plain\n", TEXT.encode(encoding), b"plain\r", b"\n", "é".encode(encoding)]
+    assert "".join(files.decode_blocks(blocks, "a")) == f"plain\n{TEXT}plain\né"
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

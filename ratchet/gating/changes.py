@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ratchet.config import Project
-from ratchet.files import encoding_of, write
+from ratchet.files import NotText, encoding_of, write
 from ratchet.records import Record
 from ratchet.source import prompts
 
@@ -22,7 +22,10 @@ def read_exact(path: Path) -> str | None:
     if not path.exists():
         return None
     data = path.read_bytes()
-    return data.decode(encoding_of(data, path.name))
+    try:
+        return data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        raise NotText(path.name, data[: error.start].decode()) from None
 
 
 def write_exact(path: Path, text: str | None) -> None:
@@ -31,7 +34,7 @@ def write_exact(path: Path, text: str | None) -> None:
         path.resolve().unlink(missing_ok=True)
         return
     try:
-        data = text.encode(encoding_of(path.read_bytes(), path.name))
+        data = text.encode(encoding_of(path.read_bytes()))
     except (FileNotFoundError, UnicodeEncodeError):
         data = text.encode(errors="surrogateescape")
     write(path, data)

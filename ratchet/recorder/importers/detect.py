@@ -16,7 +16,7 @@ from ratchet.recorder.importers import (
 )
 from ratchet.recorder.importers.base import Importer, Log
 from ratchet.recorder.importers.coding import atif, claude_code, codex, mini_swe_agent, openhands, swe_agent
-from ratchet.recorder.importers.scanner import LISTS, Item
+from ratchet.recorder.importers.json_records import LISTS, Item
 from ratchet.recorder.otel import flat_spans, otlp
 from ratchet.values import BadRecord
 
@@ -51,7 +51,7 @@ def is_header(names: list[str]) -> bool:
 
 def detect(item: Item, depth: int = 0) -> Iterator[Detected]:
     """The records in an item."""
-    value, place, header = item
+    value, place, header = item = item.parsed()
     if isinstance(value, list) and value and is_message(value[0]):
         value = {"messages": value}
     inner: Any = value

@@ -3,19 +3,18 @@
 import gzip
 import io
 import itertools
-import json
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from ratchet.files import unfenced
+from ratchet.files import NotText, Warn, decode_blocks, unfenced
 from ratchet.recorder.importers import tabular
-from ratchet.recorder.importers.scanner import CHUNK, MAX_RECORD, TOO_LARGE, Item, Scanner, redecoded
-from ratchet.values import TOO_DEEP, BadRecord
+from ratchet.recorder.importers.json_records import MAX_RECORD, NOT_TEXT, TOO_LARGE, Item, json_items, loaded
+from ratchet.text import shorten
+from ratchet.values import BadRecord
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -23,6 +22,10 @@ if sys.version_info >= (3, 14):
     from compression.zstd import ZstdError
 else:
     from backports.zstd import ZstdError, zipfile
+
+BLOCK = 1 << 20
+_JSON = re.compile(r'\A\s*[{\[]|^\{"[^"]', re.MULTILINE)
+_DAMAGE = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile)
 
 
 class _Unzipped(io.RawIOBase):
@@ -47,23 +50,12 @@ def _archive(path: Path) -> Iterator[Item]:
     """An Inspect .eval log: a header, and one member for each sample."""
 
     def load(name: str) -> Any:
+        if archive.getinfo(name).file_size > MAX_RECORD:
+            return BadRecord(TOO_LARGE)
         try:
-            member = archive.getinfo(name)
-            if member.file_size > MAX_RECORD:
-                return BadRecord(TOO_LARGE)
-            return json.loads(archive.read(name))
-        except RecursionError:
-            return BadRecord(TOO_DEEP)
-        except (
-            OSError,
-            EOFError,
-            ValueError,
-            RuntimeError,
-            zipfile.BadZipFile,
-            zlib.error,
-            ZstdError,
-        ) as error:
-            return BadRecord(f"it is damaged ({error})")
+            return loaded(archive.read(name))
+        except (*_DAMAGE, RuntimeError, ZstdError) as error:
+            return BadRecord(f"it is damaged ({shorten(str(error), 200)})")
 
     with zipfile.ZipFile(path) as archive:
         names = dict.fromkeys(archive.namelist())
@@ -76,43 +68,66 @@ def _archive(path: Path) -> Iterator[Item]:
                 yield Item(load(name), name, header)
 
 
+def _blocks(binary: IO[bytes]) -> Iterator[bytes]:
+    """Each ends with a whole character, in whichever encoding, so that it can be decoded alone."""
+    rest = b""
+    while block := binary.read(BLOCK):
+        block = rest + block
+        ends = range(len(block) // 4 * 4 - 4, 0, -4) if len(block) >= BLOCK else ()
+        end = next((at for at in ends if block[at] in b'\0\n ",'), len(block))
+        yield block[:end]
+        rest = block[end:]
+    yield rest
+
+
+def _lines(blocks: Iterable[str]) -> Iterator[str]:
+    rest = ""
+    for block in blocks:
+        *lines, rest = (rest + block).split("\n")
+        yield from (f"{line}\n" for line in lines)
+        if len(rest) > MAX_RECORD:
+            raise BadRecord(TOO_LARGE)
+    yield rest
+
+
+def _text_items(binary: IO[bytes], is_header: tabular.IsHeader, warn: Warn) -> Iterator[Item]:
+    decoded = decode_blocks(_blocks(binary), "its text", warn=warn)
+    start = "".join(itertools.islice(decoded, 2))
+    if start.lstrip().startswith("```"):
+        start = unfenced(start + "".join(itertools.islice(decoded, MAX_RECORD // BLOCK)))
+    blocks = itertools.chain([start], decoded)
+    if _JSON.search(start, 0, 1 << 16):
+        yield from json_items(blocks)
+    elif start.strip():
+        yield from _items(tabular.csv_rows(_lines(blocks), is_header, MAX_RECORD))
+
+
 def _items(rows: Iterator[tuple[Any, str]]) -> Iterator[Item]:
     return (Item(row, place, {}) for row, place in rows)
 
 
-def read_items(
-    path: Path, is_header: tabular.IsHeader, warn: Callable[[str], None] = lambda _: None
-) -> Iterator[Item]:
+def read_items(path: Path, is_header: tabular.IsHeader, warn: Warn = lambda _: None) -> Iterator[Item]:
     """`is_header` finds a table's header. `warn` is told when the encoding had to be guessed."""
     try:
-        with ExitStack() as stack:
-            binary = stack.enter_context(path.open("rb"))
-            if binary.peek(4).startswith(b"PK\x03\x04"):
-                is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
-                yield from _items(tabular.workbook_rows(binary, is_header)) if is_workbook else _archive(path)
-                return
-            if binary.peek(4).startswith(b"PAR1"):
+        with path.open("rb") as binary:
+            mark = binary.peek(4)
+            if mark.startswith(b"PK\x03\x04") and path.suffix.lower() in (".xlsx", ".xlsm"):
+                yield from _items(tabular.workbook_rows(binary, is_header))
+            elif mark.startswith(b"PK\x03\x04"):
+                yield from _archive(path)
+            elif mark.startswith(b"PAR1"):
                 yield from _items(tabular.parquet_rows(binary))
-                return
-            unzipped = _Unzipped(binary) if binary.peek(2).startswith(b"\x1f\x8b") else None
-            binary = io.BufferedReader(unzipped) if unzipped else binary
-            encoding = json.detect_encoding(binary.peek(4)[:4])
-            errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"  # see `redecoded`
-            stream = stack.enter_context(io.TextIOWrapper(binary, encoding, errors))
-            start = stream.read(CHUNK >> 4)
-            if start.lstrip().startswith("```"):
-                start = unfenced(start + stream.read(MAX_RECORD))
-            if re.search(r'\A\s*[{\[]|^\{"[^"]', start, re.MULTILINE):
-                yield from Scanner(stream, start, warn).items()
-            elif start.strip():
-                opening = io.StringIO(start + stream.readline(CHUNK))
-                lines = itertools.chain(opening, iter(lambda: stream.readline(CHUNK), ""))
-                decoded = (redecoded(line, warn) for line in lines)
-                yield from _items(tabular.csv_rows(decoded, is_header, MAX_RECORD))
-            if unzipped and unzipped.damage:
-                raise unzipped.damage
+            elif mark.startswith(b"\x1f\x8b"):
+                unzipped = _Unzipped(binary)
+                yield from _text_items(io.BufferedReader(unzipped), is_header, warn)
+                if unzipped.damage:
+                    raise unzipped.damage
+            else:
+                yield from _text_items(binary, is_header, warn)
     except BadRecord as error:
         yield Item(error, "", {})
-    except (OSError, EOFError, ValueError, NotImplementedError, zlib.error, zipfile.BadZipFile) as error:
+    except NotText:
+        yield Item(BadRecord(NOT_TEXT), "", {})
+    except (*_DAMAGE, NotImplementedError) as error:
         cause = getattr(error, "strerror", None) or error
         yield Item(BadRecord(f"it cannot be read to its end ({cause})"), "", {})

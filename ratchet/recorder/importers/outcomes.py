@@ -10,6 +10,7 @@ from ratchet.errors import RatchetError
 from ratchet.plain import unpadded
 from ratchet.recorder.importers.base import UNNUMBERED, repeat_of
 from ratchet.recorder.importers.files import read_items
+from ratchet.recorder.importers.json_records import Item
 from ratchet.recorder.importers.tabular import NoHeader
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run, Score
@@ -113,9 +114,8 @@ class Outcomes:
 
 
 def _rows(path: Path) -> Iterator[tuple[Json | BadRecord, str]]:
-    for value, place, _ in read_items(
-        path, lambda names: len(names) > 1 and not set(names).isdisjoint(_COLUMNS)
-    ):
+    items = read_items(path, lambda names: len(names) > 1 and not set(names).isdisjoint(_COLUMNS))
+    for value, place, _ in map(Item.parsed, items):
         if isinstance(value, dict) and "resolved_ids" in value:  # SWE-bench's report
             for key in ("resolved_ids", "unresolved_ids", "empty_patch_ids"):
                 cases = value[key] if isinstance(value.get(key), list) else []

@@ -20,8 +20,8 @@ from ratchet.recorder.importers.base import UNNUMBERED, Found, Log, Note, Readin
 from ratchet.recorder.importers.detect import detect, is_header
 from ratchet.recorder.importers.doubts import Doubts
 from ratchet.recorder.importers.files import read_items
+from ratchet.recorder.importers.json_records import Item
 from ratchet.recorder.importers.request_log import RequestLog, described
-from ratchet.recorder.importers.scanner import Item
 from ratchet.recorder.otel.spans import Span
 from ratchet.recorder.store.spool import encode
 from ratchet.records import Episode
@@ -94,7 +94,7 @@ class _File:
         return read_items(self.path, is_header, lambda guess: self.note("encoding", guess))
 
     def rows(self, items: Iterable[Item]) -> Iterator[Json]:
-        for item in items:
+        for item in map(Item.parsed, items):
             self.place = item.place
             if isinstance(item.value, dict):
                 yield item.value

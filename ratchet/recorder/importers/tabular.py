@@ -10,6 +10,8 @@ from typing import IO, Any
 
 import msgspec
 
+from ratchet.files import UNDECODED
+from ratchet.recorder.importers.json_records import NOT_TEXT
 from ratchet.values import BadRecord, Json
 
 IsHeader = Callable[[list[str]], bool]
@@ -93,6 +95,9 @@ def _records(
             continue
         if len(cells) < needed or any(cells[len(names) :]):
             yield BadRecord(f"it has {len(cells)} cells, and the header has {len(names)}"), place
+            continue
+        if any(UNDECODED in cell for cell in cells):
+            yield BadRecord(NOT_TEXT), place
             continue
         record = {name: cell for name, cell in zip(names, cells, strict=False) if name}
         if decimal_commas:

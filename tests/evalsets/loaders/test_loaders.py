@@ -54,8 +54,8 @@ def assert_clean(cases):
         str.encode,
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
-        lambda text: text.encode("utf-16-le"),
-        lambda text: text.encode("utf-16-be"),
+        lambda text: f"\ufeff{text}".encode("utf-16-le"),
+        lambda text: f"\ufeff{text}".encode("utf-16-be"),
         lambda text: text.encode("utf-32"),
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
@@ -109,9 +109,9 @@ def test_text_that_passes_for_windows_1252_is_shown_as_it_was_read(load, word, e
     assert load("a.csv", data, encoding=encoding)[0][0].input == word
 
 
-def test_a_file_in_two_encodings_shows_what_went_wrong(load):
-    _, (warning,) = load("a.csv", "input\nCafé\n".encode() + "Thé\n".encode("cp1252"))
-    assert "CafÃ©" in warning
+def test_a_file_in_two_encodings_is_refused_where_they_meet(load):
+    with pytest.raises(RatchetError, match="line 3 is not UTF-8"):
+        load("a.csv", "input\nCafé\n".encode() + "Thé\n".encode("cp1252"))
 
 
 def test_windows_1252_is_read_with_a_warning(load):

@@ -6,7 +6,7 @@ import zlib
 import pyarrow as pa
 import pytest
 
-from ratchet.recorder.importers import files, scanner
+from ratchet.recorder.importers import files, json_records
 from tests.recorder.reading import chat, read_file
 
 RECORDS = [chat(f"café {n}", passed=n % 2 == 0, latency_ms=12345.678) for n in range(40)]
@@ -20,6 +20,8 @@ LAYOUTS = {
     "list": json.dumps(RECORDS).encode(),
     "indented": json.dumps(RECORDS, indent=2).encode(),
     "concatenated": "".join(json.dumps(record, indent=1) for record in RECORDS).encode(),
+    "last commas": json.dumps(RECORDS, indent=2).replace("}\n", "},\n").encode(),
+    "joined": "".join(f"\ufeff{line}" for line in LINES.splitlines(keepends=True)).encode(),
     "wrapped": json.dumps({"count": 123456789, "data": RECORDS, "after": 1}).encode(),
 }
 
@@ -27,22 +29,45 @@ LAYOUTS = {
 @pytest.mark.parametrize("chunk", [16, 37, 1 << 20])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts_read_alike_through_any_window(tmp_path, monkeypatch, layout, chunk):
-    monkeypatch.setattr(files, "CHUNK", chunk)
-    monkeypatch.setattr(scanner, "CHUNK", chunk)
+    monkeypatch.setattr(files, "BLOCK", chunk)
+    monkeypatch.setattr(json_records, "SMALL", chunk)
     (tmp_path / "f").write_bytes(LAYOUTS[layout])
     episodes, problems = read_file(tmp_path / "f")
     assert ["Windows-1252" in problem for problem in problems] == [True] * (layout == "cp1252")
     assert [(e.input, e.latency_ms) for e in episodes] == [(f"café {n}", 12345.678) for n in range(40)]
 
 
-def test_each_record_is_decoded_or_named(tmp_path):
-    saved = [("café", "utf-8"), ("Привет, где мой заказ", "cp1251"), ("déjà vu", "cp1252")]
-    lines = [json.dumps(chat(text), ensure_ascii=False).encode(encoding) for text, encoding in saved]
-    (tmp_path / "f").write_bytes(b"\n".join(lines))
-    episodes, (problem, guess) = read_file(tmp_path / "f")
-    assert "déjà vu" in guess
-    assert [episode.input for episode in episodes] == ["café", "déjà vu"]
-    assert "line 2" in str(problem) and "not UTF-8" in str(problem)
+@pytest.mark.parametrize("layout", ["lines", "csv"])
+def test_a_record_in_another_encoding_is_named_and_the_rest_read_rightly(tmp_path, layout):
+    def line(text):
+        return json.dumps(chat(text), ensure_ascii=False) if layout == "lines" else f"{text},ok"
+
+    saved = [("café", "utf-8"), ("Привет", "cp1251"), ("déjà vu", "cp1252"), ("naïve", "utf-8")]
+    header = b"question,answer" if layout == "csv" else b""
+    (tmp_path / "f").write_bytes(b"\n".join([header, *(line(text).encode(code) for text, code in saved)]))
+    episodes, problems = read_file(tmp_path / "f")
+    assert [episode.input for episode in episodes] == ["café", "naïve"]
+    assert [problem.partition("/f, ")[2][:23] for problem in problems] == [
+        f"line {number}: it is not UTF-8" for number in (3, 4)
+    ]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("listed", [False, True])
+def test_what_python_and_javascript_write_beyond_json(write, indent, listed):
+    said = 'x: NaN, [1,] \\ud83d "Infinity" 😀'
+    record = chat(said, "half \ud83d and \ude00", cost=float("nan"), expected=[2**70, 0.1, float("-inf")])
+    (episode,), problems = read_file(write("f", json.dumps([record] if listed else record, indent=indent)))
+    assert (episode.input, episode.output, episode.cost) == (said, "half \ufffd and \ufffd", None)
+    assert (episode.expected, problems) == ([2**70, 0.1, None], [])
+
+
+def test_what_explains_the_records_may_come_after_them(write, monkeypatch):
+    monkeypatch.setattr(json_records, "SMALL", 64)
+    runs = [chat("Hi", task_id=str(n), termination_reason="user_stop") for n in range(3)]
+    document = {"simulations": runs, "info": {"agent_info": {"llm": "m"}}}
+    episodes, problems = read_file(write("f.json", json.dumps(document, indent=1)))
+    assert ([episode.model for episode in episodes], problems) == (["m"] * 3, [])
 
 
 def test_bad_lines_are_named_and_the_rest_kept(write):
@@ -63,14 +88,14 @@ def test_bad_lines_are_named_and_the_rest_kept(write):
     episodes, problems = read_file(write("f.jsonl", "\n".join([*lines, good[:25]])))
     assert len(episodes) == 3
     assert [problem.partition("f.jsonl, ")[2][:41] for problem in problems] == [
-        "line 1: it is not valid JSON (Expecting v",
-        "line 3: it is not valid JSON (Expecting '",
+        "line 1: it is not valid JSON (invalid cha",
+        "line 3: it is not valid JSON (after array",
         "line 5: `messages` should be a list of ob",
         "line 6: it is in no format that Ratchet i",
         "line 7: it is nested more than 100 levels",
         "line 8: it is nested more than 100 levels",
         "line 9: it is in no format that Ratchet i",
-        "line 11: it is not valid JSON (Unterminat",
+        "line 11: it is not valid JSON (the file e",
     ]
 
 
@@ -91,9 +116,9 @@ def test_a_cut_file_keeps_its_start_and_says_so(tmp_path, layout):
 
 
 def test_a_record_past_the_limit_is_refused(write, monkeypatch):
-    monkeypatch.setattr(files, "CHUNK", 256)
-    monkeypatch.setattr(scanner, "CHUNK", 256)
-    monkeypatch.setattr(scanner, "MAX_RECORD", 4096)
+    monkeypatch.setattr(files, "BLOCK", 256)
+    monkeypatch.setattr(json_records, "SMALL", 256)
+    monkeypatch.setattr(json_records, "MAX_RECORD", 4096)
     episodes, problems = read_file(write("f.jsonl", [chat("a"), chat("x" * 9000), chat("b")]))
     assert [episode.input for episode in episodes] == ["a", "b"]
     assert "line 2: it is larger than" in problems[0]
