@@ -155,7 +155,7 @@ class Asker:
 
         async def worker() -> None:
             nonlocal failed_in_a_row
-            wrap_asked.set(lambda model: _Capped(model, self))
+            self.cap_every_ask()
             for item in waiting:
                 if self.stopped:
                     return
@@ -178,6 +178,10 @@ class Asker:
             for task in workers:
                 task.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
+
+    def cap_every_ask(self) -> None:
+        """From now on, what this task asks through `ratchet.llm.models.ask` counts against the cap."""
+        wrap_asked.set(lambda model: _Capped(model, self))
 
     async def send(self, model: Model, request: Request) -> Step:
         """One request under the cap, with no journal."""

@@ -1,6 +1,6 @@
 """`ratchet.backtest`, and the backtests that a project has stored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -110,6 +110,8 @@ def backtest(
         )
     elif against:
         change, parts = changes.since_commit(project, against, logs), [f"prompts since {against}"]
+    if change.prompts:
+        logs = logs.under(change.prompts)
     if model:
         change, parts = replace(change, model=model), [*parts, f"model {model}"]
     if tools and logs.has_schemas:
@@ -124,7 +126,7 @@ def backtest(
         concurrency=concurrency,
     )
     with one_look_at_a_time(project):
-        session = Backtest(project, change.fitting(logs), options, change.version, note)
+        session = Backtest(project, logs, options, change.version, note)
         try:
             record = wait(_test(session, change, ", ".join(parts) or "no change"))
         except KeyboardInterrupt:
@@ -142,11 +144,20 @@ def stored_backtests(project: Project, warn: Callable[[str], None] = lambda _: N
 
 
 def read_logs(
-    project: Project, run: RunReference, sample: int, tools: PathLike | None, logged_model: str | None
+    project: Project,
+    run: RunReference,
+    sample: int,
+    tools: PathLike | None,
+    logged_model: str | None,
+    *,
+    since: float | None = None,
+    also: Collection[str] = (),
 ) -> Logs:
     store = Store(project)
     schemas = read_tools(Path(tools)) if tools else ()
-    logs = Logs.load(store, store.run(reference_of(run)), max(POOL, 2 * sample), schemas)
+    logs = Logs.load(
+        store, store.run(reference_of(run)), max(POOL, 2 * sample), schemas, since=since, also=also
+    )
     return logs.with_model(logged_model, project.config.agent.model)
 
 

@@ -1,19 +1,28 @@
 """`ratchet.optimize`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ratchet.analyzer.audit.notebook import load_notebook
+from ratchet.api.backtest import read_logs
 from ratchet.api.given import Cases, open_project
 from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait
+from ratchet.config import Project
+from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import load_suite
 from ratchet.files import write
+from ratchet.gating.backtest.session import SAMPLE, BacktestOptions
+from ratchet.gating.ledger import one_look_at_a_time
+from ratchet.optimizer.on_logs.loop import LogOptimizer
 from ratchet.optimizer.optimize import Optimizer, Options, Outcome
 from ratchet.optimizer.proposals.proposals import path_of
 from ratchet.reporting import verdict_wording
+from ratchet.reporting.backtest import search_estimate_sentence
 from ratchet.reporting.proposal_readme import readme
-from ratchet.results import PathLike, frame_of
+from ratchet.results import PathLike, RunReference, frame_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -48,27 +57,60 @@ def optimize(
     concurrency: int | None = None,
     executor: str = "local",
     whole_suite: bool | None = None,
+    backtest: RunReference | None = None,
+    detectors: Sequence[str] = (),
+    tools: PathLike | None = None,
+    analyst: str | None = None,
+    logged_model: str | None = None,
+    since: float | None = None,
+    pattern: str | None = None,
 ) -> OptimizeResult:
     """Search for a patch and test it on held-out cases. It changes none of your files.
 
-    `agent`, `cases` and `scorers` are as for `evaluate`; the rest are the options of `ratchet optimize`.
+    `agent`, `cases` and `scorers` are as for `evaluate`. With `backtest`, `since` (Unix seconds) leaves out
+    older conversations, and `pattern` is the id of the only one to aim at. The rest are the options of
+    `ratchet optimize`.
     """
-    project, suite = open_project(folder, suite, agent=agent, cases=cases, scorers=scorers)
-    options = Options(
-        budget=budget,
+    if backtest is None:
+        if detectors or tools or analyst or logged_model or since or pattern:
+            raise RatchetError("--detector, --tools, --analyst and --logged-model go with --backtest RUN.")
+        project, suite = open_project(folder, suite, agent=agent, cases=cases, scorers=scorers)
+        options = Options(
+            budget=budget,
+            max_cost=max_cost,
+            seed=seed,
+            from_run=from_run,
+            use_worn=use_worn_holdout,
+            concurrency=concurrency,
+            executor=executor,
+            whole_suite=whole_suite,
+        )
+        loaded = load_suite(project, suite)
+        for warning in loaded.warnings:
+            note(warning)
+        return _finished(project, Optimizer(project, loaded, options, note).run(progress))
+    if suite or agent or cases or scorers or from_run or whole_suite is not None or executor != "local":
+        raise RatchetError(
+            "--backtest runs no case or agent. Leave out the suite, --from, --whole-suite and --executor."
+        )
+    project = Project.load(Path(folder), required=False)
+    audited = {name for name, one in load_notebook(project.root).findings.items() if one.split == "train"}
+    logs = read_logs(project, backtest, SAMPLE, tools, logged_model, since=since, also=audited)
+    replaying = BacktestOptions(
+        detectors=[detectors] if isinstance(detectors, str) else detectors,
+        analyst=analyst,
         max_cost=max_cost,
-        seed=seed,
-        from_run=from_run,
         use_worn=use_worn_holdout,
         concurrency=concurrency,
-        executor=executor,
-        whole_suite=whole_suite,
     )
-    loaded = load_suite(project, suite)
-    for warning in loaded.warnings:
-        note(warning)
+    with one_look_at_a_time(project):
+        optimizer = LogOptimizer(project, logs, replaying, note, budget=budget, seed=seed, pattern=pattern)
+        return _finished(project, optimizer.run(lambda most: note(search_estimate_sentence(most)), progress))
+
+
+def _finished(project: Project, search: Coroutine[Any, Any, Outcome]) -> OptimizeResult:
     try:
-        found = wait(Optimizer(project, loaded, options, note).run(progress))
+        found = wait(search)
     except KeyboardInterrupt:
         note("Interrupted. Every finished episode is kept; the same command goes on from here.")
         raise

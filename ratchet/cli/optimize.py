@@ -1,10 +1,12 @@
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ratchet.cli._output import JsonFlag, print_json, say
+from ratchet.cli.backtest import DetectorOption, LoggedModelOption
 from ratchet.text import plural
 
 if TYPE_CHECKING:
@@ -36,6 +38,18 @@ def command(
     ] = False,
     concurrency: Annotated[int | None, typer.Option(min=1, help="Episodes at once.")] = None,
     executor: Annotated[str, typer.Option(help="local, ray, or ray:N for N workers.")] = "local",
+    backtest: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Use only this run's logs and their audit: no cases, no tool run."),
+    ] = None,
+    detector: DetectorOption = None,
+    tools: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With --backtest: tool schemas, if the log has none.")
+    ] = None,
+    analyst: Annotated[
+        str | None, typer.Option(help="With --backtest: the model that writes edits and scores decisions.")
+    ] = None,
+    logged_model: LoggedModelOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Search for a patch and test it on held-out cases.
@@ -47,7 +61,8 @@ def command(
     with redirect_stdout(sys.stderr):  # the project's own code may print
         outcome = optimize(
             suite, budget=budget, max_cost=max_cost, seed=seed, from_run=from_run, whole_suite=whole_suite,
-            use_worn_holdout=use_worn_holdout, concurrency=concurrency, executor=executor,
+            use_worn_holdout=use_worn_holdout, concurrency=concurrency, executor=executor, backtest=backtest,
+            detectors=detector or (), tools=tools, analyst=analyst, logged_model=logged_model,
         )  # fmt: skip
     show(outcome, as_json)
     raise typer.Exit(outcome.exit_status)

@@ -20,7 +20,7 @@ def list_(as_json: JsonFlag = False) -> None:
     from ratchet.config import Project
     from ratchet.reporting.verdict_wording import PROPOSAL_COLUMNS, proposal_row
 
-    found = list_proposals(Project.load(), warn=lambda problem: note(f"Warning: {problem}"))
+    found = list_proposals(Project.load(required=False), warn=lambda problem: note(f"Warning: {problem}"))
     if as_json:
         print_json([view.summary() for view in found])
     elif not found:
@@ -41,7 +41,7 @@ def show(
     from ratchet.api.proposals import show_proposal
     from ratchet.config import Project
 
-    view = show_proposal(Project.load(), proposal_id, html)
+    view = show_proposal(Project.load(required=False), proposal_id, html)
     if as_json:
         print_json(view.to_dict())
     elif patch:
@@ -66,7 +66,7 @@ def accept(
     from ratchet.api import proposals
     from ratchet.config import Project
 
-    proposal = proposals.accept(Project.load(), proposal_id, force=force)
+    proposal = proposals.accept(Project.load(required=False), proposal_id, force=force)
     if len(proposal.history) > 1 and (earlier := proposal.history[-2]).status == "rejected":
         note(f"It had been rejected{': ' + earlier.reason if earlier.reason else '.'}")
     _done(proposal, as_json, f"To undo it: ratchet proposals revert {proposal.id}")
@@ -82,7 +82,7 @@ def reject(
     from ratchet.api import proposals
     from ratchet.config import Project
 
-    _done(proposals.reject(Project.load(), proposal_id, reason), as_json)
+    _done(proposals.reject(Project.load(required=False), proposal_id, reason), as_json)
 
 
 @app.command()
@@ -91,7 +91,7 @@ def revert(proposal_id: Id, as_json: JsonFlag = False) -> None:
     from ratchet.api import proposals
     from ratchet.config import Project
 
-    _done(proposals.revert(Project.load(), proposal_id), as_json)
+    _done(proposals.revert(Project.load(required=False), proposal_id), as_json)
 
 
 def _done(proposal: "Proposal", as_json: bool, more: str = "") -> None:

@@ -39,7 +39,7 @@ from ratchet.optimizer.proposers.with_gepa import Gepa
 from ratchet.optimizer.search.constraints import Constraints, held_out_text
 from ratchet.optimizer.search.race import Candidate
 from ratchet.optimizer.search.search import Search
-from ratchet.optimizer.search.training import imported_episodes
+from ratchet.optimizer.search.training import SuiteTraining, imported_episodes
 from ratchet.recorder.store.store import Store
 from ratchet.splits import describe_leaks
 from ratchet.text import plural
@@ -114,16 +114,24 @@ class Optimizer:
                 evaluator = StoreEvaluator(runner, suite, self.store, budget=budget, seed=seed, tick=advance)
                 holdout = await self._holdout(splits, evaluator, limit)
                 reflector = Reflector(project, self.say, budget)
+                training = SuiteTraining(
+                    store=self.store,
+                    suite=suite,
+                    cases=splits.train,
+                    imported=imported,
+                    evaluator=evaluator,
+                    budget=budget,
+                    rules=constraints,
+                )
                 search = Search(
                     base=self.base,
-                    suite=suite,
-                    store=self.store,
+                    project=project,
+                    training=training,
                     evaluator=evaluator,
                     budget=budget,
                     constraints=constraints,
                     splits=splits,
                     holdout=holdout,
-                    imported=imported,
                     accepted=[edit for p in reversed(earlier) if p.status == "accepted" for edit in p.edits],
                     seed=seed,
                     say=self.say,

@@ -20,6 +20,13 @@ def estimate_sentence(estimate: Estimate, conversations: int) -> str:
     )
 
 
+def search_estimate_sentence(most: Estimate) -> str:
+    return (
+        f"The search and the test take at most about {plural(most.requests, 'request')}, "
+        f"{amounts.estimated_cost(most)}. Both may stop early."
+    )
+
+
 def backtest_facts(found: BacktestFigures) -> Iterator[tuple[str, str]]:
     if found.resolved:
         before, after = (f"{n:,} ({n / found.resolved:.1%})" for n in (found.wrong_before, found.wrong_after))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ratchet.gating.holdout_result import Guardrail, HoldoutResult
-from ratchet.gating.ledger import WORN_AFTER
+from ratchet.gating.ledger import FOLDER, WORN_AFTER
 from ratchet.optimizer.proposals.proposals import UNDONE, Proposal, Target
 from ratchet.reporting.amounts import points
 from ratchet.reporting.backtest import backtest_facts, backtest_notes, backtest_warnings
@@ -56,6 +56,8 @@ def of_proposal(proposal: Proposal, stale: str | None = None) -> VerdictReport:
     facts = list(report.facts)
     if proposal.verdict != "invalid":
         facts += [("Pattern", _target(target)) for target in proposal.targets]
+    if proposal.new_prompts:
+        facts.append(("New prompt", new_prompt_files(proposal)))
     for decision in proposal.history:
         how = "by force, though it did not pass" if decision.forced else decision.reason or "by a person"
         facts.append((decision.status.title(), how))
@@ -84,12 +86,21 @@ def proposal_row(proposal: Proposal, stale: str | None) -> list[str]:
 def decided(proposal: Proposal) -> str:
     """What the last decision did."""
     last = proposal.history[-1]
+    if proposal.new_prompts and last.status != "rejected":
+        step = (
+            f"put {new_prompt_files(proposal)} into" if last.status == "accepted" else "take the edit out of"
+        )
+        return f"{last.status.title()} {proposal.id}. No source is named here, so {step} your agent yourself."
     if last.status == "accepted":
         return f"Accepted {proposal.id} and changed {', '.join(last.files)}."
     if last.status == "rejected":
         return f"Rejected {proposal.id}. Its edits will not be proposed again."
     files = UNDONE.capitalize() if last.reason == UNDONE else "The files are as they were before"
     return f"Reverted {proposal.id}. {files}. Unless you reject it, its edits may be proposed again."
+
+
+def new_prompt_files(proposal: Proposal) -> str:
+    return listed([f"{FOLDER}/{proposal.id}/{name}" for name in proposal.new_prompts], 6, str)
 
 
 def headline(result: HoldoutResult) -> str:

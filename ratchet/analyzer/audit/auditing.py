@@ -1,6 +1,7 @@
 """Has the analyst read conversations or answer a pattern's question, and keeps what it says."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from itertools import islice
 
@@ -168,17 +169,18 @@ class Audit:
         )
 
 
-async def group_for_proposer(store: Store, episode_ids: Sequence[str], max_cost: float | None = None) -> None:
+async def group_for_proposer(store: Store, episode_ids: Sequence[str], asker: Asker | None = None) -> None:
     """Groups the findings of the training conversations among these on their own, since a title can leak.
 
-    A report `for_proposer` on the same episodes then has these patterns. It asks the model that found them.
+    A report `for_proposer` on the same episodes then has these patterns. It asks the model that found them,
+    through `asker` if the caller has one open.
     """
     root = store.project.root
     if not (training := load_notebook(root).training_findings(episode_ids)):
         return
     analyst = store.project.analyst(training[-1].model)
     flagged = [finding.episode for finding in training]
-    async with _asker(store, analyst, "groupings", max_cost) as asker:
+    async with nullcontext(asker) if asker else _asker(store, analyst, "groupings", None) as asker:
         with editing(root) as notebook:
             apart = await file_findings(Filing(), notebook.findings, flagged, asker, analyst)
             notebook.training = with_ids_of(notebook.filing, apart, notebook.filing.patterns)

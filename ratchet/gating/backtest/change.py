@@ -1,7 +1,7 @@
 """The change that a backtest tries, and what it does to a logged request."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +11,7 @@ from ratchet.agents.logged import Decision
 from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.files import read_text
-from ratchet.gating.backtest.logs import LoggedConversation, Logs
+from ratchet.gating.backtest.logs import Logs
 from ratchet.gating.git import commit_of, git
 from ratchet.llm.wire.replies import SENT_BACK
 from ratchet.records import Step, ToolSchema
@@ -19,7 +19,6 @@ from ratchet.source import prompts
 from ratchet.source.filled import Form, Rewrite, forms_of, readable
 from ratchet.text import digest, shorten
 
-_UNFIT = "the edit does not fit the prompt"
 _CLEARLY_NEARER = 4  # words
 
 
@@ -53,24 +52,22 @@ class RequestChange:
     def alters(self, decision: Decision) -> bool:
         return self(decision) != decision
 
-    def fitting(self, logs: Logs) -> Logs:
-        """Only the decisions that were made under the prompt that it edits."""
-        if not self.prompts:
-            return logs
-        kept, left_out = [], logs.left_out.copy()
-        for _, decisions in logs.conversations:
-            if under := [d for d in decisions if any(prompt in self.prompts for prompt in d.prompts)]:
-                kept.append(LoggedConversation.of(under[0].episode, under, logs.is_read))
-            else:
-                left_out[_UNFIT] += 1
-        return replace(logs, conversations=kept, left_out=left_out)
+
+def rewriting(rewrites: Iterable[tuple[Rewrite, Iterable[str]]]) -> dict[str, str]:
+    """The new text of each logged prompt that its rewrite fits. One prompt may take several rewrites."""
+    edited: dict[str, str] = {}
+    for rewrite, logged in rewrites:
+        edited |= {
+            prompt: new for prompt in logged if (new := rewrite(edited.get(prompt, prompt))) is not None
+        }
+    return edited
 
 
 def to_prompt(form: Form, text: str) -> RequestChange:
     """The change that makes `text` of every prompt of this form."""
     rewrite = form.rewrite(text)
-    edited = {prompt: new for prompt in form.prompts if (new := rewrite(prompt)) is not None}
-    return RequestChange(edited, diff=_diff("prompt", readable(rewrite.old), readable(rewrite.new)))
+    diff = _diff("prompt", readable(rewrite.old), readable(rewrite.new))
+    return RequestChange(rewriting([(rewrite, form.prompts)]), diff=diff)
 
 
 def forms_in(logs: Logs, which: str | None) -> list[Form]:
@@ -106,36 +103,43 @@ def since_commit(project: Project, ref: str, logs: Logs) -> RequestChange:
             "Or give the new text with --prompt FILE."
         )
     commit, logged = commit_of(project.root, ref), set(logs.prompts())
-    edited: dict[str, str] = {}
-    diff = ""
-    for name, place in places.items():
-        old = new = prompts.read(place, read_text(project.root, place.file))
+    rewrites, diff = [], ""
+    for name, new in prompts_in_source(project).items():
+        old, place = new, places[name]
         with suppress(RatchetError):  # a prompt that is new was sent in no logged request
-            old = prompts.read(place, git(project.root, "show", f"{commit}:./{place.file}"))
-        old, new = (text.replace("\r\n", "\n").removeprefix("\ufeff") for text in (old, new))
+            old = _prompt_at(place, git(project.root, "show", f"{commit}:./{place.file}"))
         if old == new:
             continue
         try:
             rewrite = Rewrite.of_template(old, new)
         except ValueError as error:
             raise CannotJudge(f"The prompt {name} now uses {error}, whose value is not in the log.") from None
-        fits = {prompt: text for prompt in logged if (text := rewrite(edited.get(prompt, prompt)))}
-        if not fits:
+        if not any(map(rewrite, logged)):
             raise CannotJudge(
                 f"No logged request holds the prompt {name} as it was at {ref}, so its edit cannot be "
                 "tested. Name the commit that wrote the logs."
             )
-        edited |= fits
+        rewrites.append((rewrite, logged))
         diff += _diff(str(place), old, new)
-    if not edited:
+    if not rewrites:
         raise RatchetError(f"Nothing to test: the prompts are as they were at {ref}.")
-    return RequestChange(edited, diff=diff)
+    return RequestChange(rewriting(rewrites), diff=diff)
 
 
 def prompt_places(project: Project) -> dict[str, prompts.Place]:
     """The named prompts, or else the built-in agent's one."""
     file = project.config.agent.prompt
     return project.prompt_places() or ({"system": prompts.Place(file)} if file else {})
+
+
+def prompts_in_source(project: Project) -> dict[str, str]:
+    """The text of each, by name."""
+    places = prompt_places(project).items()
+    return {name: _prompt_at(place, read_text(project.root, place.file)) for name, place in places}
+
+
+def _prompt_at(place: prompts.Place, source: str) -> str:
+    return prompts.read(place, source.removeprefix("\ufeff")).replace("\r\n", "\n")
 
 
 def _diff(name: str, old: str, new: str) -> str:

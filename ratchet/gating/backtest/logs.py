@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from msgspec import structs
 
 from ratchet.agents.logged import Decision, IsRead, decisions_in
 from ratchet.analyzer.roles import is_read
-from ratchet.analyzer.scope import rows
+from ratchet.analyzer.scope import Scope, rows
 from ratchet.cases import Case
 from ratchet.errors import RatchetError
 from ratchet.files import read_text
@@ -44,6 +44,7 @@ class LoggedConversation(NamedTuple):
             tags=episode.tags,
             split=conversation_split(episode),
             group=conversation_unit(episode),
+            from_traffic=True,
         )
         return cls(case, tuple(decisions))
 
@@ -59,11 +60,22 @@ class Logs:
     has_schemas: bool  # of its own
 
     @classmethod
-    def load(cls, store: Store, run: Run, most: int = POOL, tools: Sequence[ToolSchema] = ()) -> "Logs":
-        """`tools` stand in where the log has no schemas."""
+    def load(
+        cls,
+        store: Store,
+        run: Run,
+        most: int,
+        tools: Sequence[ToolSchema] = (),
+        *,
+        since: float | None = None,
+        also: Collection[str] = (),
+    ) -> "Logs":
+        """`tools` stand in where the log has no schemas. The episodes in `also` join the draw."""
+        where, parameters = Scope(runs=[run.id], since=since).where()
+        select = f"SELECT id FROM episodes e WHERE {where}"
         with store.read() as connection:
-            found = rows(connection, "SELECT episode_id FROM data.counted WHERE run_id = ?", [run.id])
-        episodes = store.episodes(shuffled(run.id, (name for (name,) in found), "backtest")[:most])
+            drawn = shuffled(run.id, (name for (name,) in rows(connection, select, parameters)), "backtest")
+        episodes = store.episodes([name for place, name in enumerate(drawn) if place < most or name in also])
         return cls.of(run, episodes, store.project.config.analysis.mutates, tools)
 
     @classmethod
@@ -104,6 +116,16 @@ class Logs:
             for conversation in self.conversations
             for prompt in dict.fromkeys(p for one in conversation.decisions for p in one.prompts)
         ]
+
+    def under(self, prompts: Collection[str]) -> "Logs":
+        """Only the decisions that were made under one of these prompts."""
+        kept, left_out = [], self.left_out.copy()
+        for _, decisions in self.conversations:
+            if under := [one for one in decisions if any(prompt in prompts for prompt in one.prompts)]:
+                kept.append(LoggedConversation.of(under[0].episode, under, self.is_read))
+            else:
+                left_out["the edit does not fit the prompt"] += 1
+        return replace(self, conversations=kept, left_out=left_out)
 
     def with_model(self, chosen: str | None, fallback: str) -> "Logs":
         """`chosen` takes the place of the logged models, and `fallback` that of a missing one."""

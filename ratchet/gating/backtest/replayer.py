@@ -62,7 +62,7 @@ class Replayer:
     ) -> list[Trials]:
         """A race gets each spec's own score. A test gets 0 for the arm with more wrong decisions."""
         conversations = [self._decisions[case.id] for case in cases]
-        if stage == "validation":
+        if stage != "holdout":
             for spec in specs:
                 await self.compare(spec, conversations)
             return [{case.id: [self._for_race(spec, case)] for case in cases} for spec in specs]

@@ -67,7 +67,9 @@ class Backtest:
         options: BacktestOptions,
         purpose: object,
         say: Callable[[str], None],
+        base: AgentSpec | None = None,
     ) -> None:
+        """`base` names the control arm."""
         self.project, self.logs, self.options, self.say = project, logs, options, say
         self.ledger, self.config = Ledger(project), _config(project, logs, options.margin)
         self.analyst = _analyst(project, logs, options.analyst)
@@ -75,10 +77,11 @@ class Backtest:
         scoring = [options.detectors, [read_text(project.root, file) for file in files], self.analyst.model]
         design_ = [options.sample, options.use_worn, self.config.margin]
         self.checkpoint = Checkpoint(project, ["backtest", logs.run.id, purpose, scoring, design_])
+        self.max_cost = options.max_cost or self.config.max_cost
         self.asker = Asker(
             project,
             state_path(project.root, "backtests") / f"{self.checkpoint.id}.jsonl",
-            max_cost=options.max_cost or self.config.max_cost,
+            max_cost=self.max_cost,
             concurrency=options.concurrency or self.analyst.concurrency,
         )
         finder: FaultFinder = ByAnalyst(self.asker, self.analyst)
@@ -89,7 +92,7 @@ class Backtest:
             f for f in notebook.findings.values() if f.failed and not notebook.filing.is_dismissed(f.episode)
         )
         flagged = {(finding.episode, finding.step) for finding in faults}
-        base = AgentSpec(code=logs.run.id)
+        base = base or AgentSpec(code=logs.run.id)
         self.replayer = Replayer(project, logs, self.asker, finder, base=base, flagged=flagged)
 
     def spec_for(self, change: RequestChange) -> AgentSpec:

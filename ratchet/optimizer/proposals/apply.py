@@ -20,7 +20,7 @@ from ratchet.gating.changes import Change, read_exact, write_exact
 from ratchet.gating.holdout_result import encode, read
 from ratchet.gating.resuming import fingerprints
 from ratchet.optimizer import edits
-from ratchet.optimizer.proposals import proposals
+from ratchet.optimizer.proposals import of_logs, proposals
 from ratchet.optimizer.proposals.files import changes_for, is_inside
 from ratchet.optimizer.proposals.proposals import Decision, Proposal
 from ratchet.spec import AgentSpec
@@ -29,18 +29,23 @@ from ratchet.text import digest
 
 def staleness(project: Project, proposal: Proposal) -> str | None:
     """Why the verdict no longer applies to the project's files; None if it does."""
+    if proposal.backtest:
+        return of_logs.why_stale(project, proposal.fingerprints)
     return _staleness(project, proposal, project.spec(), load_suite(project, proposal.suite))
 
 
 def stale_reasons(project: Project, found: Iterable[Proposal]) -> dict[str, str]:
     """Why each can no longer be accepted, by id, for those that are stale. Each suite is read once."""
-    by_suite: dict[str, list[Proposal]] = defaultdict(list)
+    by_suite: dict[str | None, list[Proposal]] = defaultdict(list)  # under None, those tested on logs
     for proposal in found:
         if proposal.status != "accepted":
-            by_suite[proposal.suite].append(proposal)
+            by_suite[None if proposal.backtest else proposal.suite].append(proposal)
     reasons: dict[str, str] = {}
     for suite, same in by_suite.items():
         try:
+            if suite is None:
+                reasons |= {p.id: why for p in same if (why := staleness(project, p))}
+                continue
             spec, loaded = project.spec(), load_suite(project, suite)
             reasons |= {p.id: why for p in same if (why := _staleness(project, p, spec, loaded))}
         except RatchetError as error:
@@ -75,15 +80,24 @@ def accept(project: Project, reference: str, *, force: bool = False, seen: int |
                 f"Proposal {proposal.id} did not pass ({why}). To apply it anyway, add --force."
             )
         try:
-            wanted = edits.apply(project.spec(), proposal.edits)
-            if wanted.hash != proposal.new.agent_hash:
-                raise edits.Refused("its edits are not the ones that were tested")
-            files = changes_for(project, wanted)
+            files = _files_to_write(project, proposal)
         except edits.Refused as why:
             raise RatchetError(f"Proposal {proposal.id} cannot be applied: {why}.") from None
         return _decide(
             project, proposal, Decision("accepted", time.time(), "", not proposal.passed, files), files
         )
+
+
+def _files_to_write(project: Project, proposal: Proposal) -> dict[str, Change]:
+    if proposal.new_prompts:
+        return {}
+    base = of_logs.source_spec(project, proposal.fingerprints) if proposal.backtest else project.spec()
+    wanted = edits.apply(base, proposal.edits)
+    if wanted.hash != proposal.new.agent_hash:
+        raise edits.Refused("its edits are not the ones that were tested")
+    return (
+        of_logs.source_changes(project, base, wanted) if proposal.backtest else changes_for(project, wanted)
+    )
 
 
 def revert(project: Project, reference: str, *, seen: int | None = None) -> Proposal:
@@ -142,7 +156,7 @@ def _exclusive(project: Project) -> Iterator[Project]:
     """The project as it is now, with no other decision under way and any interrupted one undone."""
     with FileLock(_journal(project).with_suffix(".lock")):
         _roll_back(project)
-        yield Project.load(project.root)
+        yield Project.load(project.root, required=False)
 
 
 def _decide(project: Project, proposal: Proposal, decision: Decision, files: dict[str, Change]) -> Proposal:

@@ -46,6 +46,7 @@ class Proposal(HoldoutResult, frozen=True, omit_defaults=False, kw_only=True):
     fingerprints: dict[str, str]  # of what the verdict depends on, besides the agent
     edits: tuple[Edit, ...]
     targets: tuple[Target, ...]
+    new_prompts: tuple[str, ...] = ()  # files in its folder, if it was made from logs with no source to edit
     history: tuple[Decision, ...] = ()
 
     @property

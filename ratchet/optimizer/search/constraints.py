@@ -65,12 +65,16 @@ class HeldOutText:
 
 
 def held_out_text(suite: Suite, base: AgentSpec) -> HeldOutText:
-    train = [case for case in suite.cases if case.split == "train"]
-    hidden = [case for case in suite.cases if case.split != "train"]
+    return _held_out_text(suite.project, suite.cases, base)
+
+
+def _held_out_text(project: Project, cases: Sequence[Case], base: AgentSpec) -> HeldOutText:
+    train = [case for case in cases if case.split == "train"]
+    hidden = [case for case in cases if case.split != "train"]
     seen = [*edits.strings(base.to_dict()), *(text for case in train for text in _texts(case))]
     if not train:  # which would have shown what is only a template or a label
         seen += _common_phrases(hidden)
-    return HeldOutText(hidden, seen, Redactor(suite.project.config).text)
+    return HeldOutText(hidden, seen, Redactor(project.config).text)
 
 
 def _common_phrases(cases: Iterable[Case]) -> list[str]:
@@ -83,24 +87,15 @@ def _common_phrases(cases: Iterable[Case]) -> list[str]:
     return [" ".join(run) for run, units in owners.items() if len(units) > 1]
 
 
-class Constraints:
+class TextRules:
     """What any patch must satisfy, whoever proposed it. A check raises `Refused` with the reason."""
 
     def __init__(
-        self, project: Project, base: AgentSpec, suite: Suite, rejected: Iterable[Edit] = ()
+        self, project: Project, base: AgentSpec, cases: Sequence[Case], rejected: Iterable[Edit] = ()
     ) -> None:
-        self._project, self._base = project, base
+        self._project, self._base, self._cases = project, base, cases
         self._config = project.config.optimize
-        self._external = project.config.agent.external
-        self._sources = sources_of(project) if project.config.agent.intercept else None
-        if base.prompts and not self._sources:
-            raise RatchetError(
-                "ratchet.yaml: edits to agent.prompts need `agent.intercept: true` to be tried."
-            )
-        tools = () if self._external else load_tools(project, suite.config.tools)
-        self._tools = {tool.schema.name: tool for tool in tools}
-        self.held_out = held_out_text(suite, base)
-        self._suite = suite
+        self.held_out = _held_out_text(project, cases, base)
         self._traffic = self._traffic_in(())
         self.rejected = {edit.id: edit for edit in rejected}
         for name in self._config.frozen:
@@ -111,17 +106,12 @@ class Constraints:
                 )
 
     def learn(self, episodes: Sequence[Episode]) -> None:
-        """What proposers are about to read. A case's or a server's tools are known only once offered."""
+        """What proposers are about to read."""
         self._traffic = self._traffic_in(episodes)
-        for schema in (
-            schema for episode in episodes if episode.split == "train" for schema in episode.tools
-        ):
-            if schema.name not in self._tools and (self._sources or not self._external):
-                self._tools[schema.name] = Tool.from_schema(schema, lambda **_: None)
 
     def _traffic_in(self, episodes: Sequence[Episode]) -> TrafficText:
-        cases = [case for case in self._suite.cases if case.from_traffic and case.split == "train"]
-        written = [case for case in self._suite.cases if not case.from_traffic]
+        cases = [case for case in self._cases if case.from_traffic and case.split == "train"]
+        written = [case for case in self._cases if not case.from_traffic]
         hashes = {case.hash for case in written}
         tools = {tool.name: tool for episode in episodes for tool in episode.tools}.values()
         own = [self._base.to_dict(), to_builtins(list(tools)), [list(_texts(case)) for case in written]]
@@ -147,8 +137,6 @@ class Constraints:
     def check_edit(self, edit: Edit) -> None:
         if edit.id in self.rejected:
             raise Refused("it was rejected before")
-        if edit.kind == "retrieve" and self._external:
-            raise Refused("only an agent on Ratchet's runtime can retrieve examples")
         is_example = edit.kind == "add_example" and self.held_out.is_request(edit.value["input"])
         added = () if edit.kind == "remove_example" else list(edits.strings(edit.value))
         if is_example or any(map(self.held_out.found_in, added)):
@@ -160,16 +148,53 @@ class Constraints:
             raise Refused("it quotes traffic, which needs `optimize.quote_traffic: true`")
 
     def candidate(self, patch: Sequence[Edit]) -> Candidate:
-        base = self._base
+        spec = edits.apply(self._base, patch)
+        check_text(self._base, spec, self._config)
+        if self._effect(spec) == self._effect(self._base):
+            raise Refused("it leaves the request to the model unchanged")
+        return Candidate(spec, edits.tidy(self._base, patch))
+
+    def _effect(self, spec: AgentSpec) -> object:
+        return spec
+
+
+class Constraints(TextRules):
+    """For the project's own agent, whose files must be able to hold the patch."""
+
+    def __init__(
+        self, project: Project, base: AgentSpec, suite: Suite, rejected: Iterable[Edit] = ()
+    ) -> None:
+        self._external = project.config.agent.external
+        self._sources = sources_of(project) if project.config.agent.intercept else None
+        if base.prompts and not self._sources:
+            raise RatchetError(
+                "ratchet.yaml: edits to agent.prompts need `agent.intercept: true` to be tried."
+            )
+        tools = () if self._external else load_tools(project, suite.config.tools)
+        self._tools = {tool.schema.name: tool for tool in tools}
+        super().__init__(project, base, suite.cases, rejected)
+
+    def learn(self, episodes: Sequence[Episode]) -> None:
+        """A case's or a server's tools are known only once offered."""
+        super().learn(episodes)
+        for schema in (
+            schema for episode in episodes if episode.split == "train" for schema in episode.tools
+        ):
+            if schema.name not in self._tools and (self._sources or not self._external):
+                self._tools[schema.name] = Tool.from_schema(schema, lambda **_: None)
+
+    def check_edit(self, edit: Edit) -> None:
+        if edit.kind == "retrieve" and self._external:
+            raise Refused("only an agent on Ratchet's runtime can retrieve examples")
+        super().check_edit(edit)
+
+    def candidate(self, patch: Sequence[Edit]) -> Candidate:
         if self._sources:
             offered = [tool.schema for tool in self._tools.values()]
             patch = [edit if edit.was is not None else self._sources.located(edit, offered) for edit in patch]
-        spec = edits.apply(base, patch)
-        check_text(base, spec, self._config)
-        if self._effect(spec) == self._effect(base):
-            raise Refused("it leaves the request to the model unchanged")
-        changes_for(self._project, spec)
-        return Candidate(spec, edits.tidy(base, patch))
+        found = super().candidate(patch)
+        changes_for(self._project, found.spec)
+        return found
 
     def _effect(self, spec: AgentSpec) -> object:
         if self._external:

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
-from ratchet.errors import CannotJudge
-from ratchet.evalsets.running.runner import why_errored
-from ratchet.evalsets.suite import Suite
+from ratchet.config import Project
 from ratchet.gating.allowance import Allowance
 from ratchet.gating.design import power_advice
 from ratchet.gating.trials import Evaluator, OutOfBudget, Unit, cases_of
@@ -18,7 +16,7 @@ from ratchet.optimizer.edits import Edit, Refused, apply, size
 from ratchet.optimizer.plan import MOST_TRAIN, Splits
 from ratchet.optimizer.proposers.evidence import Evidence, Tried
 from ratchet.optimizer.proposers.reflector import Reflector
-from ratchet.optimizer.search.constraints import Constraints
+from ratchet.optimizer.search.constraints import TextRules
 from ratchet.optimizer.search.race import (
     ENDINGS,
     FEWEST_CASES,
@@ -29,8 +27,7 @@ from ratchet.optimizer.search.race import (
     episodes_to_race,
 )
 from ratchet.optimizer.search.ranking import by_expected_gain
-from ratchet.optimizer.search.training import evidence_from, stored_episodes
-from ratchet.recorder.store.store import Store
+from ratchet.optimizer.search.training import Training
 from ratchet.records import Record
 from ratchet.spec import AgentSpec
 from ratchet.text import plural
@@ -57,14 +54,13 @@ class Search:
     """Looks for the best patch to `base`. It runs training and validation cases, never the holdout."""
 
     base: AgentSpec
-    suite: Suite
-    store: Store
+    project: Project
+    training: Training
     evaluator: Evaluator
     budget: Allowance
-    constraints: Constraints
+    constraints: TextRules
     splits: Splits
     holdout: list[Unit]  # for the test, whose episodes the search leaves; it may shorten the list
-    imported: Sequence[str]  # episode ids
     accepted: Sequence[Edit]
     seed: int
     say: Callable[[str], None]
@@ -74,7 +70,7 @@ class Search:
     ending: Ending = "budget"  # of the race
 
     def __post_init__(self) -> None:
-        self.config = self.suite.project.config.optimize
+        self.config = self.project.config.optimize
         self.race = Race(self.evaluator, self.base, self.splits.validation, self.config.margin)
         self._leaders: dict[str, Entrant] = {}  # that each candidate was made from, by its hash
 
@@ -188,7 +184,7 @@ class Search:
     def _advise_on_the_budget(self) -> None:
         """If the budget is too small for one sound round, says what would do, before any is spent."""
         splits = self.splits
-        known = len(stored_episodes(self.store, self.suite, self.base, splits.train))
+        known = self.training.known(self.base)
         train = max(0, min(len(splits.train), _FAIR_TRAIN) - known)
         needed = train + splits.repeats * episodes_to_race(_FAIR_FIELD, splits.validation)
         limit, spare = self.budget.episodes + self.budget.left(), self.budget.left() - self.keep
@@ -224,7 +220,7 @@ class Search:
         )
 
     async def _offers(self, evidence: Evidence) -> list[list[Edit]]:
-        own = proposers.chosen(self.config, self.reflector, external=self.suite.project.config.agent.external)
+        own = proposers.chosen(self.config, self.reflector, external=self.project.config.agent.external)
         return by_expected_gain([await propose(evidence) for propose in (*self.plugins, *own)], evidence)
 
     def _patches(
@@ -238,28 +234,13 @@ class Search:
         return list(patches.values())[:_MOST_CANDIDATES]
 
     async def _evidence(self, leader: Candidate, number: int, share: int) -> Evidence:
-        train = self.splits.train
-        ids = stored_episodes(self.store, self.suite, leader.spec, train)
-        wanted = min(MOST_TRAIN, max(FEWEST_CASES, share // 4)) - len(ids)
-        fresh = [case for case in train if case.id not in ids][: max(0, wanted)]
-        before = self.budget.episodes
-        (trials,) = await self.evaluator.measure("train", [leader.spec], fresh, keep=self.keep, repeats=1)
-        ids |= {case: found[0].episode_id for case, found in trials.items()}
-        own = self.store.episodes(list(ids.values()))
-        if train and all(episode.outcome == "errored" for episode in own):
-            if not number:
-                self.budget.checkpoint.finish()  # or the errors would count against the next attempt's budget
-            elif self.budget.episodes == before:  # resumed, with no retry left
-                raise OutOfBudget
-            raise CannotJudge(f"Every training episode errored. {why_errored(own[0])}")
-        read = set(ids.values())  # `--from` may name the run that these came from
-        episodes = own + self.store.episodes([name for name in self.imported if name not in read])
-        self.constraints.learn(episodes)
-        if self.suite.project.config.agent.intercept:
-            self.reflector.logged = next((episode.model for episode in episodes if episode.model), None)
+        most = min(MOST_TRAIN, max(FEWEST_CASES, share // 4))
+        found = await self.training.evidence(leader.spec, most, self.keep)
+        if self.project.config.agent.intercept:
+            self.reflector.logged = next((episode.model for episode in found.episodes if episode.model), None)
         rejected = [Tried((edit,), "rejected by a person") for edit in self.constraints.rejected.values()]
         return replace(
-            evidence_from(self.store, self.suite, leader.spec, train, episodes),
+            found,
             earlier=[*self.accepted, *leader.edits],
             patch=leader.edits,
             tried=[*rejected, *map(self._tried, self.race.started)],

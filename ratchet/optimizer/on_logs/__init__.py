@@ -1,0 +1,1 @@
+"""`optimize --backtest`: the search and the gate on logged conversations alone."""
