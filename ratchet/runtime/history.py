@@ -39,6 +39,15 @@ def as_prose(steps: Sequence[Step]) -> str:
     )
 
 
+def examples_shown(spec: AgentSpec, retrieved: Sequence[Example]) -> str:
+    """For the trace: what the model reads between the prompt and the conversation."""
+    as_text = bool(retrieved and spec.retrieval and spec.retrieval.form == "text")
+    turns = spec.examples if as_text else (*spec.examples, *retrieved)
+    parts = [examples_text(retrieved)] if as_text else []
+    parts += [as_prose(list(example_steps(one, 0, calls_need_results=False))) for one in turns]
+    return "\n\n".join(parts)
+
+
 class History:
     """The messages for one model. Each step is converted once."""
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,9 +19,9 @@ from ratchet.records import Step, ToolCall, ToolSchema
 from ratchet.runtime.budget import EpisodeBudget
 from ratchet.runtime.decisions import Decision, Halt, Stop
 from ratchet.runtime.examples import retrieved
-from ratchet.runtime.history import History, is_visible
+from ratchet.runtime.history import History, examples_shown, is_visible
 from ratchet.runtime.tools.tool import Tool, ToolContext, by_name
-from ratchet.spec import AgentSpec
+from ratchet.spec import AgentSpec, Example
 from ratchet.text import digest
 
 if TYPE_CHECKING:
@@ -202,22 +202,27 @@ class Session:
         texts = self.spec.descriptions
         return tuple(schemas.reworded(tool.schema, texts.get(name)) for name, tool in self.tools.items())
 
+    @cached_property
+    def _retrieved(self) -> list[Example]:
+        return retrieved(self.episode.project, self.spec, self.history)
+
     def request(self, model: str) -> Request:
         if model not in self._histories:
-            project, spec = self.episode.project, self.spec
             self._histories[model] = History(
-                spec,
+                self.spec,
                 model,
                 self.system,
                 self.schemas(),
-                is_text=uses_text_protocol(project, model, spec.protocol),
-                retrieved=retrieved(project, spec, self.history),
+                is_text=uses_text_protocol(self.episode.project, model, self.spec.protocol),
+                retrieved=self._retrieved,
             )
         return self._histories[model].request(self.history)
 
     async def ask(self) -> Step:
         """The model's next reply, recorded."""
         self.episode.check()
+        if self.reply_index is None and (shown := examples_shown(self.spec, self._retrieved)):
+            self.add(Step("event", shown, name="examples"))
         reply = await self._ask(self.spec.model)
         self.reply_index = self.add(reply)
         self.episode.check()

@@ -133,7 +133,7 @@ async def test_examples_descriptions_and_variables_reach_the_request(play, setup
     }
     episode, (request,) = await play([reply("ok")], [add], prompt="Help {{who}}.", **settings)
     assert all(words in str(request) for words in ("Help Ada.", "Sums.", "The addend.", "The first.", "1+2?"))
-    assert "1+2?" not in str(episode.steps)
+    assert [(s.kind, s.name) for s in episode.steps if "1+2?" in s.content] == [("event", "examples")]
     project, _ = setup([], **settings)
     first = first_request(project, project.spec("Help {{who}}."), "Go.", tools=[add])
     assert first.messages == [m for m in request["messages"] if m["content"] != "(end of example)"]

@@ -96,6 +96,24 @@ def test_examples_as_text_follow_the_prompt_in_one_system_message(serve, write, 
     assert user == {"role": "user", "content": "Why was I charged so much?"}
 
 
+@pytest.mark.parametrize(
+    ("form", "shown"),
+    [
+        ("turns", "user: Hello\nassistant: none\n\nuser: Charged twice\nassistant: billing"),
+        ("text", "Example request: Charged twice\nRight response: billing\n\nuser: Hello\nassistant: none"),
+    ],
+)
+def test_the_stored_trace_has_the_examples_that_the_model_was_sent(serve, write, cli, form, shown):
+    server = serve(lambda request: reply("billing"))
+    write("pool.jsonl", [{"input": "Charged twice", "output": "billing"}, {"input": "Box", "output": "post"}])
+    agent = {"model": "m", "base_url": server.url, "examples": [{"input": "Hello", "output": "none"}]}
+    agent["retrieval"] = {"file": "pool.jsonl", "count": 1, "form": form}
+    write("ratchet.yaml", json.dumps({"agent": agent}))
+    assert cli("run", "Why was I charged so much?").status == 0
+    (event,) = cli("sql", "SELECT name, content FROM steps WHERE kind = 'event'", "--json").json
+    assert (event["name"], event["content"].endswith(shown)) == ("examples", True)
+
+
 def test_with_no_gain_the_search_takes_over_half_of_the_tests_budget(shop, cli, write):
     def needs_the_third(request):
         return answer(request, "Third" in request["messages"][0]["content"])
