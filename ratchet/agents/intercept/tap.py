@@ -19,7 +19,7 @@ from ratchet.llm.request import Request
 from ratchet.llm.wire.usage import cost_of, usage_of
 from ratchet.llm.wire.writing import write_document
 from ratchet.recorder.calls import UNREADABLE, Call
-from ratchet.recorder.proxy.exchange import Exchange, is_model_request
+from ratchet.recorder.proxy.exchange import Exchange, fetched_id, is_model_request
 from ratchet.recorder.proxy.relay import Incoming, Rejected
 from ratchet.recorder.proxy.upstream import Upstream
 from ratchet.records import Record, Step, known_sum
@@ -34,6 +34,11 @@ _BOOKKEEPING = ("id", "created", "created_at", "completed_at", "usage", "system_
 _FREE = re.compile(r"count.?tokens|/(input_tokens|moderations|files|uploads|conversations|traces)\b", re.I)
 _OUTPUT = {"completion_tokens", "output_tokens"}
 _AGENTS_FAULT = ("overflow", "bad_call", "refused")
+_ON_THE_SERVER = re.compile(r"/conversations\b|/responses/(?!compact|input_tokens)")
+_NO_REPLAY = (
+    "The agent keeps its conversation on the provider's server, which a replay does not have. "
+    "Run it without --replay."
+)
 _SLOW_MS = 1000
 _LAST_BYTES_SECONDS = 0.5  # for a stream to close after the agent has read its last event
 
@@ -87,6 +92,7 @@ class Tap:
         self._times_sent: Counter[str] = Counter()
         self._failed: dict[str, tuple[ProviderError, float]] = {}  # by request, until it is answered
         self._abandoned: dict[str, float] = {}  # the same, with the milliseconds that the agent waited
+        self._pending: dict[str, tuple[Call, float, str]] = {}  # background calls, by response id
 
     async def __call__(self, incoming: Incoming, provider: str) -> None:
         task = asyncio.current_task()
@@ -97,6 +103,8 @@ class Tap:
                 raise self.halt
             if is_model_request(incoming.method, incoming.path):
                 await self._model_request(incoming, provider)
+            elif pending := self._pending.pop(fetched_id(incoming.method, incoming.path), None):
+                await self._poll(incoming, self._upstream_for(provider), *pending)
             else:
                 await self._other_request(incoming, self._upstream_for(provider))
         except Halt as halt:
@@ -183,13 +191,30 @@ class Tap:
         with suppress(_NoReply):
             answering = self._answer(call, body, incoming, upstream, exchange)
             await self.budget.metered(Request(call.model or "", [body]), answering)
+        self._settle(call, exchange, asked)
+        return call
+
+    async def _poll(
+        self, incoming: Incoming, upstream: Upstream | None, call: Call, sent_at: float, asked: str
+    ) -> None:
+        """The agent asks whether a background call has its reply."""
+        exchange, call.error = incoming.exchange(), None
+        exchange.continue_from(sent_at)
+        with suppress(_NoReply):
+            await self._answer(call, {}, incoming, upstream, exchange)
+        if call.error:  # the next poll may work
+            exchange.pending_id = exchange.fetched_id
+        self._settle(call, exchange, asked)
+
+    def _settle(self, call: Call, exchange: Exchange, asked: str) -> None:
         for step in call.reply:
             self.budget.charge(step)
+        if exchange.pending_id:
+            self._pending[exchange.pending_id] = call, exchange.started_at, asked
         if call.answered or call.error:
             self._note_result(asked, call.error)
-        else:
+        elif not exchange.pending_id:
             self._abandoned[asked] = exchange.latency_ms
-        return call
 
     async def _answer(
         self, call: Call, body: Json, incoming: Incoming, upstream: Upstream | None, exchange: Exchange
@@ -204,14 +229,18 @@ class Tap:
             if call.error or exchange.abandoned:
                 raise _NoReply
             cost = known_sum(step.cost for step in call.reply if step.is_model_call)
-            return _recorded(exchange, call.reply[-1].first_token_ms, cost)
+            return _recorded(exchange, call.reply[-1].first_token_ms, 0.0 if exchange.pending_id else cost)
 
         def contents() -> object:
             """A stream cuts a secret into pieces, and ids and times may look like one by chance."""
             reply = exchange.response()[0]
             return call.reply, {key: value for key, value in reply.items() if key not in _BOOKKEEPING}
 
-        if recorded := await self._fetch(incoming, body, relay, contents):
+        if body.get("conversation"):  # the server would lack a turn that came from the cache
+            if upstream is None:
+                raise RatchetError(_NO_REPLAY)
+            self._meter.costs.append((await relay()).cost)
+        elif recorded := await self._fetch(incoming, body, relay, contents):
             exchange.status, exchange.content_type = 200, recorded.content_type
             exchange.latency_ms = recorded.latency_ms
             exchange.keep(recorded.body.encode(), recorded.first_token_ms or 0)
@@ -223,6 +252,8 @@ class Tap:
 
     async def _other_request(self, incoming: Incoming, upstream: Upstream | None) -> None:
         """Untouched, but its cost and an outage count, and what a replay would need is cached."""
+        if upstream is None and _ON_THE_SERVER.search(incoming.path):
+            raise RatchetError(_NO_REPLAY)
         self.other_paths.append(incoming.path)
         cached = incoming.method == "POST" and incoming.path.endswith(_ALSO_CACHED)
         exchange = await incoming.read() if cached else incoming.exchange()

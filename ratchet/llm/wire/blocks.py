@@ -21,9 +21,19 @@ _TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
 _MEDIA = ("image", "image_url", "input_image", "document")
 # Gemini's and Bedrock's parts have no type. Their one key says what they are.
 _UNTYPED = {
-    **dict.fromkeys(("functionCall", "function_call", "toolUse", "toolCall", "executableCode"), "tool_use"),
-    **dict.fromkeys(("functionResponse", "function_response", "toolResult", "toolResponse"), "tool_result"),
-    "codeExecutionResult": "tool_result",
+    **dict.fromkeys(("functionCall", "toolUse", "toolCall", "executableCode"), "tool_use"),
+    **dict.fromkeys(("functionResponse", "toolResult", "toolResponse", "codeExecutionResult"), "tool_result"),
+}
+# Google's SDKs and servers take either spelling.
+_CAMEL_CASE = {
+    "function_call": "functionCall",
+    "function_response": "functionResponse",
+    "tool_call": "toolCall",
+    "tool_response": "toolResponse",
+    "executable_code": "executableCode",
+    "code_execution_result": "codeExecutionResult",
+    "inline_data": "inlineData",
+    "thought_signature": "thoughtSignature",
 }
 _LONGEST_KEPT = 2000  # characters of a string in an unknown item, which may be encrypted state or a file
 
@@ -139,6 +149,8 @@ def _typed(block: Json) -> Json:
             "call_id": block.get("call_id"),
             "output": found,
         }
+    if not _CAMEL_CASE.keys().isdisjoint(block):  # the SDK's dumps also have every other field, as null
+        block = {_CAMEL_CASE.get(key, key): value for key, value in block.items() if value is not None}
     key = next((key for key in block if key in _UNTYPED and isinstance(block[key], dict)), None)
     if key is None:
         return block
@@ -147,7 +159,8 @@ def _typed(block: Json) -> Json:
         return inner | {"name": "code_execution", "args": {"code": inner.get("code")}}
     if key == "codeExecutionResult":
         return inner | {"name": "code_execution", "is_error": inner.get("outcome") != "OUTCOME_OK"}
-    return {"name": text(inner["toolType"]).lower()} | inner if "toolType" in inner else inner
+    tool = first(inner, "toolType", "tool_type")
+    return {"name": text(tool).lower()} | inner if tool else inner
 
 
 def _own_tool(item: Json) -> tuple[ToolCall, Step | None]:
@@ -193,7 +206,11 @@ def block_steps(kind: StepKind, blocks: list[Any]) -> Iterator[Step]:
         sort, result = text(block.get("type")), None
         if sort in _CALLS:
             calls.append(tool_call(block))
-            if dig(given, "executableCode") and not dig(following, "codeExecutionResult"):
+            if (
+                block.get("name") == "code_execution"
+                and "code" in block
+                and not is_result(mapping(following))
+            ):
                 result = Step("tool", name=calls[-1].name)  # Gemini ran it all the same
         elif sort.endswith(_RESULTS):
             result = result_step(block)

@@ -26,12 +26,19 @@ MAX_BODY = 64 << 20  # of a request or a reply, compressed or not
 _MODEL_IN_PATH = re.compile(r"/deployments/([^/]+)/chat/|/models/([^/:]+):")  # Azure's, and Gemini's
 _NO_MODEL = re.compile(r"count.?tokens|/input_tokens$|/(files|uploads|conversations|vector_stores)\b", re.I)
 _ID = re.compile(r"/[a-z]+_(?=[A-Za-z]*\d)[A-Za-z0-9]{8,}")
+_FETCH = re.compile(r"/responses/([^/]+)(/cancel)?/?$")
 _MAX_PATHS = 50
 _CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "gzip", "br": "brotli", "zstd": "zstd"}
 
 
 def is_model_request(method: str, path: str) -> bool:
     return method == "POST" and api_at(path) is not None
+
+
+def fetched_id(method: str, path: str) -> str:
+    """That of the stored response which the request asks for, as it may after a background call."""
+    found = _FETCH.search(path)
+    return found[1] if found and method == ("POST" if found[2] else "GET") else ""
 
 
 def count_unrecorded(counts: Counter[str], path: str) -> bool:
@@ -53,9 +60,7 @@ class Exchange:
     path: str
     request: bytes = b""
     request_encoding: str = ""
-    headers: Mapping[str, str] = field(
-        default_factory=dict, repr=False
-    )  # the client's; they are never stored
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # the client's, never stored
     keys: list[str] = field(default_factory=list, repr=False)  # the client's, to blank out of the copy
     started_at: float = field(default_factory=time.time)
     status: int | None = None
@@ -69,6 +74,12 @@ class Exchange:
     whole: bool = False  # the last piece has come
     abandoned: bool = False  # the client hung up before that
     pending_id: str | None = None  # of a background response, which the client is to fetch later
+    fetched_id: str = ""  # of the response that this request asks for
+
+    def continue_from(self, sent_at: float) -> None:
+        """Time it from when the background call was sent."""
+        self.latency_ms += (self.started_at - sent_at) * 1000
+        self.started_at = sent_at
 
     def keep(self, piece: bytes, milliseconds: float) -> None:
         self.reply_size += len(piece)
@@ -121,8 +132,9 @@ class Exchange:
         timing: dict[str, Any] = {"started_at": self.started_at, "latency_ms": self.latency_ms}
         try:
             response, first_token_ms = self.response()
-            if is_pending(response) and (response.get("background") or not self.abandoned):
-                self.pending_id = response["id"]
+            is_waiting = is_pending(response) and (response.get("background") or not self.abandoned)
+            if is_waiting or (self.fetched_id and self.abandoned):
+                self.pending_id = self.fetched_id or response["id"]
                 call.reply = [Step("event", "The reply was never fetched.", name="pending", **timing)]
             elif not self.abandoned:
                 call.answer(response, first_token_ms=first_token_ms, **timing)

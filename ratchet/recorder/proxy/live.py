@@ -3,9 +3,9 @@
 import asyncio
 import hmac
 import logging
-import re
 import signal
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -33,20 +33,19 @@ FLUSH_SECONDS = 10.0  # readers flush too, so this only keeps the spool small
 MAX_PENDING = 1000  # background responses that their clients have yet to fetch
 _LARGE = 2 << 20  # bytes of a conversation
 _WARN_SECONDS = 60.0
-_FETCH = re.compile(r"/responses/([^/]+)(/cancel)?/?$")
 
 
 class LiveRecorder:
     """Turns exchanges into a live run's episodes. It counts and logs its faults, and never raises them."""
 
     def __init__(self, project: Project, name: str) -> None:
-        self.recorded = self.lost = 0  # model calls
-        self.unrecorded: Counter[str] = Counter()  # other POSTs, by path
+        self.recorded = self.lost = 0  # model calls, and those that the store could not take
+        self.unrecorded: Counter[str] = Counter()  # POSTs that were not read, by path
         self._store, self._prices, self._name = Store(project), project.config.prices, name
         self._conversations = Conversations()
         self._pending: dict[str, tuple[Call, float]] = {}  # by response id, with when each was sent
         self._earlier: Counter[str] | None = None  # what the run counted as unrecorded before this process
-        self._counts_changed = False
+        self._counts_changed, self._counting = False, threading.Lock()
         self._wrote_large = False  # since the last flush
         self._waiting: list[Exchange] = []
         self._waiting_bytes = 0
@@ -55,38 +54,44 @@ class LiveRecorder:
     def add(self, exchange: Exchange) -> None:
         size = len(exchange.request) + exchange.reply_size + 1000
         if self._waiting and self._waiting_bytes + size > MAX_WAITING:
-            self._lose(1, "recording cannot keep up")
+            self._lose(0, "recording cannot keep up")
+            self.pass_unrecorded(exchange.path)
             return
         self._waiting.append(exchange)
         self._waiting_bytes += size
 
     def pass_unrecorded(self, path: str) -> None:
-        self._counts_changed |= count_unrecorded(self.unrecorded, self._store.redact(path))
+        with self._counting:
+            self._counts_changed |= count_unrecorded(self.unrecorded, self._store.redact(path))
 
-    async def write(self) -> None:
+    async def write(self, most_pending: int = MAX_PENDING) -> None:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if waiting or self._counts_changed:
-            self._counts_changed = False
-            await asyncio.to_thread(self._write, waiting, self.unrecorded.copy())
+        if waiting or self._counts_changed or len(self._pending) > most_pending:
+            await asyncio.to_thread(self._write, waiting, most_pending)
 
     async def close(self) -> None:
-        await self.write()
-        if self._pending:
-            self._lose(len(self._pending), "a background response was never fetched")
+        await self.write(most_pending=0)
 
-    def _write(self, exchanges: list[Exchange], unrecorded: Counter[str]) -> None:
+    def _write(self, exchanges: list[Exchange], most_pending: int) -> None:
         if self._earlier is None:
             self._earlier = self._recall()
         changed: list[Conversation] = []
         exchanges.sort(key=lambda exchange: exchange.started_at, reverse=True)
         while exchanges:
+            path = exchanges[-1].path
             try:
                 if call := self._read(exchanges.pop()):  # which frees its bytes
                     changed.append(self._conversations.add(call))
             except Exception as error:
-                self._lose(1, f"a request cannot be read ({error})")
+                self._lose(0, f"a request cannot be read ({error})")
+                self.pass_unrecorded(path)
+        while len(self._pending) > most_pending:  # the oldest is stored without its reply
+            call, _ = self._pending.pop(next(iter(self._pending)))
+            changed.append(self._conversations.add(call))
+        with self._counting:
+            unrecorded, self._counts_changed = self._earlier + self.unrecorded, False
         run = live_run(self._name)
-        if unrecorded := self._earlier + unrecorded:
+        if unrecorded:
             run = replace(run, meta={"unrecorded": dict(unrecorded)})
         if not changed and not unrecorded:
             return
@@ -114,21 +119,17 @@ class LiveRecorder:
 
     def _read(self, exchange: Exchange) -> Call | None:
         """None until a background response has been fetched."""
-        if fetch := _FETCH.search(exchange.path):
-            if fetch[1] not in self._pending or exchange.abandoned or exchange.status_error():
-                return None
-            call, sent_at = self._pending.pop(fetch[1])
-            exchange.latency_ms += (exchange.started_at - sent_at) * 1000
-            exchange.started_at = sent_at
-        else:
+        if not exchange.fetched_id:
             call = exchange.call(exchange.read_request())
+        elif exchange.fetched_id in self._pending and not exchange.status_error():
+            call, sent_at = self._pending.pop(exchange.fetched_id)
+            exchange.continue_from(sent_at)
+        else:
+            return None
         exchange.answer(call, self._prices)
         if not exchange.pending_id:
             return call
         self._pending[exchange.pending_id] = call, exchange.started_at
-        if len(self._pending) > MAX_PENDING:
-            del self._pending[next(iter(self._pending))]
-            self._lose(1, "a background response was never fetched")
         return None
 
     async def flush(self) -> None:
@@ -158,8 +159,10 @@ class Proxy:
     async def __call__(self, incoming: Incoming) -> None:
         if self._token and not hmac.compare_digest(incoming.pop_segment().encode(), self._token.encode()):
             raise Rejected(401, f"Put {TOKEN_VARIABLE} in the base URL, as in http://HOST:PORT/TOKEN/v1.")
-        is_model = is_model_request(incoming.method, incoming.path)
-        exchange = await incoming.read() if is_model else incoming.exchange()
+        exchange, is_read = incoming.exchange(), False
+        if is_model_request(incoming.method, incoming.path):
+            with suppress(Rejected):  # one that is too large is only relayed
+                exchange, is_read = await incoming.read(), True
         # The /v1 of an OpenAI client's base URL stands for the upstream's own path, such as /v1beta/openai.
         is_others = "anthropic-version" in incoming.headers or api_at(incoming.path) in ("messages", "gemini")
         is_others = is_others or incoming.path.startswith("/v1/messages")
@@ -168,16 +171,10 @@ class Proxy:
         try:
             await incoming.forward(self._upstream, exchange)
         finally:
-            if is_model or _is_fetch(incoming.method, exchange.path):
+            if is_read or exchange.fetched_id:
                 self._recorder.add(exchange)
             elif incoming.method == "POST":
                 self._recorder.pass_unrecorded(exchange.path)
-
-
-def _is_fetch(method: str, path: str) -> bool:
-    """Whether the reply may be that of a background request."""
-    found = _FETCH.search(path)
-    return found is not None and method == ("POST" if found[2] else "GET")
 
 
 async def serve(

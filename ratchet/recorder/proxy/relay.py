@@ -15,7 +15,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
 from ratchet.recorder.calls import SESSION_HEADER
-from ratchet.recorder.proxy.exchange import MAX_BODY, Exchange
+from ratchet.recorder.proxy.exchange import MAX_BODY, Exchange, fetched_id
 from ratchet.recorder.proxy.upstream import Upstream, is_loopback
 
 # These describe one connection, not the message (RFC 9110, section 7.6.1). The last is meant for the proxy.
@@ -61,16 +61,15 @@ class Incoming:
         return segment
 
     async def read(self) -> Exchange:
-        """Read the whole request, to keep a copy. Without this, it is streamed through at any size."""
-        too_large = Rejected(413, f"Ratchet's proxy takes model requests of up to {MAX_BODY >> 20} MB.")
-        if (self._request.content_length or 0) > MAX_BODY:
-            raise too_large
+        """Read the whole request, to keep a copy. One that is too large for that can still be forwarded."""
         body = io.BytesIO()  # which hands its bytes over without a copy
         async for piece in self._request.content.iter_any():
             body.write(piece)
             if body.tell() > MAX_BODY:
-                raise too_large
+                break
         self._body = body.getvalue()
+        if len(self._body) > MAX_BODY:
+            raise Rejected(413, f"Ratchet reads model requests of up to {MAX_BODY >> 20} MB.")
         exchange = self.exchange()
         exchange.request = self._body
         return exchange
@@ -79,24 +78,26 @@ class Incoming:
         """A blank record of this request."""
         keys = [value.rpartition(" ")[2] for name in _KEY_HEADERS for value in self.headers.getall(name, ())]
         keys += self._request.query.getall("key", ())  # Gemini takes it there too
-        encoding = self.headers.get("Content-Encoding", "")
-        return Exchange(self.path, request_encoding=encoding, headers=self._request.headers, keys=keys)
+        return Exchange(
+            self.path,
+            request_encoding=self.headers.get("Content-Encoding", ""),
+            headers=self._request.headers,
+            keys=keys,
+            fetched_id=fetched_id(self.method, self.path),
+        )
 
     def answer(self, status: int, content_type: str, body: bytes) -> None:
         self.response = web.Response(status=status, body=body, headers={"Content-Type": content_type})
 
     def replace_body(self, body: bytes) -> None:
         self._body = body
-        for name in ("Content-Length", "Content-Encoding"):
-            self.headers.popall(name, None)
+        self.headers["Content-Length"] = str(len(body))
+        self.headers.popall("Content-Encoding", None)
 
     async def forward(self, upstream: Upstream, exchange: Exchange) -> None:
         """Relay the request, and note in `exchange` what came back."""
-        body: object = self._body
-        if self._body is None and self._request.body_exists:
-            body = self._request.content
-        elif self._body and len(self._body) > _PIECE:
-            body, self.headers["Content-Length"] = _pieces(self._body), str(len(self._body))
+        is_small = self._body is not None and len(self._body) <= min(_PIECE, MAX_BODY)
+        body = self._body if is_small or not self._request.body_exists else self._pieces()
         url = upstream.url(self.path, self._request.rel_url.raw_query_string)
         began = time.perf_counter()
         try:
@@ -124,7 +125,7 @@ class Incoming:
             else:
                 self.answer(502, "application/json", error_body(exchange.failure))
         finally:
-            exchange.latency_ms = (time.perf_counter() - began) * 1000
+            exchange.latency_ms += (time.perf_counter() - began) * 1000
 
     async def _pass_back(self, reply: aiohttp.ClientResponse, exchange: Exchange, began: float) -> None:
         exchange.status = reply.status
@@ -146,11 +147,13 @@ class Incoming:
             exchange.whole = reply.content.at_eof()
             await self.response.write(piece)
 
-
-async def _pieces(body: bytes) -> AsyncIterator[bytes]:
-    """In one write, all that the socket could not take at once would be copied."""
-    for start in range(0, len(body), _PIECE):
-        yield body[start : start + _PIECE]
+    async def _pieces(self) -> AsyncIterator[bytes]:
+        """What was read, and then the rest. In one write, all that the socket cannot take would be copied."""
+        read = self._body or b""
+        for start in range(0, len(read), _PIECE):
+            yield read[start : start + _PIECE]
+        async for piece in self._request.content.iter_any():
+            yield piece
 
 
 def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:

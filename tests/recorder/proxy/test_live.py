@@ -1,7 +1,9 @@
 import asyncio
 import gzip
+import io
 import json
 import os
+import random
 import re
 import signal
 import socket
@@ -186,9 +188,17 @@ async def test_other_requests_pass_through_at_any_size_and_are_not_recorded(prox
     proxy = await proxied(hello)
     assert (await proxy.client.get("/v1/models")).status == 200
     assert (await proxy.client.post("/v1/files", data=b"x" * 500_000, expect100=True)).status == 200
-    assert (await proxy.client.post(CHAT, data=b"x" * 1001)).status == 413
     await proxy.recorder.write()
     assert ([len(body) for _, body in proxy.seen], store.exists()) == ([0, 500_000], False)
+
+
+@pytest.mark.parametrize("chunked", [None, True])
+@pytest.mark.parametrize("size", [1001, 3_000_000])
+async def test_a_model_request_too_large_to_read_is_relayed_and_counted(proxied, monkeypatch, size, chunked):
+    monkeypatch.setattr(relay, "MAX_BODY", 1000)
+    proxy, body = await proxied(hello), random.Random(0).randbytes(size)
+    assert (await proxy.client.post(CHAT, data=io.BytesIO(body), chunked=chunked)).status == 200
+    assert (proxy.seen[0][1] == body, proxy.recorder.unrecorded) == (True, {CHAT: 1})
 
 
 @pytest.mark.parametrize(
@@ -207,7 +217,7 @@ async def test_a_request_that_cannot_be_read_is_still_relayed(proxied, monkeypat
     proxy = await proxied(hello)
     assert (await proxy.client.post(CHAT, data=body, headers={"Content-Encoding": encoding})).status == 200
     await proxy.client.post(CHAT, json=HELLO)
-    assert (len(await proxy.episodes()), proxy.recorder.lost) == (1, 1)
+    assert (len(await proxy.episodes()), proxy.recorder.unrecorded) == (1, {CHAT: 1})
 
 
 async def test_a_store_that_cannot_be_written_never_breaks_the_relay(proxied, folder, caplog):
@@ -226,7 +236,7 @@ async def test_copies_are_dropped_when_recording_falls_behind(proxied, monkeypat
     monkeypatch.setattr(live, "MAX_WAITING", 3000)
     proxy = await proxied(hello)
     assert [(await proxy.client.post(CHAT, json=HELLO)).status for _ in range(5)] == [200] * 5
-    assert (len(await proxy.episodes()), proxy.recorder.lost) == (2, 3)
+    assert (len(await proxy.episodes()), proxy.recorder.unrecorded) == (2, {CHAT: 3})
 
 
 async def test_what_the_proxy_does_not_relay(proxied):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from itertools import groupby
 
 import pytest
 from aiohttp import web
@@ -9,8 +10,9 @@ from yarl import URL
 
 from ratchet.config.prices import Prices
 from ratchet.llm.wire.writing import write_reply
+from ratchet.recorder.conversations import Conversations
 from ratchet.recorder.proxy.exchange import Exchange
-from ratchet.records import Step
+from ratchet.records import Step, pair_calls
 from tests.recorder.proxy.test_live import CHAT, HELLO
 from tests.support.server import reply
 
@@ -67,10 +69,30 @@ def said(text):
     return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
 
 
-async def test_recorded_exchanges_of_real_providers(proxied, shared):
+@pytest.fixture
+def rows(shared):
     with gzip.open(shared / "wire/exchanges.jsonl.gz") as lines:
-        rows = list(map(json.loads, lines))
+        return list(map(json.loads, lines))
 
+
+def test_real_follow_up_requests_stay_in_their_conversations(rows):
+    """A follow-up holds a reply or names one, and is not its recording's first request."""
+    split = []
+    for _, recording in groupby(rows, lambda row: row["cassette"]):
+        conversations, known = Conversations(), set()
+        for row in recording:
+            exchange = Exchange(row["path"], status=row["status"], content_type=row["content_type"])
+            exchange.keep(row["body"].encode(), 1)
+            exchange.answer(call := exchange.call(row["request"]), Prices({}))
+            conversation = conversations.add(call)
+            if known and (call.history_length or call.sender.previous_id):
+                split.append(conversation.id not in known)
+            known.add(conversation.id)
+    assert len(split) > 150
+    assert sum(split) < 0.02 * len(split)
+
+
+async def test_recorded_exchanges_of_real_providers(proxied, rows):
     async def handler(request):
         row = rows[int(request.headers["row"])]
         return web.Response(
@@ -258,13 +280,31 @@ async def test_a_background_response_is_recorded_once_when_it_is_fetched(proxied
         await proxy.client.get(f"{RESPONSES}/r1")
     await proxy.client.post(RESPONSES, json=ASKED[RESPONSES] | {"background": True})
     await proxy.recorder.close()
-    (episode,) = await proxy.episodes()
-    assert (episode.input, episode.output, episode.input_tokens, proxy.recorder.lost) == (
-        "Hi",
-        "Hello",
-        10,
-        1,
+    fetched, left = await proxy.episodes()
+    assert (fetched.input, fetched.output, fetched.input_tokens) == ("Hi", "Hello", 10)
+    assert (left.input, left.steps[-1].name, left.stop) == ("Hi", "pending", None)
+
+
+@pytest.mark.parametrize(
+    ("call", "result", "name"),
+    [
+        ({"toolCall": {"toolType": "SEARCH"}}, {"toolResponse": {"response": "sun"}}, "search"),
+        ({"toolCall": {"tool_type": "SEARCH"}}, {"toolResponse": {"response": "sun"}}, "search"),
+        ({"tool_call": {"tool_type": "SEARCH"}}, {"tool_response": {"response": "sun"}}, "search"),
+        ({"executable_code": {"code": "1"}}, {"code_execution_result": {"output": "sun"}}, "code_execution"),
+        ({"text": None, "function_call": {"name": "f"}}, {"function_response": {"response": "sun"}}, "f"),
+    ],
+)
+async def test_geminis_history_in_either_spelling(proxied, call, result, name):
+    proxy = await proxied(sending(candidate({"text": "Yes."})), "")
+    asked = ASKED[GEMINI]["contents"]
+    await proxy.client.post(
+        GEMINI, json={"contents": [*asked, {"role": "model", "parts": [call, result]}, *asked]}
     )
+    (episode,) = await proxy.episodes()
+    assert [(made.name, episode.steps[at].content) for made, _, at in pair_calls(episode.steps)] == [
+        (name, "sun")
+    ]
 
 
 async def test_calls_that_are_not_read_are_counted_by_path_across_restarts(proxied, store, caplog):
