@@ -143,4 +143,4 @@ def orders(_: Path) -> Task:
 
 
 TASKS = {"clinc": clinc, "snips": snips, "orders": orders}
-TASKS |= {f"clinc-{draw}": partial(clinc, draw=draw) for draw in (1, 2, 3)}
+TASKS |= {f"clinc-{draw}": partial(clinc, draw=draw) for draw in (101, 102, 103)}

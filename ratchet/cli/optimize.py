@@ -69,6 +69,7 @@ def command(
 
 
 def show(outcome: "OptimizeResult", as_json: bool) -> None:
+    from ratchet.reporting import amounts
     from ratchet.reporting.verdict_wording import of_proposal
 
     if as_json:
@@ -76,9 +77,9 @@ def show(outcome: "OptimizeResult", as_json: bool) -> None:
         return
     for reason, count in outcome.refused.items():
         say(f"Refused {'an edit' if count == 1 else f'{count:,} edits, each'} because {reason}.")
-    cost = "" if outcome.cost is None else f" (cost {outcome.cost:.4g})"
+    cost = "" if outcome.cost is None else f" (cost {amounts.cost(outcome.cost)})"
     raced = f" and raced {plural(outcome.candidates, 'candidate')}" if outcome.candidates else ""
-    say(f"Spent {plural(outcome.episodes, 'episode')}{cost}{raced}.\n")
+    say(f"Spent {plural(outcome.episodes, 'episode')}{cost}{raced}. {outcome.ended}".strip() + "\n")
     if not outcome.proposals:
         say(outcome.message)
     for proposal in outcome.proposals:

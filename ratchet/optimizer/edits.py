@@ -52,6 +52,11 @@ class Edit(Record, frozen=True):
         return self.specific or self.kind in ("add_example", "retrieve")
 
     @property
+    def is_stock(self) -> bool:
+        """Whether its text comes from a template, and so is not in the prompt's own voice."""
+        return self.proposer in ("rules", "descriptions")
+
+    @property
     def id(self) -> str:
         return digest([self.kind, self.target, self.argument, self.value, self.prompt])
 

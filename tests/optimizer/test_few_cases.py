@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.server import reply
+
 SETTINGS = "agent: {entry: 'app:answer'}\nsuites: {main: {cases: cases.jsonl}}\n"
 
 
@@ -62,3 +64,13 @@ def test_by_default_no_logged_request_becomes_an_example(project, cli, write):
     write("ratchet.yaml", SETTINGS)
     result = cli("optimize", "--from", "live", "--json")
     assert (result.json["proposals"], "quote_traffic" in str(result.json["refused"])) == ([], True)
+
+
+def test_with_no_race_reflections_edit_is_tested_without_examples_or_stock_rules(project, cli, write, serve):
+    analyst = serve(lambda request: reply(json.dumps([{"rule": "Double even numbers too."}])))
+    settings = f"analyst: {{model: wise, base_url: '{analyst.url}'}}\noptimize: {{quote_traffic: true}}\n"
+    write("ratchet.yaml", SETTINGS + settings + "prices: {wise: {input: 10, output: 20}}\n")
+    result = cli("optimize", "--from", "live", "--budget", 100, "--json")
+    edits = cli("proposals", "show", result.json["proposals"][0]["id"], "--json").json["edits"]
+    assert [edit["value"] for edit in edits] == ["Double even numbers too."]
+    assert "asks wise for edits in up to 1 request, which cost up to about 0.2." in result.err

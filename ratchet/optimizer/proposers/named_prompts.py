@@ -35,16 +35,21 @@ def _aimed(edit: Edit, name: str) -> Edit:
 
 
 def prompts_in_force(episode: Episode, step: int | None) -> Sequence[str]:
-    """The named prompts of the last model call up to this step."""
+    """The named prompts of the agent's last reply up to this step. A guardrail's call is no reply."""
     until = episode.steps[: None if step is None else step + 1]
-    call = next((step for step in reversed(until) if step.is_model_call), None)
+    call = next((step for step in reversed(until) if _is_reply(step)), None)
     return call.data.get("prompts", ()) if call else ()
 
 
-def by_blame(evidence: Evidence) -> list[str]:
-    """The prompts' names, first the one that most failures are traced to."""
+def _is_reply(step: Step) -> bool:
+    return step.kind == "assistant" and not step.given
+
+
+def by_blame(evidence: Evidence, pattern: str | None = None) -> list[str]:
+    """The prompts' names, first the one that most failures, or most of this pattern's, are traced to."""
     episodes = {episode.id: episode for episode in evidence.episodes}
-    blame = Counter(name for f in evidence.failures for name in prompts_in_force(episodes[f.episode], f.step))
+    failures = [f for f in evidence.failures if pattern and f.pattern == pattern] or evidence.failures
+    blame = Counter(name for f in failures for name in prompts_in_force(episodes[f.episode], f.step))
     return sorted(evidence.spec.prompts, key=lambda name: -blame[name])
 
 
@@ -62,7 +67,10 @@ def narrowed(evidence: Evidence, name: str) -> Evidence:
             hidden["expected_calls"] = None
     ids, hashes = {episode.id for episode in used}, {episode.case_hash for episode in used}
     failures = [failure for failure in evidence.failures if failure.episode in ids]
-    patterns = [pattern for pattern in evidence.patterns if any(f.pattern == pattern.id for f in failures)]
+    episodes = {episode.id: episode for episode in used}
+    blamed = (f for f in failures if f.step is None or name in prompts_in_force(episodes[f.episode], f.step))
+    its_own = {failure.pattern for failure in blamed}
+    patterns = [pattern for pattern in evidence.patterns if pattern.id in its_own]
     always = len(used) == len(evidence.episodes)
     cases = [case for case in evidence.cases if always or case.hash in hashes]
     return dataclasses.replace(
@@ -83,7 +91,7 @@ def _replies(episode: Episode, name: str) -> list[Step]:
 def _gives_the_answer(episode: Episode, name: str) -> bool:
     """Whether it made the last call, or a reply that the agent passed on as its answer."""
     own = _replies(episode, name)[-1]
-    last = next((step for step in reversed(episode.steps) if step.is_model_call), None)
+    last = next((step for step in reversed(episode.steps) if _is_reply(step)), None)
     return own is last or normalize(own.content) == normalize(episode.output or "")
 
 

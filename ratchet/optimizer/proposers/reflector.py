@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from ratchet.config import Project
@@ -16,10 +17,12 @@ from ratchet.llm.jsontext import without_thinking
 from ratchet.llm.models import LOCAL, ask
 from ratchet.llm.request import with_numbers
 from ratchet.records import known_sum
+from ratchet.text import plural
 from ratchet.values import count, first
 
 # Under a cost limit, the model gets the largest of these that fits. Thinking counts against it.
 _REPLY_TOKENS = (16_000, 4000, 600)
+_USUAL_REPLY = 4000  # tokens, with some thinking
 _INPUT_TOKENS, _IF_WINDOW_UNKNOWN = 32_000, 12_000
 
 
@@ -65,6 +68,14 @@ class Reflector:
         if not name:
             return "no model is named"
         return f"{name} is a local model" if name.startswith(LOCAL) and not is_wanted else None
+
+    def forecast(self, requests: int) -> str:
+        name = self.model.model
+        planned = f"Reflection asks {name} for edits in up to {plural(requests, 'request')}"
+        if not (price := self.project.config.prices.get(name)):
+            return f"{planned}, at an unknown cost."
+        cost = requests * (price.cost(self.input_tokens, _USUAL_REPLY, 0) or 0)
+        return f"{planned}, which cost up to about {Decimal(f'{cost:.2g}'):f}."
 
     def note(self, message: str) -> None:
         """Says it once."""

@@ -57,12 +57,13 @@ def edits_in(reply: str, evidence: Evidence, patterns: Sequence[Pattern]) -> lis
         is_echo = len(text) > 12 and text in FORMAT
         if is_echo or len(text) - len(suggestion.replace or "") > _LONGEST:
             continue
-        if edit := _edit(suggestion, evidence):
+        pattern = ids.get(str(suggestion.pattern))
+        if edit := _edit(suggestion, evidence, pattern):
             edits.append(
                 replace(
                     edit,
                     proposer="reflection",
-                    pattern=ids.get(str(suggestion.pattern)),
+                    pattern=pattern,
                     reason=shorten(disguise(suggestion.reason or ""), _LONGEST_REASON),
                     specific=any(request in normalize(text) for request in requests),
                 )
@@ -85,10 +86,10 @@ def _encodable(value: Any) -> Any:
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
-def _edit(suggestion: _Suggestion, evidence: Evidence) -> Edit | None:
+def _edit(suggestion: _Suggestion, evidence: Evidence, pattern: str | None) -> Edit | None:
     if suggestion.tool and suggestion.description:
         return Edit("describe", suggestion.description, suggestion.tool, suggestion.argument or None)
-    names = sorted(by_blame(evidence), key=lambda name: name != suggestion.prompt)
+    names = sorted(by_blame(evidence, pattern), key=lambda name: name != suggestion.prompt)
     texts = {name: evidence.spec.prompts[name] for name in names} or {"": evidence.spec.prompt}
     is_replacement = suggestion.replace and suggestion.with_ is not None
     for name, text in texts.items():

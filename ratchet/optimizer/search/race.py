@@ -26,7 +26,7 @@ _TELLING_CASES = 20  # about what each candidate of a small field gets
 _NEWCOMER, _LATER_NEWCOMER = 0.8, 0.85
 # What a candidate has to gain to make up for its form. 0.01 is one point.
 _PER_CHARACTER = 0.01 / 1000
-_FOR_QUOTING = 0.03
+_FOR_QUOTING, _FOR_STOCK_WORDING = 0.03, 0.01
 
 Ending = Literal["clear", "cases", "budget"]
 ENDINGS: dict[Ending, str] = {
@@ -185,7 +185,9 @@ class Race:
     def _handicap(self, candidate: Candidate) -> float:
         """When candidates are close, the shorter and more general wins."""
         growth = size(candidate.spec) - size(self.current.candidate.spec)
-        return growth * _PER_CHARACTER + _FOR_QUOTING * any(edit.quotes_cases for edit in candidate.edits)
+        quotes = any(edit.quotes_cases for edit in candidate.edits)
+        is_stock = any(edit.is_stock for edit in candidate.edits)
+        return growth * _PER_CHARACTER + max(_FOR_QUOTING * quotes, _FOR_STOCK_WORDING * is_stock)
 
     def _saving(self, entrant: Entrant) -> float:
         """As a share of what the current agent spends on the same units."""

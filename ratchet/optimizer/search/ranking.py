@@ -20,7 +20,6 @@ _FIXES = {
 _OWN_PROPOSER = 1.0  # one that the user has plugged in
 _NEXT_OFFER = 0.45  # each of a proposer's patches is mostly a variant of the one before
 _AFTER_A_LOSS = 0.6  # for each of the proposer's candidates that did not help
-_NARROW = ("rules", "descriptions")  # the others teach more than the pattern that they aim at
 
 
 def by_expected_gain(offers: Iterable[Sequence[list[Edit]]], evidence: Evidence) -> list[list[Edit]]:
@@ -33,7 +32,7 @@ def by_expected_gain(offers: Iterable[Sequence[list[Edit]]], evidence: Evidence)
     def gain(patch: Sequence[Edit]) -> float:
         name, aims = patch[0].proposer, {edit.pattern or "" for edit in patch}
         reach = 1.0
-        if name in _NARROW:
+        if patch[0].is_stock:  # the others teach more than the pattern that they aim at
             reach = min(1, (1 + sum(failures.get(aim, 0) for aim in aims)) / (1 + len(evidence.failures)))
         return reach * _FIXES.get(name, _OWN_PROPOSER) * _AFTER_A_LOSS ** losses[name]
 

@@ -84,6 +84,7 @@ class Search:
         A resumed search repeats the race from its stored episodes. What depended on the budget is remembered.
         """
         self._advise_on_the_budget()
+        self._announce_reflection()
         remember = self.budget.checkpoint.remember
         for number in range(self.config.rounds):
             plan = await remember(f"round {number}", Round, partial(self._propose, number))
@@ -195,6 +196,11 @@ class Search:
                 f"candidates will be compared. --budget {enough} would compare {_FAIR_FIELD}."
             )
 
+    def _announce_reflection(self) -> None:
+        """Once, as soon as its model is known. An intercepted agent's shows only in its episodes."""
+        if "reflection" in proposers.names(self.config) and not self.reflector.why_off:
+            self.reflector.note(self.reflector.forecast(self.config.rounds if self.splits.validation else 1))
+
     def _spare_of(self, limit: int) -> int:
         return limit - self.splits.reserve(self.splits.holdout_for(limit))
 
@@ -220,6 +226,7 @@ class Search:
         )
 
     async def _offers(self, evidence: Evidence) -> list[list[Edit]]:
+        self._announce_reflection()
         own = proposers.chosen(self.config, self.reflector, external=self.project.config.agent.external)
         return by_expected_gain([await propose(evidence) for propose in (*self.plugins, *own)], evidence)
 
@@ -270,12 +277,18 @@ class Search:
 
 
 def _as_one(offers: Iterable[list[Edit]]) -> list[list[Edit]]:
-    """The best of each approach. Guesses that need a race are left out."""
+    """The best of each approach, without the guesses that need a race.
+
+    With no race, examples and stock rules cannot earn their tokens, so they only stand in for reflection.
+    """
     best: dict[str, list[Edit]] = {}
     for offer in offers:
         if offer[0].proposer not in ("parameters", "pruning"):
             best.setdefault(_approach(offer[0]), offer)
-    return [[edit for offer in best.values() for edit in offer]]
+    edits = [edit for offer in best.values() for edit in offer]
+    if "reflection" not in best:
+        return [edits]
+    return [[edit for edit in edits if not edit.is_stock and _approach(edit) != "examples"], edits]
 
 
 def _added(leader: Candidate, patch: Patch) -> Patch:

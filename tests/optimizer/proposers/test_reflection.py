@@ -10,8 +10,9 @@ from ratchet.config import Project
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.config.project import parse_config
 from ratchet.optimizer.edits import Edit, apply
-from ratchet.optimizer.proposers import reflection
+from ratchet.optimizer.proposers import reflection, rules
 from ratchet.optimizer.proposers.evidence import Evidence, Tried
+from ratchet.optimizer.proposers.named_prompts import for_each_prompt
 from ratchet.optimizer.proposers.reflector import Reflector
 from ratchet.records import Episode, Score, Step, ToolCall
 from ratchet.spec import AgentSpec
@@ -119,6 +120,30 @@ async def test_a_change_goes_to_the_prompt_that_it_quotes_or_else_to_the_one_in_
     (patch, *_), question = await reflect(evidence, changes)
     assert [edit.prompt for edit in patch] == ["triage", "desk", "desk"]
     assert "prompts in force there: desk" in question
+
+
+async def test_after_a_hand_off_each_patterns_edit_goes_to_the_prompt_that_was_in_force(reflect):
+    def handed(name, to):
+        steps = [Step("assistant", "Done.", data={"prompts": [prompt]}) for prompt in ("triage", to)]
+        return Episode(name, steps=(Step("user", name), *steps, Step("event", name="guardrail", model="m")))
+
+    episodes = handed("a", "desk"), handed("b", "desk"), handed("c", "seats")
+    kinds = ["loop", "loop", "false_success"]
+    evidence = evidence_of(
+        *episodes,
+        spec=AgentSpec(prompts={"triage": "Hand over.", "desk": "Run the desk.", "seats": "Change seats."}),
+        patterns=[pattern(kind, kind, e) for kind, e in zip(kinds[1:], episodes[1:], strict=True)],
+        failures=[Failure(e.id, None, kind, 3, 2, None) for e, kind in zip(episodes, kinds, strict=True)],
+    )
+    (written, *_), _ = await reflect(
+        evidence, [{"rule": "Stop.", "pattern": 1}, {"rule": "Tell.", "pattern": 2}]
+    )
+    stock = {edit for patch in await for_each_prompt(rules.propose)(evidence) for edit in patch}
+    for edits in (written, stock):
+        assert {(edit.pattern, edit.prompt) for edit in edits} == {
+            ("loop", "desk"),
+            ("false_success", "seats"),
+        }
 
 
 async def test_it_reads_whole_traces_beside_similar_passes_and_what_was_tried(reflect):

@@ -73,6 +73,13 @@ def test_of_two_that_tie_the_shorter_wins():
     )
 
 
+def test_of_two_that_tie_a_written_edit_beats_a_stock_one():
+    assert (
+        raced({"now": lambda n: 0, "rules": lambda n: n % 2, "reflection": lambda n: n % 2}, 300)[0]
+        == "reflection"
+    )
+
+
 def test_an_error_never_counts_for_a_candidate():
     assert raced({"now": lambda n: None if n % 2 else 1, "new": lambda n: 1}, 300)[0] == "now"
     assert raced({"now": lambda n: n % 2, "new": lambda n: 1 if n % 2 else None}, 300)[0] == "now"
