@@ -43,7 +43,7 @@ class RunState:
         return alike and self.run.suite == other.run.suite and self.whole and other.whole
 
 
-class Row(NamedTuple):
+class EpisodeRow(NamedTuple):
     id: str
     run_id: str
     case_id: str | None
@@ -184,7 +184,7 @@ def totals(store: Store, run_id: str) -> Totals:
         return Totals._make(rows(connection, select, [run_id])[0])
 
 
-def episode_rows(store: Store, ids: Sequence[str]) -> list[Row]:
+def episode_rows(store: Store, ids: Sequence[str]) -> list[EpisodeRow]:
     """In the order of `ids`."""
     if not ids:
         return []
@@ -192,7 +192,7 @@ def episode_rows(store: Store, ids: Sequence[str]) -> list[Row]:
         select = f"""SELECT id, run_id, case_id, repeat, outcome, split, input, steps, latency_ms, cost,
             input_tokens::HUGEINT + output_tokens, {WHEN}, output, error
             FROM episodes WHERE id IN ({", ".join("?" * len(ids))})"""
-        found = {row[0]: Row._make(row) for row in rows(connection, select, ids)}
+        found = {row[0]: EpisodeRow._make(row) for row in rows(connection, select, ids)}
     return [found[one] for one in ids if one in found]
 
 
@@ -217,7 +217,7 @@ def passing_attempt(store: Store, episode: Episode) -> str | None:
         return next((one for one, sure in found if sure or store.episode(one).input == episode.input), None)
 
 
-def case_attempts(store: Store, run_id: str, case: str) -> list[Row]:
+def case_attempts(store: Store, run_id: str, case: str) -> list[EpisodeRow]:
     """A run's episodes of one case, which is named as a `Comparison` names it."""
     with store.read() as connection:
         found = rows(

@@ -1,6 +1,7 @@
 """Findings grouped into patterns, judged against passing episodes, and one primary pattern per failure."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ratchet.analyzer.detectors import DETECTORS
@@ -130,6 +131,8 @@ def diagnose(connection: "DuckDBPyConnection", by_frequency: bool) -> Diagnosis:
     create_table(connection, "significant", "key UBIGINT", significant)
     connection.execute(_CAUSES)
     patterns = _patterns(connection, evidence)
+    if by_frequency:  # the few outcomes are of episodes that someone picked, often for their patterns
+        patterns = {key: replace(pattern, harmless=False) for key, pattern in patterns.items()}
     ids = {key: pattern.id for key, pattern in patterns.items()}
     select = f"SELECT id, case_id, if(force < {CATCH_ALL}, key, NULL), step, message_index, detail FROM scope"
     failed = rows(connection, f"{select} LEFT JOIN best USING (ep) WHERE outcome = 'failed' ORDER BY ep")
@@ -145,7 +148,7 @@ def diagnose(connection: "DuckDBPyConnection", by_frequency: bool) -> Diagnosis:
     seen.sort(key=lambda p: (-p.unexplained, p.passed - p.failed, -p.unscored, p.id))
     if by_frequency:
         episodes = rows(connection, "SELECT count(*) FROM scope")[0][0]
-        seen.sort(key=lambda p: (not p.is_sign_of_fault, -(p.fixable + p.unscored) / (p.read or episodes)))
+        seen.sort(key=lambda p: (not p.is_sign_of_fault, -(p.failed + p.unscored) / (p.read or episodes)))
     else:
         seen.sort(key=lambda p: (-p.fixable, not (p.primary or p.unexplained or p.is_sign_of_fault)))
     return Diagnosis(seen, failures, marks)

@@ -95,7 +95,7 @@ def notes(connection: "DuckDBPyConnection", summary: Summary, max_errored: float
         )
     elif summary.failed and not summary.passed:
         found.append("No episode passed, so there is nothing to check the patterns against.")
-    if unreferenced and with_calls:
+    if unreferenced and with_calls and not summary.mostly_unscored:
         found.append(
             f"{plural(unreferenced, 'failure')} had no reference calls, and {alone:,} of them no passing "
             "attempt at the same case either. Without one or the other, a wrong action that a tool accepted "

@@ -19,6 +19,7 @@ from ratchet.analyzer.report import Report, Scope
 from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait
 from ratchet.config import Project
+from ratchet.config.analyst import Analyst
 from ratchet.errors import RatchetError
 from ratchet.evalsets.judges.agreement import Judged, agreement_of
 from ratchet.evalsets.judges.labels import known_labels, unit_of
@@ -57,7 +58,7 @@ def audit(
     project = Project.load(Path(folder), required=False)
     store = Store(project)
     chosen = store.run(None if run is None else reference_of(run))
-    analyst = project.analyst(model, logged=_logged_model(store, chosen))
+    analyst = analyst_for(store, chosen, model)
     every = in_random_order(store, Scope(runs=[chosen.id], since=since, until=until))
     if not every:
         raise RatchetError(
@@ -84,14 +85,11 @@ def audit(
     )
 
 
-def _logged_model(store: Store, run: Run) -> str | None:
+def analyst_for(store: Store, run: Run, model: str | None) -> Analyst:
     """An agent of the user's own names its model only in its requests."""
-    if not store.project.config.agent.external:
-        return None
-    found: str | None = store.query("SELECT mode(model) AS m FROM data.episodes WHERE run_id = ?", [run.id])[
-        0
-    ]["m"]
-    return found
+    select = "SELECT mode(model) AS model FROM data.episodes WHERE run_id = ?"
+    logged = store.query(select, [run.id])[0]["model"] if store.project.config.agent.external else None
+    return store.project.analyst(model, logged=logged)
 
 
 def run_audit(reading: Audit, advance: Callable[[], object] | None = None) -> None:
@@ -112,11 +110,6 @@ def stored_audit(project: Project, run_id: str) -> AuditResult | None:
     store = Store(project)
     select = "SELECT count(*) AS n FROM episodes WHERE run_id = ? AND outcome <> 'errored' AND steps > 0"
     return _result(store, store.run(run_id), sample, store.query(select, [run_id])[0]["n"])
-
-
-def known_patterns(project: Project) -> list[AuditPattern]:
-    """Of every audit in the project, less those that were merged into another."""
-    return [p for p in load_notebook(project.root).filing.patterns.values() if p.status != "merged"]
 
 
 def rename_pattern(project: Project, pattern: str, title: str) -> AuditPattern:

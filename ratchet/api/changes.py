@@ -1,12 +1,14 @@
-"""Everything that has been tested: proposals, gate results, and runs or models against each other."""
+"""Everything that has been tested: proposals, gated changes, backtests, and runs or models compared."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from pathlib import Path
 
+from ratchet.analyzer.audit.notebook import notebook_version
 from ratchet.analyzer.compare import Comparison
 from ratchet.analyzer.model_runs import against_first, differ_only_in_model, latest_by_model, run_usage
+from ratchet.api.backtest import stored_backtests
 from ratchet.api.compare import compare
 from ratchet.api.proposals import list_proposals, show_proposal
 from ratchet.api.workspace import RunState, Workspace
@@ -26,13 +28,14 @@ from ratchet.text import shorten
 __all__ = ["Comparison", "ModelRun", "Proposal", "Tested"]
 
 _MOST_MODELS = 12
+_STORED = ("gate", "backtests")  # folders in .ratchet
 
 
 @dataclass(frozen=True)
 class Tested:
     """A change, and its verdict as it stands now."""
 
-    kind: Literal["proposals", "gate"]
+    kind: str  # "proposals", or one of `_STORED`
     result: HoldoutResult
     report: VerdictReport
     stale: bool = False  # the files that it was tested on have changed
@@ -43,27 +46,41 @@ def tested_changes(project: Project, warn: Callable[[str], None]) -> list[Tested
     found = [
         Tested("proposals", v.proposal, v.report(), bool(v.stale)) for v in list_proposals(project, warn)
     ]
-    found += [Tested("gate", one, of_holdout(one)) for one in gate_results.load_all(project, warn)]
+    found += [one for kind in _STORED for one in _stored(project, kind, warn)]
     return sorted(found, key=lambda one: -one.result.created_at)
 
 
 def tested_change(project: Project, kind: str, reference: str) -> Tested:
     """By the start of its id."""
-    if kind != "gate":
+    if kind not in _STORED:
         view = show_proposal(project, reference)
         return Tested("proposals", view.proposal, view.report(), bool(view.stale))
-    named = [one for one in gate_results.load_all(project) if one.id.startswith(reference)]
+    named = [one for one in _stored(project, kind, lambda _: None) if one.result.id.startswith(reference)]
     if len(named) != 1:
-        raise RatchetError(f"No single result of the gate is called {shorten(reference, 40)!r}.")
-    return Tested("gate", named[0], of_holdout(named[0]))
+        raise RatchetError(f"No single result is called {shorten(reference, 40)!r}.")
+    return named[0]
 
 
-def changes_version(project: Project) -> Hashable:
-    """Differs once a change has been tested or decided on."""
-    folders = project.root / FOLDER, state_path(project.root, "gate")
-    return frozenset(
-        (path, path.stat().st_mtime_ns) for one in folders for path in one.glob(f"*/{FILE_NAME}")
-    )
+def _stored(project: Project, kind: str, warn: Callable[[str], None]) -> list[Tested]:
+    if kind == "gate":
+        return [Tested(kind, one, of_holdout(one)) for one in gate_results.load_all(project, warn)]
+    return [Tested(kind, one.record, one.report()) for one in stored_backtests(project, warn)]
+
+
+def _result_files(project: Project) -> list[Path]:
+    folders = project.root / FOLDER, *(state_path(project.root, kind) for kind in _STORED)
+    return [path for folder in folders for path in folder.glob(f"*/{FILE_NAME}")]
+
+
+def count_tested(project: Project) -> int:
+    return len(_result_files(project))
+
+
+def results_version(project: Project) -> Hashable:
+    """Differs once a change has been tested or decided on, an audit has found more, or a watch has looked."""
+    files = [*_result_files(project), state_path(project.root, "watch.json")]
+    stamps = frozenset((path, path.stat().st_mtime_ns) for path in files if path.exists())
+    return stamps, notebook_version(project.root)
 
 
 def all_proposals(project: Project) -> list[Proposal]:

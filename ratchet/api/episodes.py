@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, get_args
 
-from ratchet.analyzer import browse, search
-from ratchet.analyzer.browse import Row, Totals
+from ratchet.analyzer import browse, episode_search
+from ratchet.analyzer.browse import EpisodeRow, Totals
+from ratchet.analyzer.episode_search import EpisodeSearch, Hit, Sort, hits
 from ratchet.analyzer.patterns import Failure
 from ratchet.analyzer.review import PICKED_ONLY, suspects
-from ratchet.analyzer.search import Hit, Search, Sort, hits
-from ratchet.api import groups, judges
+from ratchet.api import audited, groups, judges
 from ratchet.api.workspace import Selected, Workspace
 from ratchet.errors import RatchetError
 from ratchet.evalsets.judges.labels import score_of
@@ -20,9 +20,10 @@ from ratchet.records import Episode, Outcome
 from ratchet.reporting.judges import CELLS
 from ratchet.text import shorten
 
-__all__ = ["CHOICES", "UNEXPLAINED", "Hit", "Listing", "Queue", "Row", "Wanted", "hits"]
+__all__ = ["CHOICES", "UNEXPLAINED", "EpisodeRow", "Hit", "Listing", "Queue", "Wanted", "hits"]
 
 UNEXPLAINED = "unexplained"  # stands in for a pattern's id
+READ, FLAGGED, UNFILED = "read", "flagged", "unfiled"  # parts of an audit's sample, besides its patterns
 _MOST_REASONS = 200  # episodes
 _EARLY = 5000  # episodes that a slow search looks in first
 
@@ -35,12 +36,13 @@ CHOICES: dict[str, tuple[str, ...]] = {
 }
 
 
-class Wanted(Search, frozen=True):
+class Wanted(EpisodeSearch, frozen=True):
     """A search, within at most one group of episodes."""
 
     queue: Queue | None = None
     pattern: str | None = None
     cause: bool = False  # only the failures that the pattern is the main cause of
+    audit: str | None = None  # a part of the run's audited sample, or the id of a pattern in it
     topic: str | None = None
     expected: str | None = None  # a classifier's label
     answer: str | None = None  # what it gave instead
@@ -48,8 +50,8 @@ class Wanted(Search, frozen=True):
     cell: str | None = None  # of the scorer's verdicts against the labels
 
     @property
-    def search(self) -> Search:
-        return Search(*(getattr(self, name) for name in Search.__struct_fields__))
+    def search(self) -> EpisodeSearch:
+        return EpisodeSearch(*(getattr(self, name) for name in EpisodeSearch.__struct_fields__))
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def list_episodes(
     """Reading every message of a large run takes a while, so `meanwhile` gets what its start holds."""
     workspace, narrowing = selected.workspace, wanted.search
     group = _group(selected, wanted)
-    if group and narrowing == Search():
+    if group and narrowing == EpisodeSearch():
         return group
 
     def within(found: list[str]) -> Listing:
@@ -77,8 +79,8 @@ def list_episodes(
     def find(*arguments: object) -> list[str]:
         size = sum(workspace.runs[run].episodes for run in selected.scope.runs)
         if meanwhile and wanted.q and wanted.deep and size > 2 * _EARLY:
-            meanwhile(within(search.find(workspace.store, selected.scope, narrowing, _EARLY)))
-        return search.find(workspace.store, selected.scope, narrowing)
+            meanwhile(within(episode_search.find(workspace.store, selected.scope, narrowing, _EARLY)))
+        return episode_search.find(workspace.store, selected.scope, narrowing)
 
     comments = sum(state.comments for state in workspace.runs.values())
     return within(selected.keep("episodes", (narrowing, wanted.q and comments), find))
@@ -88,6 +90,8 @@ def _group(selected: Selected, wanted: Wanted) -> Listing | None:
     if wanted.pattern:
         compute = partial(_of_pattern, selected, wanted.pattern, wanted.cause)
         return selected.keep("episodes", (wanted.pattern, wanted.cause), lambda *_: compute())
+    if wanted.audit:
+        return _of_audit(selected, wanted.audit)
     if wanted.topic:
         return _of_topic(selected, wanted.topic)
     if wanted.expected:
@@ -109,6 +113,32 @@ def _of_pattern(selected: Selected, pattern_id: str, cause: bool) -> Listing:
     else:
         raise RatchetError("None of these episodes fails with that pattern.")
     marks = {one.episode: one for one in found}
+    return Listing(list(marks), title, marks)
+
+
+def _of_audit(selected: Selected, which: str) -> Listing:
+    """In the sample's random order, so that checking the first few says how good the rest are."""
+    found = audited.findings_of(selected.workspace, _one_run(selected))
+    if found is None:
+        raise RatchetError("This run has had no audit.")
+    read = found.findings
+    parts = {
+        READ: ("Read by the audit", read),
+        FLAGGED: ("Model-labelled as failed", [one for one in read if one.failed]),
+        UNFILED: ("Model-labelled, in no pattern", [one for one in read if one.failed and not one.pattern]),
+    }
+    for pattern in (*found.patterns, *found.not_faults):
+        parts[pattern.id] = (
+            f"Model-labelled: {pattern.title}",
+            [one for one in read if one.pattern == pattern.id],
+        )
+    title, members = parts.get(which, ("A pattern that is not in the audit's sample", []))
+    in_scope = set(list_episodes(selected, Wanted()).ids)
+    marks = {
+        one.episode: Failure(one.episode, one.case, one.pattern, one.step, one.message_index, one.reason)
+        for one in members
+        if one.episode in in_scope
+    }
     return Listing(list(marks), title, marks)
 
 
@@ -166,7 +196,9 @@ def _likeliest(selected: Selected) -> Listing:
 
 def _one_run(selected: Selected) -> str:
     if selected.state is None:
-        raise RatchetError("A random sample is of one run, and so is a judge's agreement. Choose a run.")
+        raise RatchetError(
+            "A random sample is of one run, as are an audit and a judge's agreement. Choose a run."
+        )
     return selected.state.run.id
 
 
@@ -184,7 +216,7 @@ def disagreements(workspace: Workspace, found: judges.Agreement) -> Listing:
     return Listing(found.disagreements, marks=marks)
 
 
-def rows_of(workspace: Workspace, ids: Sequence[str]) -> list[Row]:
+def rows_of(workspace: Workspace, ids: Sequence[str]) -> list[EpisodeRow]:
     return browse.episode_rows(workspace.store, ids)
 
 
@@ -193,7 +225,7 @@ def totals_of(workspace: Workspace, run_id: str) -> Totals:
 
 
 def error_steps(workspace: Workspace, episode: Episode, wanted: Wanted) -> list[int]:
-    return search.error_steps(workspace.store, episode, wanted) if wanted.error_tool else []
+    return episode_search.error_steps(workspace.store, episode, wanted) if wanted.error_tool else []
 
 
 def passing_attempt(workspace: Workspace, episode: Episode) -> Episode | None:
@@ -202,5 +234,5 @@ def passing_attempt(workspace: Workspace, episode: Episode) -> Episode | None:
     return workspace.store.episode(found) if found else None
 
 
-def attempts_at(workspace: Workspace, run_id: str, case: str) -> list[Row]:
+def attempts_at(workspace: Workspace, run_id: str, case: str) -> list[EpisodeRow]:
     return browse.case_attempts(workspace.store, run_id, case)

@@ -11,7 +11,7 @@ from ratchet.api.workspace import Workspace
 from ratchet.config import Project
 from ratchet.evalsets.judges import blind
 from ratchet.evalsets.judges.agreement import Agreement, NothingToMeasure, measure
-from ratchet.evalsets.judges.blind import Pair, Pick, Preference
+from ratchet.evalsets.judges.blind import BlindPair, Pick, Preference
 from ratchet.evalsets.judges.rubric import Draft, draft_rubric
 from ratchet.evalsets.judges.sample import review_sample, write_sample
 from ratchet.evalsets.suite import load_suite
@@ -86,7 +86,7 @@ def preference(project: Project, before: str, after: str, picks: Path) -> Prefer
 class BlindReview:
     """The changed cases of two runs, and the picks that have been made in the dashboard."""
 
-    pairs: Sequence[Pair]
+    pairs: Sequence[BlindPair]
     picks: Mapping[str, Pick]  # by pair id
     store: Store
 

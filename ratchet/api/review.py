@@ -71,6 +71,24 @@ def label(
     reviewing.save_label(workspace.store, seen.id, verdict, reason.strip(), answer.strip(), _signed(author))
 
 
+def failed_anyway(episode: Episode) -> bool:
+    """Whether a scorer or a crash fails it, whatever the audit says."""
+    return episode.unlabelled().outcome == "failed"
+
+
+def judge_finding(
+    workspace: Workspace, seen: Seen, author: str, finding: str, right: bool, reason: str, answer: str
+) -> None:
+    """Labels the episode. To reject a finding is not to overrule a scorer, so there it is only a comment."""
+    said = f"{reason.strip()} ({'Confirmed' if right else 'Rejected'} the model-labelled finding: {finding})"
+    if right or not failed_anyway(_as_seen(workspace, seen)):
+        label(workspace, seen, author, not right, said, answer)
+    elif answer.strip():
+        label(workspace, seen, author, False, said, answer)
+    else:
+        comment(workspace, seen, author, said)
+
+
 def comment(workspace: Workspace, seen: Seen, author: str, text: str) -> None:
     if not text.strip():
         raise RatchetError("Write a comment first.")

@@ -1,77 +1,68 @@
-"""Everything that a page can change. A button holds its action, which names exactly what was shown."""
+"""What a page can do to labels, samples and proposals, and how any action is performed."""
 
 import logging
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
 from ratchet.api import judges, proposals, review
 from ratchet.api.review import Seen
-from ratchet.api.workspace import Workspace
-from ratchet.dashboard.visit import Site
+from ratchet.dashboard.action import Done, PageAction, Typed
+from ratchet.dashboard.audit_actions import MarkPattern, MergePattern, RenamePattern, StartAudit, StopAudit
+from ratchet.dashboard.visit import Site, Visit
 from ratchet.errors import RatchetError
 from ratchet.records import Record
 from ratchet.reporting.judges import LABELLED
-from ratchet.reporting.markup import Tone, tag, ticked
+from ratchet.reporting.markup import tag, ticked
 from ratchet.reporting.verdict_wording import decided
 from ratchet.text import plural
 
-Decision = Literal["accept", "force", "revert", "reject"]
+ProposalStep = Literal["accept", "force", "revert", "reject"]
 
 
-class Typed(Record, frozen=True):
-    """What the page's boxes held."""
-
-    author: str = ""
-    comment: str = ""
-    answer: str = ""
-    suite: str = ""
-
-
-class Done(NamedTuple):
-    said: str
-    saved: tuple[str, ...] = ()  # the boxes to empty
-    tone: Tone = "good"
-
-
-class Action(Record, frozen=True, tag=True):
-    def run(self, workspace: Workspace, typed: Typed) -> Done:
-        raise NotImplementedError
-
-
-class GiveLabel(Action, frozen=True):
+class GiveLabel(PageAction, frozen=True):
     seen: Seen
     name: str  # of the episode, for the message
     verdict: bool | None
 
-    def run(self, workspace: Workspace, typed: Typed) -> Done:
-        review.label(workspace, self.seen, typed.author, self.verdict, typed.comment, typed.answer)
+    def run(self, visit: Visit, typed: Typed) -> Done:
+        review.label(visit, self.seen, typed.author, self.verdict, typed.comment, typed.answer)
         return Done(f"Labelled {LABELLED[self.verdict]}: {self.name}", ("comment", "answer"))
 
 
-class Comment(Action, frozen=True):
+class JudgeFinding(PageAction, frozen=True):
+    seen: Seen
+    finding: str  # the audit's words
+    right: bool
+
+    def run(self, visit: Visit, typed: Typed) -> Done:
+        review.judge_finding(
+            visit, self.seen, typed.author, self.finding, self.right, typed.comment, typed.answer
+        )
+        return Done(f"{'Confirmed' if self.right else 'Rejected'} the finding.", ("comment", "answer"))
+
+
+class Comment(PageAction, frozen=True):
     seen: Seen
 
-    def run(self, workspace: Workspace, typed: Typed) -> Done:
-        review.comment(workspace, self.seen, typed.author, typed.comment)
+    def run(self, visit: Visit, typed: Typed) -> Done:
+        review.comment(visit, self.seen, typed.author, typed.comment)
         return Done("Saved the comment.", ("comment",))
 
 
-class RemoveLabel(Action, frozen=True):
+class RemoveLabel(PageAction, frozen=True):
     seen: Seen
 
-    def run(self, workspace: Workspace, typed: Typed) -> Done:
-        review.remove_label(workspace, self.seen, typed.author)
+    def run(self, visit: Visit, typed: Typed) -> Done:
+        review.remove_label(visit, self.seen, typed.author)
         return Done("Removed the label.")
 
 
-class AddToSuite(Action, frozen=True):
+class AddToSuite(PageAction, frozen=True):
     seen: Seen
 
-    def run(self, workspace: Workspace, typed: Typed) -> Done:
-        found = review.add_to_suite(
-            workspace, self.seen, typed.author, typed.suite, typed.comment, typed.answer
-        )
+    def run(self, visit: Visit, typed: Typed) -> Done:
+        found = review.add_to_suite(visit, self.seen, typed.author, typed.suite, typed.comment, typed.answer)
         saved = ("comment", "answer") if typed.answer.strip() else ()
         if not found.added:
             return Done(f"Not added: {found.skipped[self.seen.id]}.", saved, "warn")
@@ -79,41 +70,39 @@ class AddToSuite(Action, frozen=True):
         return Done(f"Added case `{found.added[0]}` to `{found.file}`.{advice}", saved)
 
 
-class DrawSample(Action, frozen=True):
+class DrawSample(PageAction, frozen=True):
     run_id: str
     size: int
 
-    def run(self, workspace: Workspace, typed: Typed) -> Done:
-        return Done(
-            f"The sample has {plural(review.draw_sample(workspace, self.run_id, self.size), 'episode')}."
-        )
+    def run(self, visit: Visit, typed: Typed) -> Done:
+        return Done(f"The sample has {plural(review.draw_sample(visit, self.run_id, self.size), 'episode')}.")
 
 
-class RenewSample(Action, frozen=True):
+class RenewSample(PageAction, frozen=True):
     run_id: str
 
-    def run(self, workspace: Workspace, typed: Typed) -> Done:
-        review.renew_sample(workspace, self.run_id)
+    def run(self, visit: Visit, typed: Typed) -> Done:
+        review.renew_sample(visit, self.run_id)
         return Done("The sample is now of the whole run. The labels are kept.")
 
 
-class Prefer(Action, frozen=True):
+class Prefer(PageAction, frozen=True):
     pair: str
     choice: judges.Pick
     said: str
 
-    def run(self, workspace: Workspace, typed: Typed) -> Done:
-        judges.pick(workspace, self.pair, self.choice)
+    def run(self, visit: Visit, typed: Typed) -> Done:
+        judges.pick(visit, self.pair, self.choice)
         return Done(self.said)
 
 
-class Decide(Action, frozen=True):
+class Decide(PageAction, frozen=True):
     proposal: str
     seen: int  # its state
-    decision: Decision
+    decision: ProposalStep
 
-    def run(self, workspace: Workspace, typed: Typed) -> Done:
-        project, name = workspace.project, self.proposal
+    def run(self, visit: Visit, typed: Typed) -> Done:
+        project, name = visit.project, self.proposal
         if self.decision == "reject":
             return Done(decided(proposals.reject(project, name, typed.comment, seen=self.seen)), ("comment",))
         if self.decision == "revert":
@@ -121,8 +110,14 @@ class Decide(Action, frozen=True):
         return Done(decided(proposals.accept(project, name, force=self.decision == "force", seen=self.seen)))
 
 
+_OnEpisodes = (
+    GiveLabel | JudgeFinding | Comment | RemoveLabel | AddToSuite | DrawSample | RenewSample | Prefer
+)
+_OnAudits = StartAudit | StopAudit | RenamePattern | MergePattern | MarkPattern
+
+
 class _Request(Record, frozen=True):
-    action: GiveLabel | Comment | RemoveLabel | AddToSuite | DrawSample | RenewSample | Prefer | Decide
+    action: _OnEpisodes | _OnAudits | Decide
     typed: Typed
 
 
@@ -132,7 +127,7 @@ def perform(site: Site, body: bytes) -> dict[str, object]:
         if not site.writable:
             raise RatchetError("This dashboard is read-only.")
         request = msgspec.json.decode(body, type=_Request)
-        done = request.action.run(Workspace(site.root, site.memo), request.typed)
+        done = request.action.run(Visit(site), request.typed)
     except (RatchetError, OSError, msgspec.DecodeError) as error:
         done = Done(str(error), tone="bad")
     except Exception:

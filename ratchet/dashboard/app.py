@@ -7,7 +7,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from ratchet.dashboard import places, progress
-from ratchet.dashboard.url import Address
+from ratchet.dashboard.url import PageAddress
 from ratchet.dashboard.visit import Site
 from ratchet.reporting.markup import Html
 
@@ -38,7 +38,7 @@ def _draw(site: Site, path: str) -> None:
     st.html(_STYLE)
     with st.container(key="unseen"):
         st.html(_SCRIPT, unsafe_allow_javascript=True)
-    address, slot = Address(path, st.query_params.to_dict()), st.container(key="page")
+    address, slot = PageAddress(path, st.query_params.to_dict()), st.container(key="page")
     shown: list[DeltaGenerator] = []
 
     def put(page: Html) -> None:
@@ -51,5 +51,5 @@ def _draw(site: Site, path: str) -> None:
 
 
 @st.fragment(run_every=progress.POLL_SECONDS)
-def _poll(site: Site, watch: progress.Watch) -> None:
-    st.html(progress.strip(site, watch))
+def _poll(site: Site, drawing: progress.Drawing) -> None:
+    st.html(progress.strip(site, drawing))

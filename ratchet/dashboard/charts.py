@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 from ratchet.reporting.amounts import between, percent
 from ratchet.reporting.markup import Content, Html, Tone, muted, tag
-from ratchet.reporting.plots import along, track
-
-Interval = tuple[float, float]
+from ratchet.reporting.plots import Interval, along, track
 
 
 class Mark(NamedTuple):

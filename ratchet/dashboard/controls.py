@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from ratchet.dashboard import url
-from ratchet.dashboard.actions import Action
+from ratchet.dashboard.action import PageAction
 from ratchet.reporting.markup import Content, Html, button, muted, notice, tag, ticked
 from ratchet.text import digest
 
@@ -57,7 +57,7 @@ def form(*content: Content, look: str = "") -> Html:
 
 def act(
     label: str,
-    action: Action,
+    action: PageAction,
     *,
     key: str | None = None,
     then: str | None = None,
@@ -83,6 +83,17 @@ def box(label: str, name: str, about: object, *, key: str | None = None, saved_b
     draft = f"draft-{name}-{digest(about)}"
     area = tag("textarea", rows="2", data_field=name, data_draft=draft, data_key=key, data_saved_by=saved_by)
     return tag("label.grow", label, area)
+
+
+def field(label: str, name: str, value: str, *, grow: bool = False) -> Html:
+    """A field of `Typed`, on one line. Enter presses the button beside it."""
+    return tag("label.grow" if grow else "label", label, tag("input", value=value, data_field=name))
+
+
+def choice(label: str, name: str, options: Mapping[str, str]) -> Html:
+    """A field of `Typed`. `options` maps its values to their labels."""
+    choices = (tag("option", text, value=option or True) for option, text in options.items())
+    return tag("label.grow", label, tag("select", choices, data_field=name))
 
 
 def legend(keys: Mapping[str, str]) -> Html:

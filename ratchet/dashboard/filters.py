@@ -1,5 +1,7 @@
 """Which episodes a page is about: the address's run, suite, tag, tool and dates."""
 
+import shlex
+
 from ratchet.api.workspace import RunState, Selected, Workspace
 from ratchet.dashboard import controls, url
 from ratchet.reporting.amounts import moment
@@ -10,7 +12,7 @@ _STAGES = {
     "validation": "The best patch was picked by these scores, so they run high and measure no gain.",
     "holdout": "These cases are held out: a fix written from reading them weakens the next test.",
 }
-_OF_A_RUN = ("base", "pattern", "topic")
+_OF_A_RUN = ("base", "pattern", "topic", "audit")
 
 
 def run_options(workspace: Workspace) -> dict[str, str]:
@@ -27,6 +29,14 @@ def run_options(workspace: Workspace) -> dict[str, str]:
 def one_run(workspace: Workspace) -> RunState:
     """For a page that cannot be about several."""
     return workspace.run(None if url.get("run") == url.EVERY_RUN else url.get("run"))
+
+
+def run_argument(workspace: Workspace) -> str:
+    """The page's run, as a command would name it."""
+    if not workspace.runs:
+        return "RUN"
+    run = one_run(workspace).run
+    return shlex.quote(run.name if run.name and workspace.run(run.name).run.id == run.id else run.id)
 
 
 def selection(workspace: Workspace) -> Selected:

@@ -13,10 +13,10 @@ _FILTERS = {"edit": "Edits", "test": "Test runs", "error": "Errors"}
 
 
 def transcript_of(episode: Episode, side: str, marks: Marks) -> Transcript:
-    return (Outline if needs_outline(episode) else Transcript)(episode, side, marks)
+    return (TurnByTurn if needs_outline(episode) else Transcript)(episode, side, marks)
 
 
-class Outline(Transcript):
+class TurnByTurn(Transcript):
     WINDOW = 400
     UNFOLDED = ("tool",)
 

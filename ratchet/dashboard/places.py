@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from ratchet.dashboard import progress, url
 from ratchet.dashboard.filters import selection
-from ratchet.dashboard.progress import Watch
+from ratchet.dashboard.progress import Drawing
 from ratchet.dashboard.views import (
+    audit,
     blind,
     changes,
     compare,
@@ -20,6 +21,7 @@ from ratchet.dashboard.views import (
     overview,
     queue,
     tools,
+    watching,
 )
 from ratchet.dashboard.visit import Site, Visit
 from ratchet.errors import RatchetError
@@ -64,6 +66,7 @@ def _scored(visit: Visit) -> bool:
 VIEWS = {
     "": View("Overview", overview.view),
     "failures": View("Failures", failures.view, "Patterns"),
+    "audit": View("Failures", audit.view, "Audit", slow=True),
     "tools": View("Failures", tools.view, "Tools", lambda visit: selection(visit).facets.tools),
     "topics": View("Failures", groups.topics, "Topics", slow=True),
     "confusions": View("Failures", groups.answers, "Wrong labels", lambda v: selection(v).facets.expected),
@@ -75,6 +78,8 @@ VIEWS = {
     "changes": View("Changes", changes.view, "Tested changes", needs_runs=False, slow=True),
     "compare": View("Changes", compare.view, "Compare runs", _two_runs),
     "models": View("Changes", models.view, "Compare models", models.offered),
+    "watch": View("Changes", watching.view, "Alerts, and what held", needs_runs=False),
+    "backtests": View("Changes", changes.view, needs_runs=False, slow=True),
     "proposals": View("Changes", changes.view, needs_runs=False, slow=True),
     "gate": View("Changes", changes.view, needs_runs=False, slow=True),
 }
@@ -93,22 +98,25 @@ _UNREACHABLE = notice(
 )
 
 
-def draw(site: Site, address: url.Address, tab: dict[str, Any], show: Callable[[Html], object]) -> Watch:
+def draw(
+    site: Site, address: url.PageAddress, tab: dict[str, Any], show: Callable[[Html], object]
+) -> Drawing:
     """`show` gets the whole page. Before that, a slow page may give it what there is so far."""
-    view, watch = VIEWS[address.path], Watch(new_id())
+    view, drawing = VIEWS[address.path], Drawing(new_id())
     asked = dict(address.values)
     if "id" not in asked:
         tab.clear()  # of the list that was being gone through
     with url.at(address):
         try:
             visit = Visit(site, tab, lambda content: show(tag(".r", _frame(site, content))))
-            written = visit.written()
+            # Taken first, so that what ends while the page is drawn still counts as news.
+            versions = {"writes": visit.written(), "results": progress.news_version(site, visit)}
             # One connection, so that all of a page's figures agree.
             with nullcontext() if view.slow else visit.store.read():
                 content = render(view.draw(visit) if visit.runs or not view.needs_runs else _NO_RUNS)
                 body: Content = _tabs(visit), Html(content)
-                version = written if visit.follows == "writes" else progress.results_version(visit)
-            watch = Watch(watch.turn, visit.follows, visit.follows and version)
+                versions["results"] = versions["results"], progress.runs_version(visit)
+            drawing = Drawing(drawing.turn, visit.follows, visit.follows and versions[visit.follows])
         except (RatchetError, OSError) as error:
             body = notice("bad", ticked(str(error)), " ", link(url.to(address.path), "Start again"))
         except Exception:
@@ -117,8 +125,8 @@ def draw(site: Site, address: url.Address, tab: dict[str, Any], show: Callable[[
         drawn = url.to(address.path, **asked | address.pinned)
         unreachable = tag("", _UNREACHABLE, hidden=True, data_unreachable=True)
         page = _frame(site, body), unreachable
-        show(tag(".r", page, data_drawn=drawn, data_turn=watch.turn, data_token=site.token))
-    return watch
+        show(tag(".r", page, data_drawn=drawn, data_turn=drawing.turn, data_token=site.token))
+    return drawing
 
 
 def _frame(site: Site, body: Content) -> Content:
@@ -147,4 +155,4 @@ def _tabs(visit: Visit) -> Html | None:
 def warm(site: Site) -> None:
     """Compute what each place shows at first, while the browser starts."""
     for path in ("", "failures", "episodes", "review", "tools", "compare"):
-        draw(site, url.Address(path, {}), {}, lambda page: None)
+        draw(site, url.PageAddress(path, {}), {}, lambda page: None)

@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from ratchet.api.changes import changes_version
+from ratchet.api.audited import AuditJob
+from ratchet.api.changes import results_version
 from ratchet.api.workspace import RunState, Workspace
 from ratchet.dashboard import url
 from ratchet.dashboard.charts import share_bar
@@ -15,7 +16,7 @@ from ratchet.text import plural
 POLL_SECONDS = 3
 
 
-class Watch(NamedTuple):
+class Drawing(NamedTuple):
     """A page that was drawn, and how things stood then."""
 
     turn: str
@@ -23,28 +24,35 @@ class Watch(NamedTuple):
     version: Hashable = None
 
 
-def results_version(workspace: Workspace) -> Hashable:
-    """Changes when the first episode arrives, a run ends or is killed, or a change is tested or decided."""
+def runs_version(workspace: Workspace) -> Hashable:
+    """Changes when the first episode arrives, and when a run ends or is killed."""
     stored = [state for state in workspace.runs.values() if state.episodes]
     over = {(s.run.id, s.unfinished) for s in stored if not s.unfinished or (s.whole and not s.running)}
-    return bool(stored), frozenset(over), changes_version(workspace.project)
+    return bool(stored), frozenset(over)
 
 
-def strip(site: Site, watch: Watch) -> Html:
+def news_version(site: Site, workspace: Workspace) -> Hashable:
+    """Changes when a change is tested or decided on, an audit ends, or a watch has looked."""
+    auditing = frozenset(run for run, job in site.audits.by_run.items() if job.running)
+    return auditing, results_version(workspace.project)
+
+
+def strip(site: Site, drawing: Drawing) -> Html:
     try:
         fresh = Workspace(site.root, site.memo)
         written = fresh.written()
         workspace = site.memo.keep("progress", None, (written,), lambda: fresh)
         running = [state for state in workspace.runs.values() if state.running]
-        now = written if watch.follows == "writes" else watch.follows and results_version(workspace)
+        versions = {"writes": written, "results": (news_version(site, workspace), runs_version(workspace))}
     except (RatchetError, OSError) as error:
         return tag(".r.strip", notice("warn", str(error)))
     return tag(
         ".r.strip",
         _optimizing(workspace, running),
+        (_auditing(workspace, job) for job in site.audits.by_run.values() if job.running),
         (_evaluating(workspace, state) for state in running[:3] if state.whole),
-        data_of=watch.turn,
-        data_changed=now != watch.version and "yes",
+        data_of=drawing.turn,
+        data_changed=drawing.follows and versions[drawing.follows] != drawing.version and "yes",
     )
 
 
@@ -59,6 +67,15 @@ def _evaluating(workspace: Workspace, state: RunState) -> Html:
         tag("span", "Running ", link(url.to("", run=run.id), workspace.run_name(run.id)), f": {done}"),
         share_bar(min(state.episodes, planned), planned, "info") if planned else None,
         muted("Its figures are partial. ", tag("a", "Refresh", href="#", data_refresh=True)),
+    )
+
+
+def _auditing(workspace: Workspace, job: AuditJob) -> Html:
+    run_id, total = job.quote.run_id, job.quote.estimate.requests
+    doing = f"read {job.replies:,} of {total:,}" if job.replies < total else "grouping the findings"
+    return _running(
+        tag("span", "Auditing ", link(url.to("audit", run=run_id), workspace.run_name(run_id)), f": {doing}"),
+        share_bar(min(job.replies, total), total, "info"),
     )
 
 

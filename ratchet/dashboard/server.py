@@ -46,7 +46,7 @@ _POLICY = (
 )
 
 
-class Guard:
+class OwnPagesOnly:
     """Keeps other web pages out: they may not frame the dashboard or open its WebSocket."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -128,7 +128,10 @@ def serve(host: str, port: int | None, allow_writes: bool) -> None:
         yield
 
     served = st.App(
-        partial(app.show, site), lifespan=started, routes=routes.of(site), middleware=[Middleware(Guard)]
+        partial(app.show, site),
+        lifespan=started,
+        routes=routes.of(site),
+        middleware=[Middleware(OwnPagesOnly)],
     )
     settings = uvicorn.Config(served, log_level="warning", timeout_graceful_shutdown=2)
     uvicorn.Server(settings).run([listener])

@@ -22,17 +22,17 @@ Value = str | int | None
 
 
 @dataclass
-class Address:
+class PageAddress:
     path: str  # without the slash
     values: dict[str, str]
     pinned: dict[str, str] = field(default_factory=dict)  # for the browser's address to gain
 
 
-_current: ContextVar[Address] = ContextVar("address")
+_current: ContextVar[PageAddress] = ContextVar("address")
 
 
 @contextmanager
-def at(address: Address) -> Iterator[None]:
+def at(address: PageAddress) -> Iterator[None]:
     token = _current.set(address)
     try:
         yield

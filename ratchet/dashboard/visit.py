@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from ratchet.api.audited import AuditJobs
 from ratchet.api.workspace import Memo, Workspace
 from ratchet.reporting.markup import Content
 
@@ -17,6 +18,7 @@ class Site:
     root: Path
     writable: bool
     memo: Memo = field(default_factory=Memo)
+    audits: AuditJobs = field(default_factory=AuditJobs)
     # Only this server's own pages know it, so no other site can act in the person's name.
     token: str = field(default_factory=secrets.token_urlsafe)
 
@@ -34,6 +36,5 @@ class Visit(Workspace):
         self.site = site
         self.tab = {} if tab is None else tab
         self.meanwhile = meanwhile
-        self.follows: Follows = (
-            "results"  # what redraws the page. Nothing may while a person reads to decide.
-        )
+        # What redraws the page. Nothing may while a person reads to decide.
+        self.follows: Follows = "results"

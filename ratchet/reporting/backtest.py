@@ -1,16 +1,18 @@
 """What a backtest adds to the report of a verdict: its counts, and the decisions that changed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ratchet.asking import Estimate
 from ratchet.gating.backtest.figures import BacktestFigures, ChangedDecision, Shift
 from ratchet.reporting import amounts
-from ratchet.reporting.markup import Content, details, muted, table, tag, ticked
+from ratchet.reporting.markup import Content, Html, details, link, muted, tag, ticked
 from ratchet.text import markdown_text, plural, shorten
 
 _LOW_FIDELITY = 0.7
 _MOST_SHIFTS = 8  # in the terminal and in Markdown
 _WIDTH = 200
+
+StepAddress = Callable[[str, int], str]  # of an episode's step, where a page can show it
 
 
 def estimate_sentence(estimate: Estimate, conversations: int) -> str:
@@ -84,20 +86,24 @@ def shifts_markdown(shifts: Sequence[Shift]) -> Iterator[str]:
         yield f"**{markdown_text(_title(shift).replace('`', ''))}**\n\n" + "\n".join(lines)
 
 
-def shifts_html(shifts: Sequence[Shift]) -> Content:
-    def row(example: ChangedDecision) -> list[Content]:
-        sides = zip(*_sides(example), strict=True)
-        cells = [(text, tag("p", muted(f"Wrong: {fault}")) if fault else None) for text, fault in sides]
-        return [example.asked, *cells]
-
-    return [
-        details(
-            ticked(_title(shift)),
-            table(["The user said", "Before", "After"], map(row, shift.examples)),
-            opened=shift.clear,
+def shifts_html(shifts: Sequence[Shift], step_address: StepAddress | None) -> Content:
+    def side(name: str, text: str, fault: str) -> Html:
+        wrong = fault and tag(".remark", f"Wrong: {fault}")
+        return tag(
+            ".step.assistant" + ".fault" * bool(fault),
+            tag(".who", tag("b", name)),
+            tag(".prose", text),
+            wrong,
         )
-        for shift in shifts
-    ]
+
+    def example(one: ChangedDecision) -> Content:
+        logged = step_address and muted(link(step_address(one.episode, one.step), "Open the conversation"))
+        return (
+            tag(".step.user", tag(".who", tag("b", "User"), logged), tag(".prose", one.asked)),
+            tag(".pair", map(side, ("Before", "After"), *_sides(one))),
+        )
+
+    return [details(ticked(_title(one)), map(example, one.examples), opened=one.clear) for one in shifts]
 
 
 def _title(shift: Shift) -> str:

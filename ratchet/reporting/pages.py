@@ -122,12 +122,14 @@ def _confusions(found: Classification) -> Content:
 def _patterns(report: Report, store: Store, title: str = "Failure patterns") -> Content:
     summary, patterns = report.summary, report.patterns[:_PATTERNS]
     by_cause = summary.has_failures_to_explain
-    whole = summary.failed if by_cause else summary.episodes
     bars = []
     parts: list[Content] = []
     for pattern in patterns:
         if count := pattern.primary if by_cause else pattern.failed + pattern.unscored:
-            figure = f"{count:,} of {whole:,} {'failures' if by_cause else 'episodes'}"
+            whole = summary.failed if by_cause else pattern.read or summary.episodes
+            figure = (
+                f"{count:,} of {whole:,} {'failures' if by_cause else 'read' if pattern.read else 'episodes'}"
+            )
             bars.append(
                 PlotRow(pattern.title.replace("`", ""), count / whole, (0, count / whole), figure, "bad")
             )

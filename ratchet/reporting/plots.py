@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ratchet.reporting.markup import Html, Tone, tag
-from ratchet.stats.rates import Interval
+from ratchet.stats.rates import Interval as Interval
 from ratchet.text import shorten_middle
 
 

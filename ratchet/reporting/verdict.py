@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ratchet.gating.backtest.figures import Shift
-from ratchet.reporting.backtest import shifts_html, shifts_markdown, shifts_text
+from ratchet.reporting.backtest import StepAddress, shifts_html, shifts_markdown, shifts_text
 from ratchet.reporting.diff import diff_html
 from ratchet.reporting.markup import Content, Html, Tone, facts, notice, tag, ticked
 from ratchet.reporting.plots import PlotRow, plot
@@ -61,11 +61,11 @@ class VerdictReport:
     def html(self) -> Content:
         return self.banner(), self.evidence(), section("The change", self.diff and diff_html(self.diff))
 
-    def evidence(self) -> Content:
+    def evidence(self, step_address: StepAddress | None = None) -> Content:
         return (
             [notice("warn", ticked(warning)) for warning in self.warnings],
             facts((label, ticked(text)) for label, text in self.facts),
-            section("What changed", shifts_html(self.shifts)),
+            section("What changed", shifts_html(self.shifts, step_address)),
             section("Gain in points", plot("The gain", self.gains, signed=True)),
             section("Slices, from before to after (the dot)", slice_plot(self.slices)),
         )

@@ -1,9 +1,9 @@
 import pytest
 
 from ratchet.analyzer import browse
+from ratchet.analyzer.episode_search import EpisodeSearch, find
 from ratchet.analyzer.report import Report
 from ratchet.analyzer.scope import Scope
-from ratchet.analyzer.search import Search, find
 from ratchet.config import Project
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run, Score, Step
@@ -26,7 +26,7 @@ def filled(tmp_path_factory):
 
 
 def ids(store, scope=None, among_first=None, text="", everywhere=False, **options):
-    found = find(store, scope or Scope(), Search(q=text, deep=everywhere, **options), among_first)
+    found = find(store, scope or Scope(), EpisodeSearch(q=text, deep=everywhere, **options), among_first)
     return len(found), found
 
 

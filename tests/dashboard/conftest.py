@@ -56,9 +56,9 @@ _PAUSABLE = """{
 }"""
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def _tab(_served):
-    """Loading Streamlit takes seconds, so a module's tests share one tab. Yields it, and what went wrong."""
+    """Loading Streamlit takes seconds, so the tests share one tab. Yields it, and what went wrong."""
     from playwright.sync_api import expect
 
     expect.set_options(timeout=60_000)

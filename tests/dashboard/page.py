@@ -6,7 +6,7 @@ import re
 from urllib.parse import parse_qsl, urlsplit
 
 from ratchet.dashboard import actions, places
-from ratchet.dashboard.url import Address
+from ratchet.dashboard.url import PageAddress
 
 
 def text_of(markup):
@@ -22,7 +22,9 @@ class Page:
 
     def visit(self, address):
         parts, drawn = urlsplit(address), []
-        places.draw(self.site, Address(parts.path[1:], dict(parse_qsl(parts.query))), self.tab, drawn.append)
+        places.draw(
+            self.site, PageAddress(parts.path[1:], dict(parse_qsl(parts.query))), self.tab, drawn.append
+        )
         self.address = html.unescape(re.search(r'data-drawn="(.*?)"', drawn[-1])[1])
         self.html = re.search("<main>(.*)</main>", drawn[-1])[1]
         assert "could not draw" not in self.html

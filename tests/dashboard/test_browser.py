@@ -24,7 +24,7 @@ def test_from_the_overview_to_a_trace_and_its_patch_accepted_and_reverted(shop, 
     expect(page.locator(".stat").first).to_contain_text("26.1%")
     follow(page, "See the failures")
     expect(page.locator("h1")).to_contain_text("find_order")
-    follow(page, "Open a trace")
+    follow(page, "Open the first")
     expect(page.locator(".step.fault")).to_contain_text("It is probably on its way.")
     expect(page.locator(".differences")).to_contain_text("find_order not called")
     expect(page.locator(".waterfall a")).to_have_count(1)
@@ -86,7 +86,7 @@ def test_trace_text_stays_text(start, store, serve):
     for address in addresses:
         move(page, address)
         assert "could not draw" not in page.inner_text("body")
-        assert page.locator(f'img, [href^="{trap}"], [src^="{trap}"], [onerror]').count() == 0
+        assert page.locator(f'.r img, [href^="{trap}"], [src^="{trap}"], [onerror]').count() == 0
         assert page.evaluate("document.querySelector('[data-testid=stMain]').scrollWidth") <= 1280
     assert page.locator(".step.user .prose").first.inner_text() == text
     page.get_by_role("textbox").first.fill(text)

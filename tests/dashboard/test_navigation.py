@@ -82,7 +82,7 @@ def test_an_episode_shows_the_pattern_or_the_error_that_led_to_it(start, store):
     move(page, "/failures")
     page.get_by_text("never the main cause").click()
     page.locator("details tr", has_text="gateway timed out").get_by_role("link").first.click()
-    follow(page, "Open a trace")
+    follow(page, "Open the first")
     expect(page.locator(".notice", has_text="This pattern")).to_contain_text("gateway timed out")
     expect(page.locator(".notice", has_text="Main cause")).to_contain_text("at message 23")
     expect(page.locator(".step.fault")).to_have_text([re.compile("message 21.*gateway timed out")])

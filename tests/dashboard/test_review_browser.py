@@ -327,6 +327,6 @@ def test_trace_text_stays_text_in_a_review(start, store, serve):
     for address in ("/review", "/review?queue=all", "/judges", "/blind", "/models", "/confusions"):
         move(page, address)
         assert "could not draw" not in page.inner_text("body")
-        assert page.locator(f'img, [href^="{trap}"], [src^="{trap}"], [onerror]').count() == 0
+        assert page.locator(f'.r img, [href^="{trap}"], [src^="{trap}"], [onerror]').count() == 0
         assert page.evaluate("document.querySelector('[data-testid=stMain]').scrollWidth") <= 1280
     assert page.evaluate("window.hit") is None

@@ -66,6 +66,9 @@ addEventListener("change", ({ target }) => {
   if (value) address.searchParams.set(target.dataset.parameter, value);
   go(address.href, { top: false });
 });
+addEventListener("keydown", ({ key, target }) => {
+  if (key === "Enter" && target.matches?.(".r input[data-field]")) target.closest(".controls").querySelector("button")?.click();
+});
 addEventListener("focusin", ({ target }) => (focusedField = target.dataset?.field ?? target.dataset?.parameter));
 addEventListener("pointerdown", () => (focusedField = null), true);
 

@@ -8,7 +8,9 @@ from ratchet.api.changes import Proposal, Tested
 from ratchet.api.proposals import looks_since
 from ratchet.api.workspace import Pattern, RunState
 from ratchet.dashboard import controls, url
-from ratchet.dashboard.actions import Decide, Decision
+from ratchet.dashboard.actions import Decide, ProposalStep
+from ratchet.dashboard.filters import run_argument
+from ratchet.dashboard.views import watching
 from ratchet.dashboard.visit import Visit
 from ratchet.reporting import amounts
 from ratchet.reporting.diff import diff_html, files_in
@@ -30,13 +32,7 @@ from ratchet.reporting.markup import (
 )
 from ratchet.text import plural, shorten
 
-_KINDS = {"proposals": "Proposed patch", "gate": "Your change"}
-_FROM_LOGS = empty(
-    "No change has been tested yet",
-    "Test a change on the conversations that you have logged. It needs no test cases, and no tool is run.",
-    "ratchet backtest RUN --prompt new-prompt.md    # test your own change",
-    "ratchet optimize --backtest RUN                # have Ratchet propose one",
-)
+_KINDS = {"proposals": "Proposed patch", "gate": "Your change", "backtests": "Your change, on logs"}
 _FROM_CASES = empty(
     "No change has been tested yet",
     "A change is tested on cases that its author has not seen. Its verdict and its diff are kept here.",
@@ -73,13 +69,24 @@ def view(visit: Visit) -> Content:
     listed = (
         heading(plural(len(found), "tested change"), level=1),
         table(
-            ["*Verdict, and the files changed", "Status", "Kind", "Tested"],
+            ["*Verdict, and what was changed", "Status", "Kind", "Tested"],
             map(_cells, found[start : start + url.PAGE_SIZE]),
         ),
         controls.pager(len(found), start),
     )
-    nothing = _FROM_CASES if visit.project.config.suites or url.path() == "gate" else _FROM_LOGS
-    return (notice("warn", ticked(problem)) for problem in damaged), listed if found else nothing
+    return (notice("warn", ticked(problem)) for problem in damaged), listed if found else _nothing(visit)
+
+
+def _nothing(visit: Visit) -> Html:
+    if url.path() == "gate" or (visit.project.config.suites and url.path() != "backtests"):
+        return _FROM_CASES
+    return empty(
+        "No change has been tested yet",
+        "Test your own change on the conversations that you have logged, or have Ratchet propose one. "
+        "It needs no test cases, and no tool is run.",
+        f"ratchet backtest {run_argument(visit)} --prompt new-prompt.md",
+        f"ratchet optimize --backtest {run_argument(visit)}",
+    )
 
 
 def _status(change: Tested) -> Html:
@@ -104,6 +111,8 @@ def _status(change: Tested) -> Html:
 def _cells(change: Tested) -> list[Content]:
     result = change.result
     files = ", ".join(file.title for file in files_in(result.diff))
+    if change.kind == "backtests" and result.backtest:
+        files = result.backtest.change
     verdict = link(url.filtered(change.kind, id=result.id), ticked(change.report.headline))
     return [
         (verdict, tag(".muted.small", shorten(files, 130))),
@@ -117,7 +126,9 @@ def _one(visit: Visit, change: Tested) -> Content:
     visit.follows = None
     result, report = change.result, change.report
     later = looks_since(visit.project, result)
-    since = [("Since then", f"{plural(later, 'more test')} on this suite's held-out cases")] * (later > 0)
+    since = [("Since then", f"{plural(later, 'more test')} on these held-out {result.unit}s")] * (later > 0)
+    logged = result.backtest is not None and result.backtest.run_id in visit.runs
+    stored_step = (lambda episode, step: url.to("episodes", id=episode, at=step)) if logged else None
     arms = {"base": result.base.run_id, "new": result.new.run_id}
     stored = all(run in visit.runs for run in arms.values()) and bool(result.fixed or result.broken)
     return (
@@ -128,10 +139,13 @@ def _one(visit: Visit, change: Tested) -> Content:
             level=1,
         ),
         report.banner(),
-        diff_html(result.diff),
+        isinstance(result, Proposal)
+        and result.status == "accepted"
+        and watching.follow_ups(visit, result.id),
+        result.diff and diff_html(result.diff),
         isinstance(result, Proposal) and _decide(visit, result, stale=change.stale),
         heading("Evidence", stored and link(url.to("compare", **arms), "Read the cases that changed")),
-        replace(report, facts=[*report.facts, *since]).evidence(),
+        replace(report, facts=[*report.facts, *since]).evidence(stored_step),
     )
 
 
@@ -143,7 +157,7 @@ def _decide(visit: Visit, proposal: Proposal, *, stale: bool) -> Content:
     accepted, undecided = proposal.status == "accepted", proposal.status in ("open", "reverted")
     applies = not (accepted or stale)
 
-    def decide(label: str, decision: Decision, enabled: bool) -> Html:
+    def decide(label: str, decision: ProposalStep, enabled: bool) -> Html:
         action = Decide(proposal.id, proposal.state, decision)
         return controls.act(label, action, primary=decision == "accept" and enabled, enabled=enabled)
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from ratchet.api import episodes
+from ratchet.api import audited, episodes
 from ratchet.api.workspace import Finding, Selected
 from ratchet.dashboard import controls, url
 from ratchet.dashboard.differences import expected_against_actual
 from ratchet.dashboard.filters import experiment_note, selection
 from ratchet.dashboard.outline import transcript_of
 from ratchet.dashboard.transcript import Marks, Transcript
+from ratchet.dashboard.views import findings as audit_findings
 from ratchet.dashboard.views import labelling, listing
 from ratchet.dashboard.views.changes import patch_button
 from ratchet.dashboard.visit import Visit
@@ -75,21 +76,40 @@ def view(visit: Visit, episode_id: str) -> Content:
 
 
 class Shown:
-    """An episode with what the address and the analysis point out in it. A `blind` one has no verdicts."""
+    """An episode with what the address and the analysis point out in it. A `blind` one has no verdicts.
 
-    def __init__(self, visit: Visit, selected: Selected, episode: Episode, *, blind: bool = False) -> None:
+    An answer to the audit's finding leads on to the address `then`.
+    """
+
+    def __init__(
+        self,
+        visit: Visit,
+        selected: Selected,
+        episode: Episode,
+        *,
+        blind: bool = False,
+        then: str | None = None,
+    ) -> None:
         self._selected, self._episode, self._blind = selected, episode, blind
         self._wanted = wanted = url.wanted()
         findings = [] if blind else selected.findings(episode.id)
         # Someone who came from a pattern or a tool's error is shown that, whatever the main cause is.
-        self._sought = next((one for one in findings if one.pattern.id == wanted.pattern), None)
+        self._sought = next(
+            (one for one in findings if one.pattern.id in (wanted.pattern, wanted.audit)), None
+        )
         self._findings = [one for one in findings if one is self._sought or episode.outcome != "passed"]
         self.leading = [self._sought] if self._sought else self._findings
         self._errors = episodes.error_steps(visit, episode, wanted)
         self._hits = [hit.step for hit in episodes.hits(episode, wanted) if hit.step is not None]
         faults = {step: [self._error] for step in self._errors} or faults_of(self.leading)
-        focus = next(iter(self._hits), None) if url.get("at") is None else url.number("at")
-        self.transcript = transcript_of(episode, "part", Marks(faults, focus, wanted.highlight))
+        self.audited = found = None if blind else audited.fault_in(visit, episode.id)
+        question = found and audit_findings.question(visit, episode, found, then)
+        at = found.step if found and found.step is not None and found.step < len(episode.steps) else None
+        self._unplaced = question if at is None else None
+        focuses = [url.number("at"), *self._hits, at if wanted.audit else None, *faults, at]
+        focus = next((step for step in focuses if step is not None), None)
+        marks = Marks(faults, focus, wanted.highlight, {} if at is None else {at: question})
+        self.transcript = transcript_of(episode, "part", marks)
 
     @property
     def _error(self) -> str:
@@ -110,6 +130,7 @@ class Shown:
             and notice("info", "The search's words are in ", self._places(sorted(self._hits))),
             bool(self._errors) and notice("warn", ticked(self._error), " at ", self._places(self._errors)),
             self._found(),
+            self._unplaced,
             [
                 notice(
                     "warn",
@@ -125,7 +146,8 @@ class Shown:
             return (
                 link(url.filtered("failures", pattern=finding.pattern.id), ticked(finding.pattern.title)),
                 finding.step is not None and (" at ", self._places([finding.step])),
-                finding.detail and tag(".muted.small", shorten(finding.detail, 300)),
+                finding.detail not in (None, "", self.audited and self.audited.reason)  # that is at its step
+                and tag(".muted.small", shorten(finding.detail or "", 300)),
             )
 
         def headline(finding: Finding) -> Html:

@@ -8,8 +8,9 @@ from ratchet.api.workspace import HISTORY, Pattern, RunState, Selected
 from ratchet.dashboard import controls, url
 from ratchet.dashboard.charts import count, share_bar, sparkline
 from ratchet.dashboard.filters import filter_bar, nothing_matches, run_options
+from ratchet.dashboard.views import audit
 from ratchet.dashboard.views import pattern as pattern_view
-from ratchet.dashboard.views.pattern import among, seen_in
+from ratchet.dashboard.views.pattern import among, share
 from ratchet.dashboard.visit import Visit
 from ratchet.reporting.markup import (
     Content,
@@ -62,10 +63,11 @@ def view(visit: Visit) -> Content:
         heading(
             "Signs of trouble" if unjudged else judged, _since(visit, state, base) if state else None, level=1
         ),
+        state and audit.summary(visit, state),
         (notice("plain", ticked(note)) for note in report.notes),
         bool(main) and _table(selected, main[start : start + url.PAGE_SIZE], new, spark),
         controls.pager(len(main), start),
-        bool(report.unexplained)
+        bool(report.unexplained and not by_frequency)
         and notice("plain", "Unexplained: no pattern accounts for ", unexplained, "."),
         bool(secondary)
         and details(
@@ -117,13 +119,14 @@ def _table(
             and tag("a.badge.info", "has a patch", href=url.filtered("proposals", id=patch.id)),
         ]
         address = url.filtered("failures", base=url.get("base"), pattern=p.id)
-        figures: list[Content] = [share_bar(seen_in(p), summary.episodes, "warn", among(p))]
+        figures: list[Content] = [share(p, summary.episodes)]
         if judged:
             passes = share_bar(p.passed, p.comparable_passes, "good", among(p, "passed"))
             figures = [
                 count(p.primary, among(p, cause=True)),
                 share_bar(p.failed, summary.failed, "bad", among(p, "failed")),
                 passes if p.comparable_passes else muted("not checked"),
+                *([count(p.unscored, among(p, "unscored"))] if summary.unscored else []),
             ]
         return [
             joined([link(address, ticked(p.title)), *marks], " "),
@@ -131,7 +134,8 @@ def _table(
             *([spark(p)] if spark else []),
         ]
 
-    header = [">Main cause of", "In failures", "In passes"] if judged else ["Episodes"]
+    header = [">Main cause of", "In failures", "In passes", *[">Not judged"] * bool(summary.unscored)]
+    header = header if judged else ["Episodes"]
     return table(["*Pattern", *header, *["Trend"] * bool(spark)], map(cells, patterns))
 
 

@@ -5,7 +5,6 @@ from ratchet.dashboard import url
 from ratchet.dashboard.charts import count
 from ratchet.reporting import amounts
 from ratchet.reporting.markup import Content, Html, badge, details, joined, link, muted, notice, table, tag
-from ratchet.text import plural
 
 # Where to read what a measure is about.
 _BEHIND: dict[str, tuple[str, dict[str, url.Value]]] = {
@@ -33,11 +32,7 @@ def alerts(selected: Selected) -> Html | None:
         return _name(measure), " ", tag("b", value), muted(f" (limit {limit})")
 
     found = selected.report.health.alerts
-    return (
-        notice("warn", tag("b", plural(len(found), "alert"), ": "), joined(map(worded, found)))
-        if found
-        else None
-    )
+    return notice("warn", tag("b", "Past a limit: "), joined(map(worded, found))) if found else None
 
 
 def measures(selected: Selected) -> Content:
@@ -45,7 +40,7 @@ def measures(selected: Selected) -> Content:
 
     def row(measure: Measure) -> list[Content]:
         limit = None if measure.threshold is None else amounts.measured(measure, measure.threshold)
-        name = _name(measure), " ", measure.alert and badge("alert", "warn")
+        name = _name(measure), " ", measure.alert and badge("past its limit", "warn")
         return [name, amounts.measured(measure, measure.value), limit, measure.samples]
 
     known = [
@@ -59,7 +54,7 @@ def measures(selected: Selected) -> Content:
     return (
         details(
             "Reliability, speed and cost",
-            table(["*Measure", ">Value", ">Alert limit", ">Measured on"], map(row, known)),
+            table(["*Measure", ">Value", ">Limit", ">Measured on"], map(row, known)),
             len(rates) > 1 and tag("p", muted("Cases that pass "), joined(rates)),
         ),
         bool(gaps) and details("Gaps in the logs", table(["*Episodes with", ">Count"], gaps)),

@@ -22,8 +22,9 @@ KEYS = {
     "c": "comment",
     "a": "correct answer",
     "u": "remove label",
+    "Ctrl+Enter": "save the box",
+    "Esc": "leave it",
 }
-KEYS |= {"Ctrl+Enter": "save the box", "Esc": "leave it"}
 
 _BUTTONS = ((True, "Label passed", "p"), (False, "Label failed", "f"), (None, "Can't tell", "t"))
 _LONGEST_SHOWN = 20_000  # characters of a reason
@@ -34,18 +35,14 @@ def form(visit: Visit, episode: Episode, then: str | None = None) -> Html:
     """A label leads on to the address `then`."""
     if not visit.site.writable:
         return controls.READ_ONLY
-    seen, about, name = (
-        Seen.of(episode),
-        [visit.site.root, episode.id],
-        name_of(episode, 50).replace("`", "'"),
-    )
+    seen, about = Seen.of(episode), [visit.site.root, episode.id]
+    name = name_of(episode, 50).replace("`", "'")
     verdicts = (
         act(label, GiveLabel(seen, name, verdict), key=key, then=then, moves_on=True)
         for verdict, label, key in _BUTTONS
     )
     reviewer = tag("input", value=getpass.getuser(), data_field="author", data_draft="reviewer")
-    suites = [tag("option", suite, value=suite) for suite in visit.project.config.suites]
-    suite = tag("label.grow", "As a training case of", tag("select", suites, data_field="suite"))
+    suites = {name: name for name in visit.project.config.suites}
     return controls.form(
         tag(".controls.verdicts", verdicts),
         row(box("A comment, or the reason for a label", "comment", about, key="c", saved_by="save")),
@@ -55,7 +52,10 @@ def form(visit: Visit, episode: Episode, then: str | None = None) -> Html:
             act("Remove label", RemoveLabel(seen), key="u", enabled=seen.labelled_at > 0),
         ),
         row(tag("label.grow", "Reviewer", reviewer)),
-        bool(suites) and row(suite, act("Add to suite", AddToSuite(seen))),
+        bool(suites)
+        and row(
+            controls.choice("As a training case of", "suite", suites), act("Add to suite", AddToSuite(seen))
+        ),
         look=".labelling",
     )
 

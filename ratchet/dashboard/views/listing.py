@@ -3,7 +3,7 @@
 from typing import cast
 
 from ratchet.api import episodes
-from ratchet.api.episodes import Listing, Row, Wanted
+from ratchet.api.episodes import EpisodeRow, Listing, Wanted
 from ratchet.api.workspace import Selected
 from ratchet.dashboard import controls, url
 from ratchet.dashboard.visit import Visit
@@ -55,7 +55,7 @@ def kept(visit: Visit, selected: Selected, wanted: Wanted) -> Listing:
     return fresh(visit, selected, wanted)
 
 
-def name_of(episode: Episode | Row, width: int) -> str:
+def name_of(episode: Episode | EpisodeRow, width: int) -> str:
     """Its request, since an id tells a person nothing."""
     return shorten(episode.input or episode.case_id or episode.id, width)
 
@@ -66,7 +66,7 @@ def draw(visit: Visit, listing: Listing) -> Content:
     whole = visit.store.episodes(ids) if wanted.q else []
     best_hits = {one.id: next(iter(episodes.hits(one, wanted)), None) for one in whole}
 
-    def cells(row: Row) -> dict[str, Content]:
+    def cells(row: EpisodeRow) -> dict[str, Content]:
         hit, mark = best_hits.get(row.id), listing.marks.get(row.id)
         name = name_of(row, 130)
         under = (mark and mark.detail) or row.error or row.output or ""

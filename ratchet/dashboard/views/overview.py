@@ -6,9 +6,9 @@ from ratchet.api.workspace import Selected
 from ratchet.dashboard import url
 from ratchet.dashboard.charts import count
 from ratchet.dashboard.filters import filter_bar, is_filtered, nothing_matches
-from ratchet.dashboard.views import health, sample
+from ratchet.dashboard.views import audit, health, road, sample, watching
 from ratchet.dashboard.views.changes import patch_button
-from ratchet.dashboard.views.pattern import among, seen_in
+from ratchet.dashboard.views.pattern import among, share
 from ratchet.dashboard.views.trend import pass_rates
 from ratchet.dashboard.visit import Visit
 from ratchet.reporting import amounts
@@ -35,11 +35,18 @@ def view(visit: Visit) -> Content:
     report = selected.report
     if not report.summary.episodes:
         return bar, nothing_matches()
+    state = selected.state
+    cards = (
+        _fix_first(visit, selected),
+        state and state.run.kind in ("import", "live") and road.steps(visit, state),
+        (report.summary.interval or not state or state.run.suite) and pass_rates(visit, selected),
+    )
     return (
         bar,
+        watching.alerts(visit),
         _figures(visit, selected),
         health.alerts(selected),
-        tag(".pair", tag(".card", _fix_first(visit, selected)), tag(".card", pass_rates(visit, selected))),
+        tag(".pair", (tag(".card", card) for card in cards if card)),
         (notice("plain", ticked(note)) for note in report.notes),
         health.measures(selected),
     )
@@ -66,6 +73,7 @@ def _figures(visit: Visit, selected: Selected) -> Html:
     k, reliability = next(reversed(summary.pass_hat_k.items()), ("1", None))
     return stats(
         _pass_rate(visit, selected),
+        audit.failure_tile(visit, selected.state.run.id) if selected.state and not is_filtered() else None,
         ("Episodes", count(summary.episodes, url.filtered("episodes")), counts),
         k != "1"
         and ("Passes every time", amounts.percent(reliability), f"all {k} attempts at a case (pass^{k})"),
@@ -106,31 +114,37 @@ def _pass_rate(visit: Visit, selected: Selected) -> Tile:
 def _fix_first(visit: Visit, selected: Selected) -> Content:
     report = selected.report
     summary, judged = report.summary, report.summary.has_failures_to_explain
-    patterns = [p for p in report.patterns if p.primary or (p.unscored and not judged)]
+    patterns = [p for p in report.patterns if (p.primary if judged else p.is_sign_of_fault)]
     unexplained = len(report.unexplained)
-    rest = unexplained > 0 and link(
-        url.filtered("failures", pattern=UNEXPLAINED), f"{unexplained:,} unexplained"
+    rest = (
+        judged
+        and unexplained > 0
+        and link(url.filtered("failures", pattern=UNEXPLAINED), f"{unexplained:,} unexplained")
     )
     if not patterns:
         why = "No pattern explains these failures." if summary.failed else "No episode failed."
-        why = why if summary.passed + summary.failed else "Ratchet's rules found no sign of a fault."
+        why = (
+            why
+            if not summary.mostly_unscored and summary.passed + summary.failed
+            else "Ratchet's rules found no sign of a fault."
+        )
         return heading("Fix first", rest), tag("p", why)
     first, address = patterns[0], url.filtered("failures", pattern=patterns[0].id)
     others: list[list[Content]] = [
         [
             link(url.filtered("failures", pattern=p.id), ticked(p.title)),
-            count(p.primary if judged else seen_in(p), among(p, cause=judged)),
+            count(p.primary, among(p, cause=True)) if judged else share(p, summary.episodes),
         ]
         for p in patterns[1:4]
     ]
-    every = link(url.filtered("failures"), f"All {plural(len(patterns), 'pattern')}")
+    every = link(url.filtered("failures"), "All patterns")
     onward = (
         button(address, "See the failures", primary=True),
         " ",
         patch_button(visit, [first], selected.state),
     )
     return (
-        heading("Fix first" if first.primary and not first.weak else "Look at first", joined([rest, every])),
+        heading("Fix first" if judged and not first.weak else "Look at first", joined([rest, every])),
         tag(
             ".notice.bad",
             tag("h3", link(address, ticked(first.title))),
@@ -138,5 +152,5 @@ def _fix_first(visit: Visit, selected: Selected) -> Content:
             tag("p.muted", ticked(first.advice)),
             tag("p", onward),
         ),
-        bool(others) and table(["*Then", ">Failures" if judged else ">Episodes"], others),
+        bool(others) and table(["*Then", ">Failures" if judged else "Episodes"], others),
     )

@@ -10,7 +10,7 @@ from ratchet.api.workspace import Selected
 from ratchet.dashboard import controls, url
 from ratchet.dashboard.charts import share_bar
 from ratchet.dashboard.filters import experiment_note, selection
-from ratchet.dashboard.views import episode, labelling, listing, queues, sample
+from ratchet.dashboard.views import episode, findings, labelling, listing, queues, sample
 from ratchet.dashboard.visit import Visit
 from ratchet.reporting.judges import LABELLED
 from ratchet.reporting.markup import Content, Html, heading, link, muted, notice, tag, ticked
@@ -76,7 +76,9 @@ def _queue(
     done = following is None and current.id in verdicts
     # In a random sample, labels measure the scorers, whose verdicts would sway them.
     blind = url.get("queue") == "random" and current.id not in verdicts
-    shown = episode.Shown(visit, selected, current, blind=blind)
+    then = following and url.narrowed("review", id=following)
+    shown = episode.Shown(visit, selected, current, blind=blind, then=then)
+    keys = (findings.KEYS if shown.audited else {}) | labelling.KEYS
     whole = link(url.to("episodes", run=current.run_id, id=current.id), "Open")
     reading = tag(
         "",
@@ -86,8 +88,8 @@ def _queue(
     )
     panel = tag(
         ".panel",
-        labelling.form(visit, current, following and url.narrowed("review", id=following)),
-        controls.legend(_MOVES | labelling.KEYS if visit.site.writable else _MOVES),
+        labelling.form(visit, current, then),
+        controls.legend(_MOVES | keys if visit.site.writable else _MOVES),
         done and (notice("good", tag("b", "Every episode here has a label.")), when_done),
         labelling.scores(current, blind=blind),
     )

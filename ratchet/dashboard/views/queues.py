@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from ratchet.api import review
-from ratchet.api.episodes import Queue, Wanted, list_episodes
+from ratchet.api import audited, review
+from ratchet.api.episodes import FLAGGED, Queue, Wanted, list_episodes
 from ratchet.api.workspace import Selected
 from ratchet.dashboard import controls, url
 from ratchet.dashboard.filters import filter_bar, nothing_matches
@@ -35,7 +35,7 @@ def view(visit: Visit) -> Content:
         bar,
         heading("Choose what to review", muted("One key for each episode"), level=1),
         _random(visit, selected, labelled),
-        tag(".cards", cards),
+        tag(".cards", _flagged(visit, selected, labelled), cards),
     )
 
 
@@ -47,6 +47,15 @@ def _start(address: str, ids: Sequence[str], labelled: Collection[str], *, prima
     done = sum(name in labelled for name in ids)
     start = button(address, f"Review {plural(len(ids), 'episode')}", primary=primary)
     return tag("p", start, done > 0 and muted(f"\u2002{done:,} labelled"))
+
+
+def _flagged(visit: Visit, selected: Selected, labelled: Collection[str]) -> Html | None:
+    if not (selected.state and audited.findings_of(visit, selected.state.run.id)):
+        return None
+    ids = list_episodes(selected, Wanted(audit=FLAGGED)).ids
+    about = "A model labelled these as failed. Confirm or reject each, at the step that it marks."
+    start = _start(url.filtered("review", audit=FLAGGED), ids, labelled, primary=True)
+    return _card("The audit's findings", about, start) if ids else None
 
 
 def _random(visit: Visit, selected: Selected, labelled: Collection[str]) -> Html:

@@ -23,7 +23,7 @@ _PICKS: dict[str, Pick] = {"a": "A", "b": "B"}
 _PICKS |= dict.fromkeys(("same", "tie", "equal", "both", "neither", "="), "same")
 
 
-class Pair(NamedTuple):
+class BlindPair(NamedTuple):
     """Two attempts at one case, without their steps. `after` and `favoured` give the sides away."""
 
     id: str
@@ -46,7 +46,7 @@ class Preference:
     p_value: float  # of a two-sided sign test between the runs
 
 
-def blind_pairs(store: Store, before_run_id: str, after_run_id: str) -> list[Pair]:
+def blind_pairs(store: Store, before_run_id: str, after_run_id: str) -> list[BlindPair]:
     """One pair for each case or group whose verdict changed. Sides and order are shuffled, but repeatable."""
     before, after = (_verdicts(store, run_id) for run_id in (before_run_id, after_run_id))
     if before.keys().isdisjoint(after):
@@ -58,7 +58,9 @@ def blind_pairs(store: Store, before_run_id: str, after_run_id: str) -> list[Pai
             a, b = sorted((old, new), key=lambda episode: digest(episode.id))
             sides: dict[str, Pick] = {a.id: "A", b.id: "B"}
             favoured = new if new.outcome == "passed" else old
-            pairs.append(Pair(f"pair-{digest([a.id, b.id], 8)}", a, b, sides[new.id], sides[favoured.id]))
+            pairs.append(
+                BlindPair(f"pair-{digest([a.id, b.id], 8)}", a, b, sides[new.id], sides[favoured.id])
+            )
     return list({unit_of(pair.a): pair for pair in sorted(pairs, key=lambda pair: pair.id)}.values())
 
 
@@ -68,18 +70,18 @@ def _verdicts(store: Store, run_id: str) -> dict[tuple[str, int], Episode]:
     return {(e.case_id, e.repeat): e for e in episodes if e.case_id and e.outcome in ("passed", "failed")}
 
 
-def sides(store: Store, pairs: Sequence[Pair]) -> list[tuple[str, str]]:
+def sides(store: Store, pairs: Sequence[BlindPair]) -> list[tuple[str, str]]:
     """The conversations A and B of each pair, as text with nothing that gives their runs away."""
     texts = list(map(as_judged, store.episodes([side.id for pair in pairs for side in (pair.a, pair.b)])))
     return list(zip(texts[::2], texts[1::2], strict=True))
 
 
-def write_pairs(store: Store, pairs: Sequence[Pair], path: Path) -> bool:
+def write_pairs(store: Store, pairs: Sequence[BlindPair], path: Path) -> bool:
     rows = [(pair.id, "", *texts) for pair, texts in zip(pairs, sides(store, pairs), strict=True)]
     return write_sheet(path, ("pair", "better", "A", "B"), rows)
 
 
-def read_picks(path: Path, pairs: Sequence[Pair]) -> dict[str, Pick]:
+def read_picks(path: Path, pairs: Sequence[BlindPair]) -> dict[str, Pick]:
     known = {pair.id for pair in pairs}
     picks: dict[str, Pick] = {}
     for place, row in filled_rows(path, "better"):
@@ -116,7 +118,7 @@ def _picks_path(store: Store) -> Path:
     return store.folder / "reviews" / "picks.json"
 
 
-def unblind(pairs: Sequence[Pair], picks: Mapping[str, Pick]) -> Preference:
+def unblind(pairs: Sequence[BlindPair], picks: Mapping[str, Pick]) -> Preference:
     from scipy.stats import binomtest
 
     reviewed = [pair for pair in pairs if pair.id in picks]

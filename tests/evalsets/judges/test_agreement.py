@@ -95,7 +95,7 @@ def test_only_a_random_sample_corrects_the_pass_rate(store, cli):
     store.write(runs=[Run("r", kind="live")], episodes=traffic(range(1000)))
     label(store, [str(n) for n in range(100) if n % 10 >= 7])  # the failures, as people review them
     assert cli("agreement", "--json").json["corrected"] is None
-    assert "from a random sample: use --sample" in cli("agreement").out
+    assert "from a random sample.\nTo draw one, use --sample" in cli("agreement").out
 
     sample = review_sample(store, "r", 60)
     store.write(episodes=traffic(range(1000, 1500)))

@@ -41,7 +41,7 @@ _MESSAGES = f"""
 SELECT ep, content FROM {_STEPS} UNION ALL SELECT ep, concat_ws(' ', name, arguments, raw) FROM {_CALLS}"""
 
 
-class Search(Record, frozen=True):
+class EpisodeSearch(Record, frozen=True):
     """Every condition that is set must hold."""
 
     outcome: Outcome | None = None
@@ -72,7 +72,7 @@ class Hit(NamedTuple):
     excerpt: str
 
 
-def find(store: Store, scope: Scope, search: Search, among_first: int | None = None) -> list[str]:
+def find(store: Store, scope: Scope, search: EpisodeSearch, among_first: int | None = None) -> list[str]:
     """Episode ids. `among_first` searches only that many episodes, for an early answer."""
     where, parameters = scope.where()
     calls = "e.ep IN (SELECT ep FROM data.tool_calls WHERE NOT given AND name = ?"
@@ -111,7 +111,7 @@ def find(store: Store, scope: Scope, search: Search, among_first: int | None = N
         return rows(connection, select)[0][0] or []
 
 
-def hits(episode: Episode, search: Search) -> list[Hit]:
+def hits(episode: Episode, search: EpisodeSearch) -> list[Hit]:
     """Each step, and each other text of the episode, that holds a word. Those with the most come first."""
     found = []
     for step, text in _texts(episode):
@@ -132,7 +132,7 @@ def _texts(episode: Episode) -> Iterator[tuple[int | None, str]]:
     yield from ((None, text) for text in (*others, *comments) if text)
 
 
-def error_steps(store: Store, episode: Episode, search: Search) -> list[int]:
+def error_steps(store: Store, episode: Episode, search: EpisodeSearch) -> list[int]:
     """The steps whose calls met the error that was searched for."""
     if not search.error:
         calls = (one for one in episode.calls() if one.call.name == search.error_tool)
