@@ -121,8 +121,11 @@ class TextRules:
     def trimmed(self, edit: Edit) -> Edit:
         """A pool loses the examples that would be refused on their own, and keeps the rest.
 
-        Where traffic may be quoted, its addresses and numbers give way to made-up ones.
+        Where traffic may be quoted, its addresses and numbers give way to made-up ones. A reason goes into
+        the pull request, so one that quotes traffic is dropped.
         """
+        if self._traffic.found_in(edit.reason):
+            edit = replace(edit, reason="")
         if self._config.quote_traffic and edit.kind != "remove_example":
             edit = replace(edit, value=self._traffic.disguise(edit.value))
         if edit.kind != "retrieve":

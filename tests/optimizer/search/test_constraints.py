@@ -130,3 +130,11 @@ def test_a_pool_keeps_only_written_cases_and_a_general_rule_is_allowed(folder):
     constraints.check_edit(Edit("add_rule", "If the user cannot pay for a parcel, offer a plan."))
     pool = [{"input": text, "output": "x"} for text in (SAID, "Howdy", "Is the shop open?")]
     assert constraints.trimmed(Edit("retrieve", {"examples": pool})).value == {"examples": pool[2:]}
+
+
+@pytest.mark.parametrize(
+    ("reason", "kept"), [("It refuses people in debt.", True), ("It upset Obadiah.", False)]
+)
+def test_a_reason_that_quotes_traffic_is_dropped_and_its_edit_kept(folder, reason, kept):
+    edit = after_traffic(folder, "false").trimmed(Edit("add_rule", "Offer a plan.", reason=reason))
+    assert (edit.value, edit.reason) == ("Offer a plan.", reason if kept else "")
