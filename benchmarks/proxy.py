@@ -1,6 +1,6 @@
 """What `ratchet proxy` adds to a request, beside LiteLLM's proxy. For Linux.
 
-    python benchmarks/proxy.py [--requests 2000] [--peer-requests 200] [--memory 100000]
+    python benchmarks/proxy.py [--requests 2000] [--peer-requests 200] [--memory 100000] [--large 30]
 
 The upstream answers at once; a streamed reply has 30 chunks. Clients hold conversations of five turns under
 a 2 kB prompt. CPU is the proxy's user and system time. Ratchet's includes recording, up to the point where
@@ -9,6 +9,7 @@ every episode is in DuckDB. LiteLLM has no database and records nothing.
 
 import argparse
 import asyncio
+import base64
 import itertools
 import json
 import os
@@ -21,6 +22,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
+from urllib.request import Request, urlopen
 
 import aiohttp
 from aiohttp import web
@@ -70,7 +72,7 @@ def upstream():
             await asyncio.sleep(PAUSE if not number and body["messages"][-1]["content"] == "pause" else 0)
         return response
 
-    app = web.Application()
+    app = web.Application(client_max_size=0)
     app.router.add_post("/v1/chat/completions", complete)
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
@@ -90,10 +92,9 @@ class Server:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-    def megabytes(self):
-        return (
-            int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1024
-        )
+    def megabytes(self, measure="VmRSS"):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{measure}:\s*(\d+)", status)[1]) / 1024
 
 
 @contextmanager
@@ -180,11 +181,32 @@ def memory(server, requests):
     print(f"Peak MB in each tenth of {requests:,} requests: {', '.join(sizes)}")
 
 
+def large(server, megabytes, kind):
+    """How far one request raises the proxy's peak memory, until it is stored."""
+    line = "The order left our warehouse on Monday, and isn’t late.\n".encode()
+    text = (line * ((megabytes << 20) // len(line))).decode()
+    image = {"url": "data:image/png;base64," + base64.b64encode(os.urandom(megabytes * 3 << 18)).decode()}
+    content = {
+        "text": text,
+        "ASCII text": text.replace("’", "'' "),
+        "image": [{"type": "image_url", "image_url": image}],
+    }
+    messages = [{"role": "user", "content": content[kind]}]
+    body = json.dumps({"model": "bench", "messages": messages}, ensure_ascii=False).encode()
+    asyncio.run(load(server.url, TURNS, 1, stream=False))
+    server.cpu()
+    before = server.megabytes()
+    urlopen(Request(f"{server.url}/chat/completions", body, {"Authorization": f"Bearer {KEY}"})).read()
+    server.cpu()
+    print(f"{megabytes} MB of {kind}: {(server.megabytes('VmHWM') - before) / megabytes:.1f} times its size")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=2000)
     parser.add_argument("--peer-requests", type=int, default=200, help="0 leaves LiteLLM out")
     parser.add_argument("--memory", type=int, default=100_000, help="requests; 0 leaves it out")
+    parser.add_argument("--large", type=int, default=30, help="MB of one request; 0 leaves it out")
     options = parser.parse_args()
     with ExitStack() as stack:
         direct = stack.enter_context(started([sys.executable, Path(__file__).resolve(), "upstream"]))
@@ -199,6 +221,9 @@ def main():
             asyncio.run(load(server.url, 20, 4, stream))  # to warm up
         if options.requests:
             compare(direct, proxies)
+        for kind in ("ASCII text", "text", "image") if options.large else ():
+            with started(command) as ratchet:
+                large(ratchet, options.large, kind)
         if options.memory:
             ratchet = stack.enter_context(started(command))
             memory(ratchet, options.memory)
