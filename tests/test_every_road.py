@@ -13,6 +13,7 @@ from ratchet.recorder.proxy.relay import listen
 from ratchet.recorder.proxy.upstream import Upstream
 from tests.evalsets.projects import make_project
 from tests.evalsets.running.test_runner import play
+from tests.support.apis import any_api, calls, says
 from tests.support.server import reply
 
 CASE = {"id": "c0", "input": "Oslo?", "turns": ["And tomorrow?"], "expected": "Sun."}
@@ -86,3 +87,26 @@ async def test_every_road_gives_the_same_episode(write, serve, store, folder):
     for episode in (intercepted, relayed, imported):
         assert essence(episode) == essence(run)
         assert episode.steps[-1].data == {"api": "chat", "requested_model": "m", "params": {"temperature": 0}}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", ["responses", "messages", "gemini"])
+async def test_in_each_api_the_proxy_records_what_the_runtime_did(write, serve, store, folder, api, stream):
+    answers = {"Oslo?": calls("weather", city="Oslo"), "And tomorrow?": says("Sun.")}
+    server = serve(any_api(lambda steps, _: answers.get(steps[-1].content, says("Rain."))))
+    write("tools.py", TOOLS)
+    write("prompt.md", "You are a weather desk.")
+    agent = {"prompt": "prompt.md", "tools": ["tools.py"], "api": api, "stream": stream}
+    recorder = LiveRecorder(Project.load(folder, required=False), "live")
+    async with listen(Proxy(Upstream(server.url, ""), recorder)) as at:
+        make_project(write, [CASE], model="m", base_url=f"{at}/v1", **agent)
+        run = (await play())["c0"]
+    await recorder.write()
+    (relayed,) = store.run_episodes(store.run("live").id)
+
+    def gist(episode):
+        turns = [(s.kind, [(call.name, call.arguments) for call in s.calls], s.name) for s in episode.steps]
+        return turns, episode.tools, episode.stop, episode.output, episode.input_tokens, episode.output_tokens
+
+    assert (gist(relayed), run.output, run.input_tokens) == (gist(run), "Sun.", 30)

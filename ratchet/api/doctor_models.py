@@ -9,7 +9,7 @@ from ratchet.config.analyst import ServedModel
 from ratchet.errors import RatchetError
 from ratchet.evalsets.scorers.judge import ModelScorer
 from ratchet.evalsets.suite import Suite
-from ratchet.llm.endpoint import Refused
+from ratchet.llm.endpoint import RefusedRequest
 from ratchet.llm.errors import ProviderError
 from ratchet.llm.models import LOCAL, open_model
 from ratchet.llm.request import Request
@@ -109,7 +109,7 @@ async def _ask(project: Project, use: ModelUse) -> Step:
                 return await model.complete(request)
         except TimeoutError:
             raise ProviderError(f"No reply in {_SECONDS} s. Check the server and base_url.") from None
-        except Refused as refusal:
+        except RefusedRequest as refusal:
             if refusal.parameter:
                 raise RatchetError(
                     f"{refusal} It is set at {use.params_setting}.{refusal.parameter}."

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # A model with open weights costs whatever its host asks, so only closed models are looked up.
 _CLOSED = re.compile(r"gpt-(?!oss)|chatgpt|o\d|codex|text-embedding|claude|gemini|grok", re.I)
+_FEES = {"web_search_requests": "web_searches_kcount", "file_search_requests": "storage_searches_kcount"}
 
 
 class Price(Section):
@@ -46,11 +47,17 @@ class Price(Section):
     def for_length(self, input_tokens: int) -> "Price":
         return self
 
+    def fee(self, use: str) -> float:
+        """For one use of a provider's own tool, by its name in Anthropic's `usage.server_tool_use`."""
+        return 0.0
 
-class _TieredPrice(Price):
-    """Some providers charge more for the whole of a long request."""
 
-    above: dict[int, Price]
+class _ListPrice(Price):
+    above: dict[int, Price]  # some providers charge more for the whole of a long request
+    fees: dict[str, float]
+
+    def fee(self, use: str) -> float:
+        return self.fees.get(use, 0.0)
 
     def for_length(self, input_tokens: int) -> Price:
         return self.above.get(max((n for n in self.above if input_tokens > n), default=0), self)
@@ -108,7 +115,9 @@ def _list_price(model: str) -> Price | None:
         return {name: _rate(rate, start) for name, rate in rates.items() if rate is not None}
 
     starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
-    return _TieredPrice(**from_length(0), above={start: Price(**from_length(start)) for start in starts})
+    fees = {use: _rate(getattr(listed, name, 0) or 0, 0) / 1000 for use, name in _FEES.items()}
+    above = {start: Price(**from_length(start)) for start in starts}
+    return _ListPrice(**from_length(0), above=above, fees=fees)
 
 
 def _rate(rate: Any, start: int) -> float:

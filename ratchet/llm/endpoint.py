@@ -23,7 +23,7 @@ from ratchet.llm.address import Address, locate
 from ratchet.llm.errors import ContextOverflow, FailureKind, FatalProviderError, ProviderError, classify
 from ratchet.llm.jsontext import encode
 from ratchet.llm.request import listener
-from ratchet.llm.wire.failures import error_message, retry_after
+from ratchet.llm.wire.failures import error_message, retry_after, why_unreachable
 from ratchet.llm.workarounds import Workaround
 from ratchet.records import Step
 from ratchet.text import shorten
@@ -55,7 +55,7 @@ class BadReply(Exception):
         self.body, self.status = text(error), code if code in range(400, 600) else None
 
 
-class Refused(ProviderError):
+class RefusedRequest(ProviderError):
     """The server will not take this request, however often it is sent."""
 
     def __init__(self, message: str, kind: FailureKind, body: str) -> None:
@@ -218,7 +218,7 @@ class Endpoint:
             self._raise_if_final(kind, problem, error.body)
         elif isinstance(error, TimeoutError):
             problem = f"{self.shown} gave no reply in {self._seconds:g} s (agent.request_seconds)."
-        elif reason := _unreachable(error):
+        elif reason := why_unreachable(error):
             problem = f"Cannot reach {self.shown} ({reason}). Start the server, or correct base_url."
             kind = "unreachable"
             if not self._reached:
@@ -251,9 +251,9 @@ class Endpoint:
                 raise ContextOverflow(problem) from None
             case "not_found":
                 fix = "Check the model's name, and base_url (most end in /v1)."
-                raise Refused(f"{problem} {fix}", kind, body) from None
+                raise RefusedRequest(f"{problem} {fix}", kind, body) from None
             case "refused" | "moderated" | "bad_call":
-                raise Refused(problem, kind, body) from None
+                raise RefusedRequest(problem, kind, body) from None
 
     def _clean(self, said: str) -> str:
         """Servers quote a bad key back."""
@@ -264,21 +264,6 @@ class Endpoint:
 @cache
 def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
-
-
-def _unreachable(error: BaseException | None) -> str | None:
-    """Why no connection was made; None if one was."""
-    while error:
-        if isinstance(error, aiohttp.ClientSSLError):
-            return "TLS failed"
-        if isinstance(error, aiohttp.ClientConnectorDNSError):
-            return "unknown host"
-        if isinstance(error, aiohttp.ClientConnectorError):
-            return os.strerror(error.errno).lower() if error.errno else "no connection"
-        if isinstance(error, aiohttp.ConnectionTimeoutError):
-            return "timed out"
-        error = error.__cause__
-    return None
 
 
 _open: dict[object, Endpoint] = {}

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratchet.config import Project
-from ratchet.llm.endpoint import BadReply, Endpoint, Refused, Response
+from ratchet.llm.endpoint import BadReply, Endpoint, RefusedRequest, Response
 from ratchet.llm.errors import ProviderError
 from ratchet.llm.jsontext import decode
 from ratchet.llm.request import Request, Token, listener
@@ -45,7 +45,7 @@ class RemoteModel:
         """A workaround is kept only if it makes the request work: a refusal may name a thing in passing."""
         endpoint = self._endpoint
         tried = list(endpoint.workarounds.get(request.model, ()))
-        refusal: Refused | None = None
+        refusal: RefusedRequest | None = None
         while True:
             api: Api = "responses" if USE_RESPONSES in tried else endpoint.address.api
             stream = self._config.agent.stream or bool(request.params.get("stream"))
@@ -53,7 +53,7 @@ class RemoteModel:
             try:
                 reply = await self._send(request, api, body, stream)
                 break
-            except Refused as error:
+            except RefusedRequest as error:
                 if error.kind == "bad_call":
                     return self._unreadable_call(request, error)
                 if refusal and error.kind == "not_found":  # a gateway that lacks the API which it named
@@ -71,7 +71,7 @@ class RemoteModel:
         self._check(request, reply)
         return reply
 
-    def _unreadable_call(self, request: Request, refusal: Refused) -> Step:
+    def _unreadable_call(self, request: Request, refusal: RefusedRequest) -> Step:
         """The server reports it as an error, but it is the model's mistake, and the model is told so."""
         return Step(
             "assistant",
@@ -154,7 +154,7 @@ def _renamed(request: Request, aliases: dict[str, str]) -> Request:
     return replace(request, messages=messages, tools=tools)
 
 
-def _with_advice(refusal: Refused, request: Request) -> Refused:
+def _with_advice(refusal: RefusedRequest, request: Request) -> RefusedRequest:
     """The refusal, with the setting to change if it points to one."""
     named = [name for name in request.params if mentions(refusal.body, name)]
     if mentions(refusal.body, USE_RESPONSES.named):

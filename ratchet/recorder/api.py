@@ -17,7 +17,7 @@ from ratchet.errors import RatchetError
 from ratchet.keys import hide_keys
 from ratchet.llm.errors import provider_stop
 from ratchet.llm.wire import messages
-from ratchet.llm.wire.replies import response_steps
+from ratchet.llm.wire.replies import is_reply, response_steps
 from ratchet.llm.wire.streams import StreamJoiner
 from ratchet.metadata import unchecked
 from ratchet.recorder.importers.chat import reference_calls
@@ -70,8 +70,11 @@ class Recording:
             if item.get("choices") == []:  # Azure opens a stream with its content filter's results
                 continue
             self._stream = None
-            response = "choices" in item or "candidates" in item or item.get("object") == "response"
-            for step in response_steps(item) if response else messages.message_steps(item):
+            for step in (
+                response_steps(item)
+                if is_reply(item) and "role" not in item
+                else messages.message_steps(item)
+            ):
                 if len(plain) == 1 and step.kind in ("assistant", "tool"):
                     step = replace(step, started_at=began, latency_ms=(self._since - began) * 1000)
                 self._steps.append(step)

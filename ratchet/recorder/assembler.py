@@ -112,9 +112,7 @@ class Assembler:
             main.add(entry)
             entry = entry.parent
         steps: list[Step] = []
-        ends: dict[
-            Entry, int
-        ] = {}  # the index of a main call's last step, or of the one a side call is under
+        ends: dict[Entry, int] = {}  # the index of a main call's last step, or of a side call's parent
         tools = len(self.tools)
         for entry in self.entries:
             added = _entry_steps(entry, tools)

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from ratchet.metadata import EpisodeMeta
 from ratchet.recorder.assembler import Assembler, Entry, changes_job
 from ratchet.recorder.calls import Call, Sender
-from ratchet.recorder.fingerprints import Outline, fingerprint, marks_of_reply, server_ids
+from ratchet.recorder.fingerprints import HashedRequest, fingerprint, marks_of_reply, server_ids
 from ratchet.recorder.store.spool import encode
 from ratchet.records import Episode, new_id
 
@@ -82,7 +82,7 @@ class _Place(NamedTuple):
     known: int  # how many of the call's given steps the conversation already has
 
 
-class Conversations:
+class OpenConversations:
     """The conversations that may still go on, in bounded memory."""
 
     def __init__(self, *, own_history: bool = False) -> None:
@@ -102,16 +102,16 @@ class Conversations:
 
     def add(self, call: Call) -> Conversation:
         """The conversation that the call begins or continues."""
-        outline = Outline(call)
-        retry = self._retry(call, outline)
-        place = retry or self._in_session(call, outline) or self._by_history(call, outline)
+        hashed = HashedRequest(call)
+        retry = self._retry(call, hashed)
+        place = retry or self._in_session(call, hashed) or self._by_history(call, hashed)
         conversation = self._open[place.parent.conversation_id] if place else None
         if not conversation or len(conversation.nodes) >= MAX_CALLS or conversation.size > MAX_BYTES / 8:
             place, conversation = None, Conversation(call.sender, Assembler(own_history=self._own_history))
         if place:
             self._unindex(place.parent, place.parent.keys_once)
         entry = conversation.assembler.add(call, place and place.parent.entry, place.known if place else 0)
-        node = _Node(conversation.id, len(conversation.nodes), entry, outline.request, outline.notes)
+        node = _Node(conversation.id, len(conversation.nodes), entry, hashed.request, hashed.notes)
         node.attempts += retry.parent.attempts if retry else 0
         conversation.nodes.append(node)
         is_new = not conversation.spoken or conversation.spoken.request != node.request
@@ -121,12 +121,12 @@ class Conversations:
         self._grow(conversation, _size(entry))
         return conversation
 
-    def _retry(self, call: Call, outline: Outline) -> _Place | None:
+    def _retry(self, call: Call, hashed: HashedRequest) -> _Place | None:
         """The same request, which has just failed. In an outage, many users' first requests look the same."""
-        sender, key = call.sender, ("failed", outline.request)
+        sender, key = call.sender, ("failed", hashed.request)
         if sender.attempt and (node := self._latest((*key, sender.attempt))):
             return _Place(node, len(call.given))
-        if sender.user or sender.session or sender.previous_id or outline.length >= _DISTINCTIVE:
+        if sender.user or sender.session or sender.previous_id or hashed.length >= _DISTINCTIVE:
             node, seconds = self._latest(key), _RETRY_SECONDS
         else:
             node, seconds = self._only(key) if call.answered else None, _QUICK_RETRY_SECONDS
@@ -134,49 +134,49 @@ class Conversations:
             return _Place(node, len(call.given))
         return None
 
-    def _in_session(self, call: Call, outline: Outline) -> _Place | None:
+    def _in_session(self, call: Call, hashed: HashedRequest) -> _Place | None:
         first = self._latest(("session", call.sender.user, call.sender.session))
         if first is None:
             return None
         conversation = self._open[first.conversation_id]
-        if place := self._last_reply(conversation, outline):
+        if place := self._last_reply(conversation, hashed):
             return place
         last = conversation.assembler.last
         return _Place(next(n for n in reversed(conversation.nodes) if n.entry is last), call.history_length)
 
-    def _by_history(self, call: Call, outline: Outline) -> _Place | None:
+    def _by_history(self, call: Call, hashed: HashedRequest) -> _Place | None:
         if call.sender.previous_id:
             node = self._only(("id", call.sender.previous_id))
             place = node and _Place(node, 0)
         else:
-            found = (self._holding(call, outline, turn) for turn in reversed(outline.turns))
+            found = (self._holding(call, hashed, turn) for turn in reversed(hashed.turns))
             place = next(filter(None, found), None)
-        return place if place and self._may_follow(place, call, outline) else None
+        return place if place and self._may_follow(place, call, hashed) else None
 
-    def _holding(self, call: Call, outline: Outline, turn: int) -> _Place | None:
+    def _holding(self, call: Call, hashed: HashedRequest, turn: int) -> _Place | None:
         """The call's place, if the given step at `turn` shows which conversation it is of."""
         ids = (self._only(("id", one)) for one in server_ids(call.given[turn]))
         proven = next((node for node in ids if node and self._is_unique(node, call)), None)
         if not proven:
-            for request in outline.requests_before(turn):
-                alike = self._nodes.get(("exact", request, outline.marks[turn]), {})
+            for request in hashed.requests_before(turn):
+                alike = self._nodes.get(("exact", request, hashed.marks[turn]), {})
                 for node in islice(reversed(alike), _LOOK_ALIKES):
-                    if node.notes <= outline.notes:
+                    if node.notes <= hashed.notes:
                         return _Place(node, turn + 1)
                 if refused := self._only(("bad call", request)):  # the client wrote that turn itself
                     return _Place(refused, turn)
-            proven = self._by_reply(call, outline, turn)
+            proven = self._by_reply(call, hashed, turn)
         if not proven:
             return None
-        later = self._last_reply(self._open[proven.conversation_id], outline)
+        later = self._last_reply(self._open[proven.conversation_id], hashed)
         return later if later and later.known > turn + 1 else _Place(proven, turn + 1)
 
-    def _by_reply(self, call: Call, outline: Outline, turn: int) -> _Node | None:
+    def _by_reply(self, call: Call, hashed: HashedRequest, turn: int) -> _Node | None:
         """For a client that trims its history, changes its prompt, or adds passages to its last message."""
-        node = self._only(("reply", call.sender.user, outline.marks[turn]))
+        node = self._only(("reply", call.sender.user, hashed.marks[turn]))
         if not node or not self.trusts_replies or not self._is_unique(node, call):
             return None
-        question, reply = outline.question_before(turn), call.given[turn]
+        question, reply = hashed.question_before(turn), call.given[turn]
         if question and not any(question in step.content for step in node.entry.asked):
             return None
         if call.sender.user:
@@ -188,20 +188,20 @@ class Conversations:
     def _is_unique(self, node: _Node, call: Call) -> bool:
         return self._heard.get(hash((call.sender.user, node.fingerprint))) == 1
 
-    def _may_follow(self, place: _Place, call: Call, outline: Outline) -> bool:
+    def _may_follow(self, place: _Place, call: Call, hashed: HashedRequest) -> bool:
         """Many users may start from one prepared history. The first to speak after it keeps the episode."""
         conversation = self._open[place.parent.conversation_id]
         spoken, user = conversation.spoken, conversation.sender.user
         if user != call.sender.user or conversation.sender.session not in (None, call.sender.session):
             return False
-        if user or not spoken or place.parent.number >= spoken.number or spoken.request in outline.prefixes:
+        if user or not spoken or place.parent.number >= spoken.number or spoken.request in hashed.prefixes:
             return True
         return changes_job(place.parent.entry, call, place.known)
 
-    def _last_reply(self, conversation: Conversation, outline: Outline) -> _Place | None:
+    def _last_reply(self, conversation: Conversation, hashed: HashedRequest) -> _Place | None:
         """The conversation's latest reply that the request holds."""
-        for turn in reversed(outline.turns):
-            if node := conversation.by_reply.get(outline.marks[turn]):
+        for turn in reversed(hashed.turns):
+            if node := conversation.by_reply.get(hashed.marks[turn]):
                 return _Place(node, turn + 1)
         return None
 

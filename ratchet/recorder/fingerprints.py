@@ -57,7 +57,7 @@ def server_ids(step: Step) -> list[str]:
     return [one for one in ids if len(one) >= 8 and not _COUNTER.fullmatch(one)]
 
 
-class Outline:
+class HashedRequest:
     """A request, hashed. A clock in its prompt is nobody's words, and is left out."""
 
     def __init__(self, call: Call) -> None:

@@ -172,12 +172,12 @@ def test_no_text_can_end_its_own_turn():
 
 
 @pytest.mark.model
-def test_granite_has_the_tokens_and_the_probabilities_of_transformers():
+async def test_granite_has_the_tokens_and_the_probabilities_of_transformers():
     reference = json.loads(Path(__file__).with_name("granite_reference.json").read_bytes())
-    files, tools = ModelFiles(GRANITE), [ToolSchema(**tool["function"]) for tool in reference["tools"]]
-    tokens = Chat(files).encode(reference["messages"], tools)
+    engine, tools = await local.load(GRANITE), [ToolSchema(**tool["function"]) for tool in reference["tools"]]
+    tokens = engine.chat.encode(reference["messages"], tools)
     assert tokens == reference["tokens"]
-    model = files.model()
+    model = engine._decoder._model  # the other tests' copy, since loading is most of their time
     (states,) = model.forward([(KVCache(model), tokens)])
     rows = log_softmax(model.logits(states[list(map(int, reference["top"]))]), axis=1)
     errors = [

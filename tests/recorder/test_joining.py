@@ -10,7 +10,7 @@ import pytest
 
 from ratchet.config.prices import Prices
 from ratchet.recorder import conversations
-from ratchet.recorder.conversations import Conversations
+from ratchet.recorder.conversations import OpenConversations
 from ratchet.recorder.fingerprints import fingerprint
 from ratchet.recorder.proxy.exchange import Exchange
 from tests.recorder.reading import results
@@ -23,7 +23,7 @@ ASK = "Where is my order number 7?"
 
 class Traffic:
     def __init__(self):
-        self.joiner, self.seen, self._clock = Conversations(), {}, itertools.count(1)
+        self.joiner, self.seen, self._clock = OpenConversations(), {}, itertools.count(1)
 
     def send(self, request, response, status=200, headers=None):
         exchange = Exchange("/", started_at=next(self._clock), status=status, headers=headers or {})
@@ -134,7 +134,7 @@ def test_users_who_open_alike_never_share_an_episode(traffic, told, opening, see
 
     send(0, 1), send(1, 1)
     earlier = [(e.meta.get("user"), fingerprint(e.steps)) for e in traffic.episodes()]
-    traffic.joiner = Conversations()
+    traffic.joiner = OpenConversations()
     traffic.joiner.hear(earlier)
     order, turns = [0, 1] * 2 + [2, 3, 4] * 3, [1, 1, 0, 0, 0]
     random.Random(seed).shuffle(order)

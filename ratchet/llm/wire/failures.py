@@ -1,11 +1,14 @@
-"""What an error response says: its reason, and how long to wait."""
+"""What a failed request says: its reason, and how long to wait."""
 
+import os
 import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
+
+import aiohttp
 
 from ratchet.values import dig, first, text, unwrap
 
@@ -35,3 +38,18 @@ def retry_after(headers: Mapping[str, str], body: str) -> float | None:
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     found = _WAIT_IN_BODY.search(body)
     return float(found[1] or found[2]) if found else None
+
+
+def why_unreachable(error: BaseException | None) -> str | None:
+    """Why no connection was made; None if one was."""
+    while error:
+        if isinstance(error, aiohttp.ClientSSLError):
+            return "TLS failed"
+        if isinstance(error, aiohttp.ClientConnectorDNSError):
+            return "unknown host"
+        if isinstance(error, aiohttp.ClientConnectorError):
+            return os.strerror(error.errno).lower() if error.errno else "no connection"
+        if isinstance(error, aiohttp.ConnectionTimeoutError):
+            return "timed out"
+        error = error.__cause__
+    return None

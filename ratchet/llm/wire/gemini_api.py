@@ -1,12 +1,11 @@
 """A request in the format of Gemini's own API."""
 
-import re
 from collections.abc import Iterator
 
 from ratchet.llm.jsontext import decode
 from ratchet.llm.request import Request
 from ratchet.llm.wire import chat_api
-from ratchet.llm.wire.images import Content, text_of
+from ratchet.llm.wire.images import Content, as_parts, inline, text_of
 from ratchet.values import Json, dig, mapping, unwrap
 
 # Chat completions' parameters, by their names in `generationConfig`.
@@ -98,13 +97,11 @@ def _result(message: Json, waiting: list[Json]) -> Json:
 
 
 def _content(content: Content) -> Iterator[Json]:
-    for part in [{"text": content}] if isinstance(content, str) else content:
+    for part in as_parts(content):
         if url := dig(part, "image_url", "url"):
-            inline = re.fullmatch(r"data:([^;]+);base64,(.*)", url, re.S)
-            yield (
-                {"inlineData": {"mimeType": inline[1], "data": inline[2]}}
-                if inline
-                else {"fileData": {"fileUri": url}}
-            )
+            if image := inline(url):
+                yield {"inlineData": {"mimeType": image["type"], "data": image["data"]}}
+            else:
+                yield {"fileData": {"fileUri": url}}
         elif part["text"]:
             yield {"text": part["text"]}

@@ -32,12 +32,20 @@ def content_of(step: Step, text: str) -> Content:
     ]
 
 
+def inline(url: str) -> re.Match[str] | None:
+    """The `type` and the `data` of an image that is in its URL."""
+    return re.fullmatch(r"data:(?P<type>[^;]+);base64,(?P<data>.*)", url, re.S)
+
+
+def as_parts(content: Content) -> list[dict[str, Any]]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
 def joined(one: Content, other: Content) -> Content:
     """The contents of two messages as one."""
     if isinstance(one, str) and isinstance(other, str):
         return f"{one}\n\n{other}"
-    as_parts = ([{"type": "text", "text": side}] if isinstance(side, str) else side for side in (one, other))
-    return [part for parts in as_parts for part in parts]
+    return as_parts(one) + as_parts(other)
 
 
 def text_of(content: Content | None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ratchet.llm.jsontext import decode
 from ratchet.llm.request import Request
 from ratchet.llm.wire import chat_api
-from ratchet.llm.wire.images import Content, text_of
+from ratchet.llm.wire.images import Content, as_parts, inline, text_of
 from ratchet.values import Json, dig
 
 DEFAULT_MAX_TOKENS = 8192  # this API requires a limit
@@ -67,10 +67,10 @@ def _blocks(message: Json) -> Iterator[Json]:
 
 
 def _content(content: Content) -> Iterator[Json]:
-    for part in [{"text": content}] if isinstance(content, str) else content:
+    for part in as_parts(content):
         if url := dig(part, "image_url", "url"):
-            inline = re.fullmatch(r"data:([^;]+);base64,(.*)", url, re.S)
-            source = {"type": "base64", "media_type": inline[1], "data": inline[2]} if inline else None
+            image = inline(url)
+            source = {"type": "base64", "media_type": image["type"], "data": image["data"]} if image else None
             yield {"type": "image", "source": source or {"type": "url", "url": url}}
         elif part["text"].strip():  # a blank text block is refused
             yield {"type": "text", "text": part["text"]}

@@ -1,5 +1,6 @@
 """Token counts and cost, under every name that providers, frameworks and tracing conventions give them."""
 
+from collections import Counter
 from typing import Any
 
 from ratchet.config.prices import Price, Prices
@@ -24,6 +25,7 @@ _NAMES = {
 }
 _MEANING = {name: meaning for meaning, names in _NAMES.items() for name in names.split()}
 _DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
+_SEARCHES = {"web_search_call": "web_search_requests", "file_search_call": "file_search_requests"}
 _SPAN_PREFIXES = ("gen_ai.usage.", "llm.token_count.", "llm.usage.", "ai.usage.")
 
 
@@ -67,7 +69,14 @@ def _counts(usage: Json) -> dict[str, int]:
 
 
 def usage_of(response: Json) -> Json:
-    return mapping(first(response, "usage", "usageMetadata", "usage_metadata"))
+    """With the searches that are billed, which Anthropic counts there and OpenAI lists as items."""
+    usage = mapping(first(response, "usage", "usageMetadata", "usage_metadata"))
+    searches = [
+        _SEARCHES[item["type"]]
+        for item in (objects(response.get("output")) if usage else ())
+        if text(item.get("type")) in _SEARCHES and dig(item, "action", "type") in (None, "search")
+    ]
+    return usage | {"server_tool_use": Counter(searches)} if searches else usage
 
 
 def stated_cost(usage: Json) -> float | None:
@@ -85,9 +94,9 @@ def cost_of(usage: Json, price: Price | None, prices: Prices) -> float | None:
     if (stated := stated_cost(usage)) is not None:
         return stated
     passes = objects(usage.get("iterations")) or [usage]
-    return known_sum(
-        _priced(one, prices.get(text(one["model"])) if one.get("model") else price) for one in passes
-    )
+    costs = [_priced(one, prices.get(text(one["model"])) if one.get("model") else price) for one in passes]
+    uses = mapping(usage.get("server_tool_use"))
+    return known_sum([*costs, *(price.fee(use) * (count(n) or 0) for use, n in uses.items() if price)])
 
 
 def _priced(usage: Json, price: Price | None) -> float | None:

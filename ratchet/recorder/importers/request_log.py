@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ratchet.config.prices import Prices
 from ratchet.recorder.calls import Call
-from ratchet.recorder.conversations import Conversation, Conversations
+from ratchet.recorder.conversations import Conversation, OpenConversations
 from ratchet.records import Episode
 
 
@@ -15,7 +15,7 @@ class RequestLog:
 
     def __init__(self, prices: Prices) -> None:
         self._prices = prices
-        self._conversations = Conversations(own_history=True)
+        self._conversations = OpenConversations(own_history=True)
         self._keys: dict[str, str] = {}  # by conversation
         self.continued: dict[str, Conversation] = {}  # by key: those with rows that `take` has yet to give
 

@@ -69,8 +69,7 @@ class Exchange:
     pieces: list[tuple[bytes, float]] = field(default_factory=list)  # each with its milliseconds
     reply_size: int = 0
     latency_ms: float = 0.0
-    failure: str | None = None  # why the upstream gave no whole reply
-    unreachable: bool = False
+    failure: ProviderError | None = None  # why the upstream gave no whole reply
     whole: bool = False  # the last piece has come
     abandoned: bool = False  # the client hung up before that
     pending_id: str | None = None  # of a background response, which the client is to fetch later
@@ -117,7 +116,7 @@ class Exchange:
     def status_error(self) -> ProviderError | None:
         """The failure that shows without reading a reply as a model's."""
         if self.failure:
-            return ProviderError(self.failure, "unreachable" if self.unreachable else "outage")
+            return self.failure
         if self.status is None or self.status < 300:
             return None
         try:

@@ -18,7 +18,7 @@ from ratchet.errors import RatchetError
 from ratchet.llm.wire.parameters import api_at
 from ratchet.recorder.api import live_run
 from ratchet.recorder.calls import Call
-from ratchet.recorder.conversations import Conversation, Conversations
+from ratchet.recorder.conversations import Conversation, OpenConversations
 from ratchet.recorder.fingerprints import STORED_FINGERPRINTS
 from ratchet.recorder.otel.receiver import TOKEN_VARIABLE
 from ratchet.recorder.proxy.exchange import Exchange, count_unrecorded, is_model_request
@@ -42,7 +42,7 @@ class LiveRecorder:
         self.recorded = self.lost = 0  # model calls, and those that the store could not take
         self.unrecorded: Counter[str] = Counter()  # POSTs that were not read, by path
         self._store, self._prices, self._name = Store(project), project.config.prices, name
-        self._conversations = Conversations()
+        self._conversations = OpenConversations()
         self._pending: dict[str, tuple[Call, float]] = {}  # by response id, with when each was sent
         self._earlier: Counter[str] | None = None  # what the run counted as unrecorded before this process
         self._counts_changed, self._counting = False, threading.Lock()

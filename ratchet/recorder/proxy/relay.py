@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -14,6 +13,8 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
+from ratchet.llm.errors import ProviderError
+from ratchet.llm.wire.failures import why_unreachable
 from ratchet.recorder.calls import SESSION_HEADER
 from ratchet.recorder.proxy.exchange import MAX_BODY, Exchange, fetched_id
 from ratchet.recorder.proxy.upstream import Upstream, is_loopback
@@ -118,12 +119,15 @@ class Incoming:
             if transport is None or transport.is_closing():
                 exchange.abandoned = not exchange.whole
                 return
-            exchange.failure = _failure(upstream, error)
-            exchange.unreachable = isinstance(error, aiohttp.ClientConnectorError)
+            if reason := why_unreachable(error):
+                problem = f"Cannot reach {upstream} ({reason}). Start the server, or correct its URL."
+            else:
+                problem = f"{upstream} dropped the connection."
+            exchange.failure = ProviderError(problem, "unreachable" if reason else "outage")
             if self.response.prepared:
                 transport.close()  # without a last chunk, so the client sees that the reply is cut short
             else:
-                self.answer(502, "application/json", error_body(exchange.failure))
+                self.answer(502, "application/json", error_body(problem))
         finally:
             exchange.latency_ms += (time.perf_counter() - began) * 1000
 
@@ -161,20 +165,6 @@ def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     for name in (*_HOP_BY_HOP, *headers.get("Connection", "").replace(",", " ").split()):
         kept.popall(name, None)
     return kept
-
-
-def _failure(upstream: Upstream, error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientSSLError):
-        reason = "TLS failed"
-    elif isinstance(error, aiohttp.ClientConnectorDNSError):
-        reason = "unknown host"
-    elif isinstance(error, aiohttp.ClientConnectorError):
-        reason = os.strerror(error.errno).lower() if error.errno else "no connection"
-    elif isinstance(error, aiohttp.ConnectionTimeoutError):
-        reason = "timed out"
-    else:
-        return f"{upstream} dropped the connection."
-    return f"Cannot reach {upstream} ({reason}). Start the server, or correct its URL."
 
 
 def _check(request: web.BaseRequest) -> None:

@@ -10,7 +10,8 @@ from yarl import URL
 
 from ratchet.config.prices import Prices
 from ratchet.llm.wire.writing import write_reply
-from ratchet.recorder.conversations import Conversations
+from ratchet.recorder.calls import Call
+from ratchet.recorder.conversations import OpenConversations
 from ratchet.recorder.proxy.exchange import Exchange
 from ratchet.records import Step, pair_calls
 from tests.recorder.proxy.test_live import CHAT, HELLO
@@ -79,7 +80,7 @@ def test_real_follow_up_requests_stay_in_their_conversations(rows):
     """A follow-up holds a reply or names one, and is not its recording's first request."""
     split = []
     for _, recording in groupby(rows, lambda row: row["cassette"]):
-        conversations, known = Conversations(), set()
+        conversations, known = OpenConversations(), set()
         for row in recording:
             exchange = Exchange(row["path"], status=row["status"], content_type=row["content_type"])
             exchange.keep(row["body"].encode(), 1)
@@ -150,6 +151,34 @@ PLAIN = {"prompt_tokens": 10, "completion_tokens": 5}
 async def test_cost(relayed, usage, tokens, cost):
     episode = await relayed(MESSAGES, message({"type": "text", "text": "Hello"}, usage=usage))
     assert (episode.input_tokens, episode.cost) == (tokens, cost)
+
+
+SEARCH = {"type": "web_search_call", "id": "ws_1", "action": {"type": "search"}}
+
+
+@pytest.mark.parametrize(
+    ("path", "plain", "searches"),
+    [
+        (
+            MESSAGES,
+            message(model="claude-sonnet-4-5", usage=PASS),
+            {"usage": PASS | {"server_tool_use": {"web_search_requests": 2, "web_fetch_requests": 1}}},
+        ),
+        (
+            RESPONSES,
+            {"model": "gpt-5", "output": [], "usage": PASS},
+            {"output": [SEARCH, SEARCH, SEARCH | {"action": {"type": "open_page"}}]},
+        ),
+    ],
+)
+def test_a_providers_own_searches_cost_their_list_price(path, plain, searches):
+    def cost(response):
+        call = Call.of(ASKED.get(path, HELLO))
+        call.answer(response)
+        call.price(Prices({}))
+        return sum(step.cost for step in call.reply if step.is_model_call)
+
+    assert cost(plain | searches) - cost(plain) == pytest.approx(0.02)
 
 
 def delta(finish=None, **fields):
