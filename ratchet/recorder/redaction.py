@@ -7,8 +7,8 @@ before its strings are looked at one by one.
 import json
 import os
 import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -58,6 +58,10 @@ class Redactor:
         cleaned: _T = _clean(value, self._current())
         return cleaned
 
+    def for_many(self) -> Callable[[list[Episode]], list[Episode]]:
+        """A function that cleans many episodes at once. It can be sent to another process."""
+        return partial(_episodes, rules=self._current(), large=True)
+
     def finds(self, value: object) -> bool:
         """Whether anything in it would be blanked."""
         rules = _suspected(self._current(), encode(value))
@@ -74,12 +78,16 @@ class Redactor:
         cleaned = replace(
             batch,
             runs=_clean(batch.runs, built_in),
-            episodes=list(map(_marked, batch.episodes, _each(batch.episodes, rules, large))),
+            episodes=_episodes(batch.episodes, rules, large),
             scores=[(episode_id, _clean(score, rules)) for episode_id, score in batch.scores],
             specs={key: _clean(spec, rules) for key, spec in batch.specs.items()},
             spans={run_id: _each(spans, rules, large) for run_id, spans in batch.spans.items()},
         )
         return batch if cleaned == batch else cleaned
+
+
+def _episodes(episodes: list[Episode], rules: tuple[Rule, ...], large: bool) -> list[Episode]:
+    return list(map(_marked, episodes, _each(episodes, rules, large)))
 
 
 def _marked(original: Episode, cleaned: Episode) -> Episode:

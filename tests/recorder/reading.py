@@ -7,14 +7,15 @@ from collections import defaultdict
 from ratchet.config.prices import Prices
 from ratchet.recorder.importers.staging import Stage
 from ratchet.recorder.otel.assembly import assemble
+from ratchet.recorder.store.helpers import Helpers
 
 
 def read_file(*paths):
     """The episodes, and what was said about the file."""
-    stage = Stage(io.BytesIO(), paths, Prices({}))
+    stage = Stage(io.BytesIO(), paths, Prices({}), Helpers(wanted=False))
     episodes, traces = [], defaultdict(list)
     for part in stage.parts:
-        episodes += [episode.totalled() for episode, _ in stage.episodes(part)]
+        episodes += [staged.episode().totalled() for staged in stage.episodes(part, part.episodes)]
         for span, _ in stage.spans(part):
             traces[span.trace].append(span)
     episodes += [e.totalled() for spans in traces.values() if (e := assemble(spans, "", 0))]

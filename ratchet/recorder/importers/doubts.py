@@ -1,10 +1,14 @@
 """Notices a file whose text plainly holds calls or errors, when none was recognised."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
 
 from ratchet.recorder.importers.base import Note
-from ratchet.records import Step
+from ratchet.recorder.otel.spans import Span
+from ratchet.records import Episode, Step
 from ratchet.text import shorten
 
 _LOOKED_AT = 5000  # steps of a file, so that a large one is no slower
@@ -28,6 +32,20 @@ _ERROR = re.compile(
 _FIX = "If so, its figures are wrong: convert it with --importer."
 
 
+class Recognised(NamedTuple):
+    call: bool
+    error: bool  # of a tool
+
+
+def recognised(record: Episode | Span) -> Recognised:
+    if isinstance(record, Span):
+        steps, called, failed = record.outputs, record.call is not None, bool(record.error)
+    else:
+        steps, called, failed = record.steps, False, False
+    results = (step for step in steps if step.kind == "tool")
+    return Recognised(called or any(s.calls for s in steps), any(failed or step.error for step in results))
+
+
 class Doubts:
     """What the steps of one file suggest."""
 
@@ -36,13 +54,16 @@ class Doubts:
         self._call = self._error = ""  # text that looks like one
         self._left = _LOOKED_AT
 
-    def see(self, steps: Sequence[Step], *, called: bool = False) -> None:
-        if self._left > 0:
-            self._left -= len(steps)
+    def see(self, found: Recognised, data: bytes, kind: type[Episode | Span]) -> None:
+        """`data` is the record, encoded."""
+        self._has_call |= found.call
+        self._has_error |= found.error
+        if self._left > 0 and not (self._has_call and self._has_error):
+            record = msgspec.json.decode(data, type=kind)
+            steps = record.outputs if isinstance(record, Span) else record.steps
+            self._left -= len(steps) or 1
             for step in steps:
                 self._look(step)
-        self._has_call = self._has_call or called or any(step.calls for step in steps)
-        self._has_error = self._has_error or any(step.error for step in steps if step.kind == "tool")
 
     def _look(self, step: Step) -> None:
         if step.kind == "tool":

@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -24,8 +25,8 @@ from ratchet.metadata import RunMeta
 from ratchet.recorder.importers.outcomes import Outcomes
 from ratchet.recorder.importers.staging import Converter, Part, Stage
 from ratchet.recorder.store.exporting import is_export
+from ratchet.recorder.store.helpers import Helpers
 from ratchet.recorder.store.merging import merge
-from ratchet.recorder.store.second_core import flushing_meanwhile
 from ratchet.recorder.store.spool import Batch
 from ratchet.recorder.store.store import Store, StoreBusy
 from ratchet.recorder.store.tables import among, rows_with
@@ -33,6 +34,8 @@ from ratchet.records import Run
 from ratchet.text import digest, plural
 
 _SUFFIX = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|eval|traj|parquet|xlsx))?(\.gz)?$", re.IGNORECASE)
+_PACKED = (".gz", ".parquet", ".eval", ".xlsx")
+_SHARED_BYTES = 24 << 20  # less would not repay starting other processes
 _BATCH_BYTES = 16 << 20
 
 _T = TypeVar("_T")
@@ -72,10 +75,10 @@ def import_files(
         path for path in _files(paths, any_name=bool(convert)) if not (outcomes and path.samefile(outcomes))
     ]
     exports = [path for path in files if not convert and is_export(path)]
-    with tempfile.TemporaryFile() as scratch:
-        stage = Stage(
-            scratch, [path for path in files if path not in exports], store.project.config.prices, convert
-        )
+    files = [path for path in files if path not in exports]
+    size = sum(path.stat().st_size * (5 if path.suffix in _PACKED else 1) for path in files)
+    with tempfile.TemporaryFile() as scratch, closing(Helpers(wanted=size > _SHARED_BYTES)) as helpers:
+        stage = Stage(scratch, files, store.project.config.prices, helpers, convert)
         parts = stage.parts
         result = Imported(skipped=stage.skipped, problems=stage.problems, notes=stage.notes)
         for part in _outcome_tables(parts) if not (outcomes or convert) else ():
@@ -94,14 +97,11 @@ def import_files(
         alone = len({part.name for part in parts}) == 1
         if name and alone:
             _join_namesake(store, parts, stored, name, result)
-        with flushing_meanwhile(store, sum(part.size for part in parts)) as wrote:
-            for members in _group(parts, name):
-                run = _run(members, stored.runs, name if alone else members[0].name or name)
-                store.write(runs=[run])
-                for batch in _contents(run, members, stage):
-                    store.append(batch)
-                    wrote()
-                result.runs.append((run, _count_new(members, stored, result)))
+        for members in _group(parts, name):
+            run = _run(members, stored.runs, name if alone else members[0].name or name)
+            store.write(runs=[run])
+            result.runs.append((run, _count_new(members, stored, result)))
+            _write(store, members, stage, helpers)
     if exports:
         merged = merge(store, exports, name)
         result.runs += merged.runs
@@ -269,11 +269,19 @@ def _run(parts: Sequence[Part], stored: dict[str, Run], name: str | None) -> Run
     return Run(parts[0].run_id, name, "import", created_at=now, finished_at=now, meta=meta)
 
 
-def _contents(run: Run, parts: Sequence[Part], stage: Stage) -> Iterator[Batch]:
-    for episodes in _batches(pair for part in parts for pair in stage.episodes(part)):
-        yield Batch(episodes=episodes)
+def _write(store: Store, parts: Sequence[Part], stage: Stage, helpers: Helpers) -> None:
+    ids = [part.episode_id(key) for part in parts for key in part.episodes]
+    added = False
+    if helpers and ids:
+        from ratchet.recorder.store import bulk
+
+        new = (staged for part in parts for staged in stage.episodes(part, part.episodes))
+        added = bulk.add_new(store, helpers, ids, new)
+    left = (stage.episodes(part, part.updates if added else part.episodes | part.updates) for part in parts)
+    for episodes in _batches((one.episode(), len(one.data)) for staged in left for one in staged):
+        store.append(Batch(episodes=episodes))
     for spans in _batches(pair for part in parts for pair in stage.spans(part)):
-        yield Batch(spans={run.id: spans})
+        store.append(Batch(spans={parts[0].run_id: spans}))
 
 
 def _count_new(parts: Sequence[Part], stored: _Stored, result: Imported) -> int:

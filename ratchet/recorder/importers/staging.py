@@ -9,32 +9,50 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from ratchet.config.prices import Prices
-from ratchet.metadata import unchecked
-from ratchet.recorder.importers.base import UNNUMBERED, Found, Log, Note, Reading
-from ratchet.recorder.importers.detect import detect, is_header
+from ratchet.recorder.importers.base import UNNUMBERED, Note
+from ratchet.recorder.importers.detect import LOGS, is_header
 from ratchet.recorder.importers.doubts import Doubts
 from ratchet.recorder.importers.files import read_items
 from ratchet.recorder.importers.json_records import Item
+from ratchet.recorder.importers.preparing import (
+    LogStart,
+    Prepared,
+    PreparedEpisode,
+    PreparedSpan,
+    StagedEpisode,
+    encoded,
+    prepare,
+    prepare_all,
+    prepared,
+)
 from ratchet.recorder.importers.request_log import RequestLog, described
 from ratchet.recorder.otel.spans import Span
+from ratchet.recorder.store.helpers import Helpers
 from ratchet.recorder.store.spool import encode
 from ratchet.records import Episode
 from ratchet.text import plural, shorten
 from ratchet.values import TOO_DEEP, BadRecord, Json
 
 Converter = Callable[[Path], Iterable[Any]]  # the user's own importer: from a file to records that we read
-Extent = tuple[int, int]
 
 _KEPT_PROBLEMS = 100
 _FLAGGED = ("claude-code", "mini-swe-agent")  # formats that mark every error themselves
 _OPEN_CONVERSATIONS = 1000  # of a request log, before they are put in the scratch file
+_READ_ALONE = 200  # records at the start of a file
 _HOPELESS = 1000  # bad records at the start of a file
+
+
+class Extent(NamedTuple):
+    """Where a record is in the scratch file."""
+
+    start: int
+    size: int
+    repeat: int = 0  # an episode's, which may come from counting those before it
 
 
 @dataclass
@@ -62,9 +80,8 @@ class Part:
     source: str = ""
     run_id: str = ""
 
-    @property
-    def size(self) -> int:
-        return sum(length for _, length in (*self.episodes.values(), *self.spans))
+    def episode_id(self, key: str) -> str:
+        return f"{self.source}-{key}"
 
 
 @dataclass
@@ -90,6 +107,11 @@ class _File:
     def note(self, kind: str, message: str) -> None:
         self.notes.setdefault(kind, f"{self.path}: {message}")
 
+    def part(self, format: str, system: str = "", name: str | None = None) -> Part:
+        if (format, system) not in self.parts:
+            self.parts[format, system] = Part(self.path, format, system, name)
+        return self.parts[format, system]
+
     def items(self) -> Iterator[Item]:
         return read_items(self.path, is_header, lambda guess: self.note("encoding", guess))
 
@@ -106,9 +128,14 @@ class Stage:
     """Reads files into the scratch file, and remembers what was wrong with them."""
 
     def __init__(
-        self, scratch: IO[bytes], paths: Sequence[Path], prices: Prices, convert: Converter | None = None
+        self,
+        scratch: IO[bytes],
+        paths: Sequence[Path],
+        prices: Prices,
+        helpers: Helpers,
+        convert: Converter | None = None,
     ) -> None:
-        self._scratch, self._prices, self._convert = scratch, prices, convert
+        self._scratch, self._prices, self._helpers, self._convert = scratch, prices, helpers, convert
         self._files: dict[Path, _File] = {}
         self._folders: dict[Path, list[Path]] = defaultdict(list)
         self._unjoined = {path.with_name(path.name.removesuffix(".gz")): path for path in paths}
@@ -150,33 +177,36 @@ class Stage:
         if found is None or found == self._reading.path:
             return []
         self._joined.add(found)
-        file = self._files[found] = _File(
-            found, RequestLog(self._prices)
-        )  # forgets what it gave, if it was read on its own
+        # This forgets what it gave, if it was read on its own.
+        file = self._files[found] = _File(found, RequestLog(self._prices))
         return list(file.rows(file.items()))
 
     def _read(self, file: _File) -> None:
+        """A log must be read in order by one process, and the first records show whether the file is one."""
         items = _converted(self._convert, file.path) if self._convert else file.items()
-        for item, importer, log in (found for outer in items for found in detect(outer)):
-            file.place = item.place
-            try:
-                if importer:
-                    for reading in importer.read(item.value, item.header):
-                        self._keep(file, importer.NAME, reading, item.value)
-                elif log:
-                    self._read_log(file, log, itertools.chain([item], items))
-                else:
-                    raise item.value
-            except (BadRecord, RecursionError) as error:
-                file.skip(error)
+        for item in itertools.islice(items, _READ_ALONE):
+            self._take(file, prepare(item), items)
+        shared = (
+            pair for batch in self._helpers.map(prepare_all, items) for pair in zip(*batch, strict=True)
+        )
+        for _, found in shared:
+            self._take(file, found, (item for item, _ in shared))
             if not file.parts and file.skipped >= _HOPELESS:
                 file.note("hopeless", f"its first {_HOPELESS:,} records are bad, so the rest was not read.")
                 break
         self._finish(file)
 
-    def _read_log(self, file: _File, log: Log, items: Iterator[Item]) -> None:
-        for reading in log.read_log(file.rows(items), file.path, self):
-            self._keep(file, log.NAME, reading, _identity(reading) if isinstance(reading, Found) else None)
+    def _take(self, file: _File, found: Iterable[tuple[str, Prepared]], rest: Iterator[Item]) -> None:
+        for file.place, one in found:
+            if not isinstance(one, LogStart):
+                self._keep(file, one)
+                continue
+            log = next(log for log in LOGS if one.format == log.NAME)
+            try:
+                for reading in log.read_log(file.rows(itertools.chain([one.item], rest)), file.path, self):
+                    self._keep(file, prepared(log.NAME, reading))
+            except (BadRecord, RecursionError) as error:
+                file.skip(error)
 
     def _finish(self, file: _File) -> None:
         self._keep_conversations(file)
@@ -194,75 +224,65 @@ class Stage:
             for part in file.parts.values():
                 part.warnings.append(f"{file.path.name}: {note.message}")
 
-    def _keep(self, file: _File, format: str, found: Reading, record: object) -> None:
-        """`record` is what tells an episode from others when it is imported again."""
-        if isinstance(found, BadRecord):
-            return file.skip(found)
-        if isinstance(found, Note):
-            return file.note(*found)
-        system, name = (found.system, found.name) if isinstance(found, Found) else ("", None)
-        part = file.parts.get((format, system)) or Part(file.path, format, system, name)
-        if isinstance(found, Span):
-            part.spans.append(self._put(found))
-            part.traces[found.trace] = part.traces.get(found.trace) or found.kind != "other"
-            failed = [replace(step, error="tool_error") for step in found.outputs if found.error]
-            file.doubts.see(failed or found.outputs, called=found.call is not None)
+    def _keep(self, file: _File, found: Prepared) -> None:
+        if isinstance(found, PreparedEpisode):
+            self._keep_episode(file, file.part(found.format, found.system, found.name), found)
+        elif isinstance(found, PreparedSpan):
+            part = file.part(found.format)
+            part.spans.append(self._put(found.data))
+            part.traces[found.trace] = part.traces.get(found.trace) or found.is_agent
+            file.doubts.see(found.recognised, found.data, Span)
+        elif isinstance(found, Note):
+            file.note(*found)
         else:
-            content = hashlib.sha256(encode(record, canonical=True)).digest()
-            key = hashlib.sha256(b"%b %d %a" % (content, file.seen[content], system)).hexdigest()[:16]
-            episode = found.episode
-            if found.growing:
-                episode = replace(episode, revision=len(encode(episode)))
-                part.growing.add(key)
-            if kept := file.requests.add(key, episode, found.call) if found.call else episode:
-                self._episode(part, key, kept)
-            elif len(file.requests.continued) > _OPEN_CONVERSATIONS:
+            file.skip(found)
+
+    def _keep_episode(self, file: _File, part: Part, found: PreparedEpisode) -> None:
+        episode, earlier = found.encoded, file.seen[found.content]
+        key = hashlib.sha256(b"%b %d %a" % (found.content, earlier, part.system)).hexdigest()[:16]
+        file.seen[found.content] += 1
+        if part.format not in _FLAGGED:
+            file.doubts.see(episode.recognised, episode.data, Episode)
+        if found.call:
+            opening = file.requests.add(key, msgspec.json.decode(episode.data, type=Episode), found.call)
+            if len(file.requests.continued) > _OPEN_CONVERSATIONS:
                 self._keep_conversations(file)
-            file.seen[content] += 1
-            if format not in _FLAGGED:
-                file.doubts.see(episode.steps)
-        file.parts[format, system] = part
-        return None
+            if not opening:
+                return
+            episode = encoded(opening)
+        repeat = part.cases[episode.case_id or ""] if episode.repeat == UNNUMBERED else episode.repeat
+        part.episodes[key] = self._put(episode.data)._replace(repeat=repeat)
+        if found.growing:
+            part.growing.add(key)
+        if episode.case_id:
+            part.cases[episode.case_id] += 1
+            part.attempts.add((episode.case_id, repeat))
+        part.scored |= episode.scored
+        part.off_scale.update(episode.off_scale)
 
     def _keep_conversations(self, file: _File) -> None:
         """Each takes the place of its first row. It may be longer when the file is imported again."""
         for key, whole in file.requests.take():
             part = next(part for part in file.parts.values() if key in part.episodes)
-            part.episodes[key] = self._put(described(whole, self._get(part.episodes[key], Episode)))
+            first_row = msgspec.json.decode(self._get(part.episodes[key]), type=Episode)
+            extent = self._put(encode(described(whole, first_row)))
+            part.episodes[key] = extent._replace(repeat=part.episodes[key].repeat)
             part.growing.add(key)
 
-    def _episode(self, part: Part, key: str, episode: Episode) -> None:
-        if episode.repeat == UNNUMBERED:
-            episode = replace(episode, repeat=part.cases[episode.case_id or ""])
-        part.episodes[key] = self._put(episode)
-        if episode.case_id:
-            part.cases[episode.case_id] += 1
-            part.attempts.add((episode.case_id, episode.repeat))
-        part.scored = part.scored or bool(episode.scores)
-        part.off_scale.update(s.name for s in episode.scores if s.value is not None and not 0 <= s.value <= 1)
+    def _put(self, data: bytes) -> Extent:
+        return Extent(self._scratch.seek(0, os.SEEK_END), self._scratch.write(data))
 
-    def _put(self, record: Episode | Span) -> Extent:
-        data = encode(record)
-        return self._scratch.seek(0, os.SEEK_END), self._scratch.write(data)
+    def _get(self, extent: Extent) -> bytes:
+        self._scratch.seek(extent.start)
+        return self._scratch.read(extent.size)
 
-    def _get(self, extent: Extent, kind: Any) -> Any:
-        self._scratch.seek(extent[0])
-        return msgspec.json.decode(self._scratch.read(extent[1]), type=kind)
-
-    def episodes(self, part: Part) -> Iterator[tuple[Episode, int]]:
-        """Each with its size."""
-        for key, extent in (part.episodes | part.updates).items():
-            episode = _judged(self._get(extent, Episode), part.off_scale)
-            yield replace(episode, id=f"{part.source}-{key}", run_id=part.run_id), extent[1]
+    def episodes(self, part: Part, extents: dict[str, Extent]) -> Iterator[StagedEpisode]:
+        for key, at in extents.items():
+            yield StagedEpisode(self._get(at), part.episode_id(key), part.run_id, at.repeat, part.off_scale)
 
     def spans(self, part: Part) -> Iterator[tuple[Span, int]]:
-        return ((self._get(extent, Span), extent[1]) for extent in part.spans)
-
-
-def _identity(found: Found) -> object:
-    """A log that grows is known by its session and by how it starts."""
-    episode = found.episode
-    return [episode.case_id, episode.started_at, episode.input] if found.growing else episode
+        """Each with its size."""
+        return ((msgspec.json.decode(self._get(at), type=Span), at.size) for at in part.spans)
 
 
 def _converted(convert: Converter, path: Path) -> Iterator[Item]:
@@ -276,16 +296,3 @@ def _converted(convert: Converter, path: Path) -> Iterator[Item]:
         line = "".join(f" ({Path(frame.filename).name}, line {frame.lineno})" for frame in own)
         cause = shorten(f"{type(error).__name__}: {error}", 200)
         yield Item(BadRecord(f"the importer raised {cause}{line}"), "", {})
-
-
-def _judged(episode: Episode, off_scale: set[str]) -> Episode:
-    """Only full marks pass. A number on an unknown scale is no verdict."""
-    scores, meta = [], episode.meta
-    for score in episode.scores:
-        if score.passed is not None or score.value is None:
-            scores.append(score)
-        elif score.name in off_scale:
-            meta = meta | unchecked({score.name: score.value})
-        else:
-            scores.append(replace(score, passed=score.value > 1 - 1e-6))
-    return replace(episode, scores=tuple(scores), meta=meta)

@@ -13,11 +13,14 @@ from ratchet.facts import facts
 from ratchet.recorder.otel.spans import Span, pack, unpack
 from ratchet.recorder.store.reading import read_episodes
 from ratchet.recorder.store.spool import Batch, encode
-from ratchet.recorder.store.tables import Rows, add_rows, among, rows_with
+from ratchet.recorder.store.tables import INSERT, Rows, add_rows, among, rows_with
 from ratchet.records import CallResult, Episode, Score, message_indexes, pair_calls
 from ratchet.text import digest
 
 EPISODE_TABLES = ("steps", "tool_calls", "facts", "episodes")  # all keyed by `ep`
+STATEMENTS = dict.fromkeys((*EPISODE_TABLES, "scores"), INSERT) | {
+    "texts": "INSERT OR IGNORE INTO {table} SELECT DISTINCT ON (hash) * FROM {rows}"
+}
 
 
 def _json(value: Any) -> str | None:
@@ -27,17 +30,12 @@ def _json(value: Any) -> str | None:
 def insert(connection: DuckDBPyConnection, batches: Sequence[Batch]) -> None:
     """Add the batches. Adding one again changes nothing."""
     arrived = [episode for batch in batches for episode in batch.episodes] + _traces(connection, batches)
-    episodes = _unseen(connection, arrived)
-    first = connection.execute("SELECT coalesce(max(ep), 0) + 1 FROM data.episodes").fetchall()[0][0]
-    tables: dict[str, Rows] = defaultdict(list)
-    hashes: dict[str, str] = {}
-    for ep, episode in enumerate(episodes, first):
-        _add_episode(tables, hashes, ep, episode.totalled())
+    tables = episode_rows(_unseen(connection, arrived), next_number(connection))
+    tables["texts"] += [
+        (key, encode(spec).decode()) for batch in batches for key, spec in batch.specs.items()
+    ]
     for table, rows in tables.items():
-        add_rows(connection, table, rows)
-    texts = {key: text for text, key in hashes.items()}
-    texts |= {key: encode(spec).decode() for batch in batches for key, spec in batch.specs.items()}
-    add_rows(connection, "texts", list(texts.items()), "INSERT OR IGNORE INTO {table} FROM {rows}")
+        add_rows(connection, table, rows, STATEMENTS[table])
     _add_runs(connection, batches)
     _add_late_scores(connection, batches)
     done = {episode.id for episode in arrived}
@@ -45,6 +43,20 @@ def insert(connection: DuckDBPyConnection, batches: Sequence[Batch]) -> None:
     new_starts = "INSERT INTO {table} FROM {rows} ANTI JOIN {table} USING (id)"
     add_rows(connection, "starts", list(starts.values()), new_starts)
     connection.execute("DELETE FROM data.starts WHERE id IN (SELECT id FROM data.episodes)")
+
+
+def next_number(connection: DuckDBPyConnection) -> int:
+    return int(connection.execute("SELECT coalesce(max(ep), 0) + 1 FROM data.episodes").fetchall()[0][0])
+
+
+def episode_rows(episodes: Sequence[Episode], first: int) -> dict[str, Rows]:
+    """By table. `first` is the first one's `ep`."""
+    tables: dict[str, Rows] = defaultdict(list)
+    hashes: dict[str, str] = {}
+    for ep, episode in enumerate(episodes, first):
+        _add_episode(tables, hashes, ep, episode.totalled())
+    tables["texts"] = [(key, text) for text, key in hashes.items()]
+    return tables
 
 
 def _add_runs(connection: DuckDBPyConnection, batches: Sequence[Batch]) -> None:

@@ -55,7 +55,7 @@ class Store:
         self._spool = Spool(
             self.folder / ("spool" if self.path.name == FILE_NAME else f"{self.path.name}.spool")
         )
-        self._redactor = Redactor(project.config)
+        self.redactor = Redactor(project.config)
 
     def write(
         self,
@@ -72,14 +72,14 @@ class Store:
         """Every write passes through here."""
         batch, data = checked(batch)
         try:
-            cleaned = self._redactor.batch(batch, data)
+            cleaned = self.redactor.batch(batch, data)
         except RecursionError:
             raise RatchetError("Cannot store this record: it is nested too deeply.") from None
         self._spool.append(data if cleaned is batch else encode(cleaned))
 
     def redact(self, text: str) -> str:
         """The text as it would be stored."""
-        return self._redactor.text(text)
+        return self.redactor.text(text)
 
     def note_start(self, episode_id: str, run_id: str, case_id: str | None = None) -> None:
         """List an episode in the `unfinished` view until it is written."""

@@ -6,42 +6,53 @@ loading it costs about a second, so it is used only for large batches.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from duckdb import DuckDBPyConnection
 
 from ratchet.recorder.store.spool import encode
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 Rows = list[tuple[Any, ...]]
 
+INSERT = "INSERT INTO {table} FROM {rows}"
 _ARROW_ROWS = 20_000
 
 
-def add_rows(
-    connection: DuckDBPyConnection, table: str, rows: Rows, statement: str = "INSERT INTO {table} FROM {rows}"
-) -> None:
+def add_rows(connection: DuckDBPyConnection, table: str, rows: Rows, statement: str = INSERT) -> None:
     """A number too large for its column is stored as unknown."""
     if not rows:
         return
-    table = f"data.{table}"
-    empty = connection.sql(f"FROM {table} LIMIT 0")
-    columns = list(zip(*rows, strict=True))
     if len(rows) >= _ARROW_ROWS:
-        import pyarrow as pa
-
-        shape = empty.to_arrow_table().schema
-        with suppress(OverflowError, pa.ArrowInvalid):
-            arrays = [pa.array(values, field.type) for values, field in zip(columns, shape, strict=True)]
-            connection.register("batch", pa.Table.from_arrays(arrays, schema=shape))
-            connection.execute(statement.format(table=table, rows="batch"))
-            connection.unregister("batch")
+        with suppress(OverflowError, ValueError):
+            add_arrow(connection, table, as_arrow(rows, arrow_schema(connection, table)), statement)
             return
+    empty = connection.sql(f"FROM data.{table} LIMIT 0")
     select = ", ".join(
         f"""unnest(from_json(?, '["{kind}"]')) AS "{name}\""""
         for name, kind in zip(empty.columns, empty.types, strict=True)
     )
-    parameters = [encode(values).decode() for values in columns]
-    connection.execute(statement.format(table=table, rows=f"(SELECT {select})"), parameters)
+    parameters = [encode(values).decode() for values in zip(*rows, strict=True)]
+    connection.execute(statement.format(table=f"data.{table}", rows=f"(SELECT {select})"), parameters)
+
+
+def arrow_schema(connection: DuckDBPyConnection, table: str) -> "pa.Schema":
+    return connection.sql(f"FROM data.{table} LIMIT 0").to_arrow_table().schema
+
+
+def as_arrow(rows: Rows, schema: "pa.Schema") -> "pa.Table":
+    import pyarrow as pa
+
+    columns = zip(zip(*rows, strict=True), schema, strict=True)
+    return pa.Table.from_arrays([pa.array(values, field.type) for values, field in columns], schema=schema)
+
+
+def add_arrow(connection: DuckDBPyConnection, table: str, rows: "pa.Table", statement: str) -> None:
+    connection.register("batch", rows)
+    connection.execute(statement.format(table=f"data.{table}", rows="batch"))
+    connection.unregister("batch")
 
 
 def among(column: str, values: Sequence[str] | Sequence[int]) -> tuple[str, list[Any]]:

@@ -1,9 +1,14 @@
 import gzip
 import json
+import shutil
 
 import pytest
 
+from ratchet import keys
+from ratchet.config import Project
 from ratchet.recorder.importers.importing import import_files
+from ratchet.recorder.store.store import Store
+from tests.recorder.importers.test_coding_agents import CLAUDE
 from tests.recorder.otel.test_spans import NEW, span
 from tests.recorder.reading import chat
 
@@ -98,17 +103,49 @@ def test_a_missing_file_stops_the_import_before_it_starts(cli, write, store):
     assert not store.exists()
 
 
+def _stored(store):
+    """Every row, but for the time at which it was written."""
+    tables = ("steps", "tool_calls", "facts", "scores", "texts", "episodes")
+    rows = {table: store.query(f"FROM data.{table} ORDER BY ALL") for table in tables}
+    return rows | {"episodes": [row | {"stored_at": None} for row in rows["episodes"]]}
+
+
+@pytest.fixture
+def shared_out(monkeypatch):
+    """Makes any import a large one, with a few records to a batch."""
+    monkeypatch.setattr("ratchet.recorder.importers.importing._SHARED_BYTES", 0)
+    monkeypatch.setattr("ratchet.recorder.importers.staging._READ_ALONE", 2)
+    monkeypatch.setattr("ratchet.recorder.store.helpers._BATCH_BYTES", 1000)
+
+
 @pytest.mark.slow
-def test_a_large_import_is_flushed_by_a_second_process(store, write, monkeypatch):
-    monkeypatch.setattr("ratchet.recorder.store.second_core._WORTH_BYTES", 0)
-    monkeypatch.setattr("ratchet.recorder.importers.importing._BATCH_BYTES", 1000)
+def test_helpers_store_what_one_process_does(store, write, tmp_path_factory, monkeypatch, request):
     write("queue.py", "raise SystemExit('a module of the project must not shadow one of Python')")
-    path = write("log.jsonl", cases(*"yn" * 30))
-    with monkeypatch.context() as patch:
-        patch.setattr(store, "flush", lambda wait: False)  # so that only the other process can have done it
-        assert added(store, path) == [("log", 60)]
-    assert store.path.exists()
+    monkeypatch.setenv("DESK_PHRASE", "open sesame street")
+    monkeypatch.setattr(keys, "named", {"DESK_PHRASE"})
+    secret = chat("sk-" + "A1" * 20, "open sesame street", score=7, system="Be kind.")
+    records = [*cases(*"yn" * 20), *[chat("again", case_id="c")] * 3, secret, {"messages": 3}, *NEW, *CLAUDE]
+    path = write("log.jsonl", records)
+    alone = Store(Project.load(tmp_path_factory.mktemp("alone"), required=False))
+    expected = import_files(alone, [path])
+
+    request.getfixturevalue("shared_out")
+    with monkeypatch.context() as patch:  # so that only other processes can have done it
+        patch.setattr("ratchet.recorder.store.bulk.as_arrow", None)
+        result = import_files(store, [path])
+    assert (result.problems, result.notes) == (expected.problems, expected.notes)
+    assert _stored(store) == _stored(alone)
+    assert "sesame" not in str(_stored(store)) and "A1A1" not in str(_stored(store))
+
+
+@pytest.mark.slow
+def test_an_import_is_whole_if_its_helpers_die_or_a_row_does_not_fit(store, write, shared_out, monkeypatch):
+    monkeypatch.setattr("sys.executable", shutil.which("false"))
+    assert added(store, write("log.jsonl", cases(*"yn" * 30))) == [("log", 60)]
     assert [episode.case_id for episode in store.run_episodes(store.run().id)] == list(map(str, range(60)))
+    monkeypatch.setattr("ratchet.recorder.store.bulk.as_arrow", lambda *_: float(10**400))
+    assert added(store, write("more.jsonl", cases("a", "b", "c"))) == [("more", 3)]
+    assert store.query("SELECT count(*) AS n FROM episodes") == [{"n": 63}]
 
 
 def test_new_cases_under_a_name_in_use_join_its_run_and_another_go_does_not(store, write):

@@ -13,6 +13,7 @@ from ratchet.recorder.importers.staging import Stage
 from ratchet.recorder.store.store import Store
 from ratchet.records import message_indexes
 from ratchet.stats.rates import pass_hat_k
+from ratchet.recorder.store.helpers import Helpers
 from tests.recorder.reading import outline, read_file, results
 
 
@@ -111,7 +112,7 @@ def test_counts(shared, name, episodes, passed, unscored, calls, errors):
     ],
 )
 def test_span_counts(shared, name, spans, tools):
-    stage = Stage(io.BytesIO(), [next((shared / "traces").glob(name))], Prices({}))
+    stage = Stage(io.BytesIO(), [next((shared / "traces").glob(name))], Prices({}), Helpers(wanted=False))
     (part,) = stage.parts
     kinds = [span.kind for span, _ in stage.spans(part)]
     assert (len(part.traces), len(kinds), kinds.count("tool")) == (1, spans, tools)

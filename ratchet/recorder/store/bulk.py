@@ -1,0 +1,70 @@
+"""Stores very many new episodes at once. Helpers make their rows, which go past the spool into the file."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+
+from ratchet.errors import CannotJudge
+from ratchet.recorder.store import rows
+from ratchet.recorder.store.helpers import Helpers
+from ratchet.recorder.store.store import Store
+from ratchet.recorder.store.tables import add_arrow, arrow_schema, as_arrow, rows_with
+from ratchet.records import Episode
+
+_INSERT_BYTES = 16 << 20
+
+
+class Packed(Protocol):
+    """An episode in a form that is cheap to send to another process."""
+
+    def episode(self) -> Episode: ...
+
+
+def add_new(store: Store, helpers: Helpers, ids: Sequence[str], episodes: Iterable[Packed]) -> bool:
+    """All or nothing. After False, write them to the spool, which can wait and can set a bad one aside."""
+    try:
+        with store.change(wait=1) as connection:
+            if rows_with(connection, "SELECT id FROM data.episodes", "id", ids):
+                return False
+            connection.begin()
+            _insert(connection, helpers, episodes, store.redactor.for_many())
+            connection.commit()
+    except (CannotJudge, OverflowError, RecursionError, pa.ArrowException):
+        return False
+    return True
+
+
+def _insert(
+    connection: DuckDBPyConnection,
+    helpers: Helpers,
+    episodes: Iterable[Packed],
+    redact: Callable[[list[Episode]], list[Episode]],
+) -> None:
+    schemas = {table: arrow_schema(connection, table) for table in rows.STATEMENTS}
+    waiting: dict[str, list[pa.Table]] = defaultdict(list)
+
+    def add_waiting() -> None:
+        while waiting:
+            table, parts = waiting.popitem()
+            add_arrow(connection, table, pa.concat_tables(parts), rows.STATEMENTS[table])
+
+    numbered = enumerate(episodes, rows.next_number(connection))
+    for _, tables in helpers.map(partial(_tables, schemas, redact), numbered):
+        for table, part in tables.items():
+            waiting[table].append(part)
+        if sum(part.nbytes for parts in waiting.values() for part in parts) > _INSERT_BYTES:
+            add_waiting()
+    add_waiting()
+
+
+def _tables(
+    schemas: dict[str, Any],
+    redact: Callable[[list[Episode]], list[Episode]],
+    numbered: list[tuple[int, Packed]],
+) -> dict[str, pa.Table]:
+    made = rows.episode_rows(redact([packed.episode() for _, packed in numbered]), first=numbered[0][0])
+    return {table: as_arrow(found, schemas[table]) for table, found in made.items() if found}
