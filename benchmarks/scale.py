@@ -106,11 +106,9 @@ def generate(path, episodes, steps):
     return total
 
 
-def command(folder, *arguments):
+def command(folder, *arguments, python=sys.executable):
     began = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "ratchet", *arguments], cwd=folder, stdout=subprocess.DEVNULL
-    )
+    process = subprocess.Popen([python, "-m", "ratchet", *arguments], cwd=folder, stdout=subprocess.DEVNULL)
     _, status, used = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"ratchet {arguments[0]} failed")

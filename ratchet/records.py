@@ -291,19 +291,20 @@ def known_sum(values: Iterable[_Number | None]) -> _Number | None:
 
 def pair_calls(steps: Sequence[Step]) -> list[CallResult]:
     """Join calls to results. Ids may be empty or reused, so a result answers the latest turn that fits."""
-    pairs: list[CallResult] = []
+    calls: list[tuple[ToolCall, int]] = []
+    results: dict[int, int] = {}  # by position in `calls`
     waiting: list[int] = []
     for index, step in enumerate(steps):
         if step.calls:
-            waiting[:0] = range(len(pairs), len(pairs) + len(step.calls))
-            pairs.extend(CallResult(call, index, None) for call in step.calls)
+            waiting[:0] = range(len(calls), len(calls) + len(step.calls))
+            calls += [(call, index) for call in step.calls]
         elif step.kind == "tool":
-            fits = [i for i in waiting if not step.call_id or pairs[i].call.id == step.call_id]
-            named = [i for i in fits if pairs[i].call.name == step.name]
+            fits = [i for i in waiting if not step.call_id or calls[i][0].id == step.call_id]
+            named = [i for i in fits if calls[i][0].name == step.name] if len(fits) > 1 else fits
             for found in (named or fits)[:1]:
                 waiting.remove(found)
-                pairs[found] = CallResult(pairs[found].call, pairs[found].step, index)
-    return pairs
+                results[found] = index
+    return [CallResult(call, made, results.get(number)) for number, (call, made) in enumerate(calls)]
 
 
 def message_indexes(steps: Sequence[Step]) -> Iterator[int | None]:

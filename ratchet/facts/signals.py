@@ -44,6 +44,7 @@ _USER = {
     rf"|(?:speak|talk) (?:to|with) an agent|¶\W*{_PERSON}(?:\W+please)?\W*$|escalate (?:this|my|it)\b",
 }
 _REACTIONS = {key: _phrase(pattern) for key, pattern in _USER.items()}
+_ANY_REACTION = _phrase("|".join(_USER.values()))
 _REFUSAL = _phrase(
     r"(?:i|we)(?: (?:can't|cannot|won't be able to)|(?:'m|'re| am| are) (?:unable|not able) to) "
     r"(?!wait|thank)|i don't have (?:access|the ability)"
@@ -115,13 +116,14 @@ def _plain(step: Step) -> str:
 def _repeats(text: str, earlier: list[set[str]]) -> bool:
     """Whether the text has much the same words as a recent one. It is added to `earlier`."""
     words = set(text[3:].replace(",", " ").replace(".", " ").replace("?", " ").replace("!", " ").split())
-    recent = earlier[-_LOOK_BACK:]
+    recent = earlier[-_LOOK_BACK:] if len(words) >= 4 else ()
     earlier.append(words)
-    return len(words) >= 4 and any(
-        len(words & other) >= _ALIKE * len(words | other)
-        and not any(any(map(str.isdigit, word)) for word in words - other)  # the same of another order
-        for other in recent
-    )
+    for other in recent:
+        shared = len(words & other)
+        is_alike = shared >= _ALIKE * (len(words) + len(other) - shared)
+        if is_alike and not any(map(str.isdigit, "".join(words - other))):  # the same of another order
+            return True
+    return False
 
 
 def _user_signals(turns: Sequence[tuple[int, Step]]) -> Iterator[tuple[str, int]]:
@@ -136,7 +138,7 @@ def _user_signals(turns: Sequence[tuple[int, Step]]) -> Iterator[tuple[str, int]
         text = _plain(step)
         if _repeats(text, earlier) and answered and not text.startswith(("yes", "ok", "sure", "thank"), 3):
             yield "repeated", index
-        if answered:
+        if answered and _ANY_REACTION.search(text):
             yield from ((key, index) for key, pattern in _REACTIONS.items() if pattern.search(text))
 
 

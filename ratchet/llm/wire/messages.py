@@ -19,6 +19,7 @@ from ratchet.llm.wire.blocks import (
     result_step,
     tool_call,
 )
+from ratchet.llm.wire.results import result_error
 from ratchet.llm.wire.usage import read_usage
 from ratchet.llm.wire.written import with_written_calls
 from ratchet.records import Step, StepKind, ToolSchema, pair_calls
@@ -30,6 +31,7 @@ _ROLES: dict[str, StepKind] = {
     **dict.fromkeys(("assistant", "ai", "model", "gpt", "agent", "bot", "aimessagechunk"), "assistant"),
     **dict.fromkeys(("tool", "function", "ipython", "observation", "function_response"), "tool"),
 }
+_CHAT_KEYS = {"role", "content", "name", "tool_calls", "tool_call_id", "function_call"}
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
 SCHEMA_KEYS = (
     *("parameters", "input_schema", "inputSchema", "params"),
@@ -97,8 +99,17 @@ def is_message(value: Any) -> bool:
 
 def message_steps(message: Json) -> list[Step]:
     role, content = message.get("role"), message.get("content")
-    if len(message) == 2 and role in ("user", "assistant", "system") and isinstance(content, str):
-        return [Step(role, content)]  # most messages
+    is_text = content is None or isinstance(content, str)
+    if message.keys() <= _CHAT_KEYS and is_text and not message.get("function_call"):
+        # Most messages are OpenAI's plain ones, and an import reads millions.
+        said, calls = content or "", message.get("tool_calls")
+        if role == "assistant" and calls:
+            return [Step(role, said, tuple(map(tool_call, objects(calls, "tool_calls"))))]
+        if role in ("user", "assistant", "system"):
+            return [Step(role, said)]
+        if role == "tool":
+            name, call_id = label(message.get("name")), label(message.get("tool_call_id"))
+            return [Step(role, said, name=name, call_id=call_id, error=result_error(said))]
     if "role" not in message and isinstance(inner := first(message, "kwargs", "data"), dict):  # LangChain
         path = message.get("id")
         sort = (

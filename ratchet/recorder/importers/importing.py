@@ -279,9 +279,9 @@ def _write(store: Store, parts: Sequence[Part], stage: Stage, helpers: Helpers) 
         added = bulk.add_new(store, helpers, ids, new)
     left = (stage.episodes(part, part.updates if added else part.episodes | part.updates) for part in parts)
     for episodes in _batches((one.episode(), len(one.data)) for staged in left for one in staged):
-        store.append(Batch(episodes=episodes))
+        store.append(Batch(episodes=episodes), is_plain=True)
     for spans in _batches(pair for part in parts for pair in stage.spans(part)):
-        store.append(Batch(spans={parts[0].run_id: spans}))
+        store.append(Batch(spans={parts[0].run_id: spans}), is_plain=True)
 
 
 def _count_new(parts: Sequence[Part], stored: _Stored, result: Imported) -> int:

@@ -68,9 +68,9 @@ class Store:
         """Durable when it returns, and never waits for the DuckDB file. A score comes with an episode id."""
         self.append(Batch(list(runs), [], list(episodes), list(scores), {s.hash: s.to_dict() for s in specs}))
 
-    def append(self, batch: Batch) -> None:
-        """Every write passes through here."""
-        batch, data = checked(batch)
+    def append(self, batch: Batch, *, is_plain: bool = False) -> None:
+        """A batch that `is_plain` was made from JSON, so it needs no check that it can be read back."""
+        batch, data = (batch, encode(batch)) if is_plain else checked(batch)
         try:
             cleaned = self.redactor.batch(batch, data)
         except RecursionError:

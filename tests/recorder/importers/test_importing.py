@@ -124,15 +124,15 @@ def test_helpers_store_what_one_process_does(store, write, tmp_path_factory, mon
     monkeypatch.setenv("DESK_PHRASE", "open sesame street")
     monkeypatch.setattr(keys, "named", {"DESK_PHRASE"})
     secret = chat("sk-" + "A1" * 20, "open sesame street", score=7, system="Be kind.")
-    records = [*cases(*"yn" * 20), *[chat("again", case_id="c")] * 3, secret, {"messages": 3}, *NEW, *CLAUDE]
-    path = write("log.jsonl", records)
+    records = [*cases(*"yn" * 20), *[chat("again", case_id="c")] * 3, secret, {"messages": 3}, *CLAUDE]
+    paths = [write("log.jsonl", records), write("spans.jsonl", NEW)]
     alone = Store(Project.load(tmp_path_factory.mktemp("alone"), required=False))
-    expected = import_files(alone, [path])
+    expected = import_files(alone, paths)
 
     request.getfixturevalue("shared_out")
     with monkeypatch.context() as patch:  # so that only other processes can have done it
         patch.setattr("ratchet.recorder.store.bulk.as_arrow", None)
-        result = import_files(store, [path])
+        result = import_files(store, paths)
     assert (result.problems, result.notes) == (expected.problems, expected.notes)
     assert _stored(store) == _stored(alone)
     assert "sesame" not in str(_stored(store)) and "A1A1" not in str(_stored(store))
