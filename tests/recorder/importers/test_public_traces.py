@@ -10,10 +10,10 @@ from ratchet.config import Project
 from ratchet.config.prices import Prices
 from ratchet.recorder.importers.importing import import_files
 from ratchet.recorder.importers.staging import Stage
+from ratchet.recorder.store.helpers import Helpers
 from ratchet.recorder.store.store import Store
 from ratchet.records import message_indexes
 from ratchet.stats.rates import pass_hat_k
-from ratchet.recorder.store.helpers import Helpers
 from tests.recorder.reading import outline, read_file, results
 
 
