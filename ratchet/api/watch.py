@@ -87,7 +87,7 @@ def watch(
             alerts = _with_proposal(project, watching, seen, alerts, sampler)
         record = replace(record, alerts=alerts)
         save_watch(project.root, record)
-        owed = [a for a in alerts if a.message == "failed" or (a.message == "none" and a.ended is None)]
+        owed = list(filter(_is_owed, alerts))
         failure = ""
         if hook and owed:
             record, failure = _post(hook, record, owed)
@@ -159,7 +159,9 @@ def _recalled(project: Project, watching: Watching) -> WatchRecord:
     for earlier in load_watches(project.root):
         if earlier.key == fresh.key:
             alerts = earlier.alerts
-            kept = [a for n, a in enumerate(alerts) if a.ended is None or len(alerts) - n <= _ENDED_KEPT]
+            # What ended in another run of the same name says nothing of this one.
+            first_kept = len(alerts) - (_ENDED_KEPT if earlier.run_id == run.id else 0)
+            kept = [a for n, a in enumerate(alerts) if n >= first_kept or a.ended is None or _is_owed(a)]
             return replace(fresh, alerts=kept, follow_ups=earlier.follow_ups)
     return fresh
 
@@ -176,6 +178,10 @@ def _with_proposal(
     project: Project, watching: Watching, seen: Sighting, alerts: list[Alert], sampler: Sampler | None
 ) -> list[Alert]:
     raise RatchetError("--propose needs `optimize --backtest`.")
+
+
+def _is_owed(alert: Alert) -> bool:
+    return alert.message == "failed" or (alert.message == "none" and alert.ended is None)
 
 
 def _post(hook: "Webhook", record: WatchRecord, owed: list[Alert]) -> tuple[WatchRecord, str]:

@@ -20,22 +20,24 @@ def wilson(successes: float, total: float) -> Interval | None:
 
 
 def clustered_wilson(clusters: Sequence[tuple[int, int]]) -> Interval | None:
-    """The interval of a pooled rate from (successes, trials) per case, since repeats are not independent.
+    """The interval of a pooled rate from (successes, trials) per case, since repeats are not independent."""
+    return wilson(*effective_counts(clusters)) if any(n for _, n in clusters) else None
 
-    It is Wilson's interval at the effective sample size, which lies between the size that identical
-    repeats would give and the number of trials. One imagined cluster of identical trials is mixed in, so
-    a few clusters that happen to agree do not pass for independent trials.
+
+def effective_counts(clusters: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """Successes and trials at the effective sample size, from those of each cluster.
+
+    That lies between the size that identical repeats would give and the number of trials. One imagined
+    cluster of identical trials is mixed in, so a few that happen to agree do not pass for independent trials.
     """
     total = sum(n for _, n in clusters)
-    if not total:
-        return None
     rate = sum(k for k, _ in clusters) / total
     fewest = total**2 / sum(n * n for _, n in clusters)
     size = fewest
     if 0 < rate < 1 and len(clusters) > 1:
         observed = sum((k - rate * n) ** 2 for k, n in clusters) / total**2 / (rate * (1 - rate))
         size = min(total, max(fewest, 1 / (observed + 1 / (fewest * len(clusters)))))
-    return wilson(rate * size, size)
+    return rate * size, size
 
 
 def pass_hat_k(cases: Iterable[tuple[int, int]], most: int = 16) -> dict[int, float]:

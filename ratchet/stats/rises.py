@@ -1,17 +1,18 @@
 """Whether a measure is higher in one set of conversations than in another, when users come back."""
 
 import math
-from collections import Counter
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ratchet.stats.association import Association, Case, Population, Share
+from ratchet.stats.association import Association, Share, p_more_common, ratio_interval
+from ratchet.stats.rates import effective_counts
 
 # One row for a conversation: `part` of `total`, such as 1 failed call of 3, or 900 ms over 2 calls.
 OBSERVATION = np.dtype([("ep", "i8"), ("unit", "u8"), ("time", "f8"), ("part", "f8"), ("total", "f8")])
 Observations: TypeAlias = "np.ndarray[Any, np.dtype[np.void]]"
 
+_MOST_WEIGHT = 5  # conversations
 _CLIPPED = 0.99  # the quantile at which amounts are cut, so that one runaway neither shows nor hides a rise
 
 
@@ -20,17 +21,26 @@ def share_of(seen: Observations) -> Share:
 
 
 def share_rise(now: Observations, before: Observations) -> Association:
-    """Fisher's test at the effective sample size. A unit weighs the same however often it comes back."""
-    _, units = np.unique(np.concatenate([now["unit"], before["unit"]]), return_inverse=True)
-    sides = [(units[: len(now)], now), (units[len(now) :], before)]
-    sums = [
-        np.bincount(unit, seen[column], minlength=units.max() + 1).tolist()
-        for column in ("total", "part")
-        for unit, seen in sides
-    ]
-    cases = {Case(*case): times for case, times in Counter(zip(*sums, strict=True)).items()}
-    showing = {case: times for case, times in cases.items() if case.failed_with or case.passed_with}
-    return Population(cases).associate(showing)
+    """Fisher's test at each side's effective sample size."""
+    more, fewer = _effective(now), _effective(before)
+    most = min(more.total, more.part + fewer.part)
+    return Association(
+        more.rate / fewer.rate if fewer.part else None,
+        ratio_interval(more, fewer),
+        p_more_common(more, fewer),
+        p_more_common(Share(most, more.total), Share(0, fewer.total)),
+    )
+
+
+def _effective(seen: Observations) -> Share:
+    parts, totals = _by_unit(seen["unit"], seen["part"], seen["total"])
+    return Share(*effective_counts(list(zip(parts.tolist(), totals.tolist(), strict=True))))
+
+
+def _by_unit(units: Any, *columns: Any) -> list[Any]:
+    """Each column's sum for each unit. One that comes back often weighs as a few conversations."""
+    _, numbers, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    return [np.bincount(numbers, column) * np.minimum(1, _MOST_WEIGHT / sizes) for column in columns]
 
 
 def amount_rise(now: Observations, before: Observations) -> Association:
@@ -41,9 +51,8 @@ def amount_rise(now: Observations, before: Observations) -> Association:
     ceiling = np.quantile(each, _CLIPPED)
     means, spreads, sizes = [], [], []
     for seen in (now, before):
-        _, units = np.unique(seen["unit"], return_inverse=True)
-        parts = np.bincount(units, np.minimum(seen["part"], ceiling * seen["total"]))
-        totals = np.bincount(units, seen["total"])
+        clipped = np.minimum(seen["part"], ceiling * seen["total"])
+        parts, totals = _by_unit(seen["unit"], clipped, seen["total"])
         mean = parts.sum() / totals.sum()
         if not mean or len(parts) < 2:
             return Association(None, (0.0, None), 1.0, 1.0)

@@ -1,5 +1,6 @@
 """When an alert begins and when it ends. It reads no store, so a simulation can drive it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from statistics import median_low
 from typing import Literal, NamedTuple
@@ -9,7 +10,6 @@ from msgspec.structs import replace
 
 from ratchet.records import Record
 from ratchet.stats.association import Share
-from ratchet.stats.rates import wilson
 from ratchet.stats.rises import Observations, amount_rise, share_of, share_rise
 
 HOUR, DAY, WEEK, MONTH = 3600, 86400, 7 * 86400, 30 * 86400
@@ -21,6 +21,9 @@ _LEAST_POINTS, _MANY_POINTS = 0.02, 0.2
 _LEAST_RATIO, _SURE_RATIO = 1.5, 1.3  # as measured, and at the low end of its interval
 _LEAST_MS = 500
 _EVENTS_TO_END = 30  # that the latest conversations would hold if a problem went on
+_AMOUNTS_TO_END = 200  # the latest conversations that count for an amount
+_FEWEST_TO_END = 5  # users
+_CLEARLY = 2.5  # standard errors
 _FEWEST_MISSED = 20  # users who usually come in the hours of a silence
 
 AlertKind = Literal["tool", "pattern", "outage", "cost", "tokens", "latency", "stopped"]
@@ -46,6 +49,7 @@ class Alert(Record, frozen=True, omit_defaults=False):
     now: Share
     before: Share
     began: float
+    peak: float = 0.0  # the highest level that it has surely had since
     ended: float | None = None
     quiet_until: float | None = None  # if a person dismissed it
     example: str | None = None  # an episode's id
@@ -61,7 +65,7 @@ def looks_a_month(window: float) -> float:
 def decide(known: Sequence[Alert], measures: Sequence[Sides], looks: float, at: float) -> list[Alert]:
     """The known alerts, ended if they are over, and then those that begin. `looks` is for a month."""
     by_name = {(one.kind, one.name): one for one in measures}
-    alerts = [replace(a, ended=at) if _ends(a, by_name.get((a.kind, a.name))) else a for a in known]
+    alerts = [_followed(alert, by_name.get((alert.kind, alert.name)), at) for alert in known]
     tested = list(_still_to_test(measures, alerts))
     level = _BUDGET / looks / max(1, len(tested))
     return alerts + [
@@ -96,23 +100,25 @@ def _has_risen(one: Sides, level: float) -> bool:
     return test.p_value <= level and (is_plain or test.interval[0] >= _SURE_RATIO)
 
 
-def _ends(alert: Alert, one: Sides | None) -> bool:
-    """Whether the window, or its latest part, is more than half-way back to where the measure was."""
+def _followed(alert: Alert, one: Sides | None, at: float) -> Alert:
+    """It ends when the window, or its latest part, is two thirds of the way back and clearly lower."""
     if alert.ended is not None or alert.kind == "stopped":
-        return False
-    if one is None or not len(one.now):
-        return one is None  # it is on neither side, or a person has said that it is not a fault
-    high, is_amount = alert.now.rate, alert.kind in AMOUNTS
-    enough = int(_EVENTS_TO_END * 3 if is_amount else _EVENTS_TO_END / high)
+        return alert
+    if one is None:  # it is on neither side, or a person has said that it is not a fault
+        return replace(alert, ended=at)
+    # An alert begins while the window holds only a little of the problem, so its level is learnt later.
+    high, is_amount = max(alert.peak, alert.now.rate), alert.kind in AMOUNTS
+    enough = _AMOUNTS_TO_END if is_amount else int(_EVENTS_TO_END / high)
     since = one.now[one.now["time"] > alert.began]
     seen = since[-enough:] if len(since) >= enough else one.now
-    rate = share_of(seen).rate
-    if rate >= (high + alert.before.rate) / 2:
-        return False
-    if is_amount:
-        return len(seen) >= min(enough, alert.now.total / 2)
-    interval = wilson(rate * len(seen), len(seen))
-    return interval is not None and interval[1] < high
+    rate, size = share_of(seen).rate, len(np.unique(seen["unit"]))
+    if size < _FEWEST_TO_END:
+        return alert
+    spread = float(np.std(seen["part"] / seen["total"])) if is_amount else math.sqrt(high * (1 - high))
+    margin = _CLEARLY * spread / math.sqrt(size)
+    if rate <= min(high - margin, (high + 2 * alert.before.rate) / 3, alert.now.rate):
+        return replace(alert, ended=at)
+    return replace(alert, peak=max(high, rate - margin))
 
 
 def decide_silence(known: Sequence[Alert], traffic: Observations, at: float, least: float = 0) -> list[Alert]:
