@@ -22,7 +22,7 @@ from ratchet.files import state_path
 from ratchet.llm.models import LOCAL
 from ratchet.optimizer.proposals.proposals import load_all
 from ratchet.recorder.store.store import Store
-from ratchet.reporting.watch import alert_sentence, follow_up_sentence, message
+from ratchet.reporting.watch import alert_sentence, follow_up_sentence, message, proposal_sentence
 from ratchet.results import PathLike, RunReference, frame_of, plain, reference_of
 from ratchet.values import seconds_in
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from ratchet.api.webhook import Webhook
 
-MAX_COST = 10.0  # of one look, if the analyst has a price
+MAX_COST = 10.0  # of the analyst's reading in one look, if it has a price
 _ENDED_KEPT = 100  # alerts
 
 
@@ -83,8 +83,9 @@ def watch(
         record = _recalled(project, watching)
         seen = wait(look(store, watching, record.alerts, record.looked_at, sampler))
         alerts = [_dismissed(alert, record) for alert in seen.alerts] if dismiss else seen.alerts
-        if propose:
-            alerts = _with_proposal(project, watching, seen, alerts, sampler)
+        if propose and len(seen.now):
+            left = sampler.left if max_cost and sampler else max_cost
+            alerts = _with_proposal(project, watching.run.id, seen, alerts, left)
         record = replace(record, alerts=alerts)
         save_watch(project.root, record)
         owed = list(filter(_is_owed, alerts))
@@ -96,6 +97,8 @@ def watch(
             wait(follow_up(store, aim, watching, record.looked_at, sampler)) for aim in _aims(project)
         ]
         save_watch(project.root, replace(record, follow_ups=followed))
+    if sampler and sampler.capped:
+        note("The cost cap cut the analyst's sample short. The next look reads on.")
     errors = [*dict.fromkeys(sampler.errors if sampler else ()), *filter(None, [_why_blind(seen), failure])]
     for error in errors:
         note(f"Error: {error}")
@@ -175,9 +178,31 @@ def _dismissed(alert: Alert, record: WatchRecord) -> Alert:
 
 
 def _with_proposal(
-    project: Project, watching: Watching, seen: Sighting, alerts: list[Alert], sampler: Sampler | None
+    project: Project, run_id: str, seen: Sighting, alerts: list[Alert], max_cost: float | None
 ) -> list[Alert]:
-    raise RatchetError("--propose needs `optimize --backtest`.")
+    """For the pattern that grew most. Those that come with it are often the same fault, seen another way."""
+    from ratchet.api.optimize import optimize
+
+    waiting = [a for a in alerts if a.is_of_one_pattern and a.ended is None and not a.proposed]
+    if not waiting:
+        return alerts
+    largest = max(waiting, key=lambda alert: alert.now.rate - alert.before.rate)
+    try:
+        found = optimize(
+            backtest=run_id,
+            folder=project.root,
+            since=float(seen.now.rows["time"][0]),
+            pattern=largest.name,
+            detectors=project.config.analysis.detectors if largest.name.startswith("custom-") else (),
+            max_cost=max_cost,
+        )
+        proposal, why = next(iter(found.proposals), None), found.message
+    except RatchetError as error:
+        proposal, why = None, str(error)
+    note(why if proposal else f"No patch was proposed. {why}")
+    told = {alert: replace(alert, proposed="A patch was sought for a larger pattern.") for alert in waiting}
+    told[largest] = replace(largest, proposal=proposal and proposal.id, proposed=proposal_sentence(proposal))
+    return [told.get(alert, alert) for alert in alerts]
 
 
 def _is_owed(alert: Alert) -> bool:
@@ -198,10 +223,11 @@ def _post(hook: "Webhook", record: WatchRecord, owed: list[Alert]) -> tuple[Watc
 def _aims(project: Project) -> Iterator[Aim]:
     for proposal in load_all(project, note):
         if proposal.status == "accepted":
-            logs = proposal.backtest and proposal.backtest.run_id
-            aims = [(target.id, target.title) for target in proposal.targets] or [("", "no one pattern")]
-            for pattern, title in aims:
-                yield Aim(proposal.id, pattern, title, proposal.history[-1].at, logs)
+            logs = proposal.backtest.run_id if proposal.backtest else None
+            titles = {target.id: target.title for target in proposal.targets}
+            patterns = dict.fromkeys(edit.pattern for edit in proposal.edits if edit.pattern)
+            for pattern in patterns or [""]:
+                yield Aim(proposal.id, pattern, titles.get(pattern, pattern), proposal.history[-1].at, logs)
 
 
 def _why_blind(seen: Sighting) -> str:

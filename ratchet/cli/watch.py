@@ -21,7 +21,7 @@ def command(
         bool, Option("--propose", help="Backtest a patch for a new or growing pattern. It is not applied.")
     ] = False,
     max_cost: Annotated[
-        float | None, Option(metavar="COST", help="The most to spend in one look. Default: 10.")
+        float | None, Option(metavar="COST", help="The most to spend in one look. Default: 10 on reading.")
     ] = None,
     dismiss: Annotated[
         bool, Option("--dismiss", help="End the open alerts: this is the new normal.")

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from ratchet.analyzer.watching.alerts import Alert
 from ratchet.analyzer.watching.follow_ups import FollowUp
+from ratchet.gating.ledger import FOLDER
 from ratchet.keys import hide_keys
+from ratchet.optimizer.proposals.proposals import Proposal
 from ratchet.personal import disguise
 from ratchet.reporting.amounts import cost, duration, moment, percent
 from ratchet.stats.association import Share
@@ -38,13 +40,24 @@ def alert_sentence(alert: Alert) -> str:
         text = f"{title}{name}: {_counts(alert.now, noun)}, up from {_counts(alert.before, noun)}."
     example = alert.example and f"Example: {shorten(alert.example, 100)}."
     ended = alert.ended and f"It ended {moment(alert.ended)}."
-    return " ".join(filter(None, [text, example, alert.proposed, ended]))
+    return " ".join(filter(None, [text, example, ended, alert.proposed]))
+
+
+def proposal_sentence(proposal: Proposal | None) -> str:
+    """Without its details, or the reason that there is none: those can quote a conversation."""
+    if proposal is None:
+        return "No patch was proposed: that look's output says why."
+    verdict = "blocked by a guardrail" if proposal.blocked else proposal.verdict
+    passed = "passed" if proposal.passed else "did not pass"
+    return f"A proposed patch {passed} its backtest ({verdict}): {FOLDER}/{proposal.id}/README.md"
 
 
 def follow_up_sentence(follow_up: FollowUp) -> str:
+    if not follow_up.pattern:
+        return f"Proposal {follow_up.proposal} aimed at no one pattern, so there is none to follow."
     aimed = f"Proposal {follow_up.proposal} aimed at: {shorten(follow_up.title, 160).rstrip('.')}."
     if follow_up.finding == "unmeasured":
-        return f"{aimed} The traffic cannot show yet whether it fell."
+        return f"{aimed} It cannot be measured in this traffic so far."
     return (
         f"{aimed} It {_FINDINGS[follow_up.finding]}: {_counts(follow_up.before)} that were held out before, "
         f"and {_counts(follow_up.since)} since. {NO_CONTROLLED_TEST}"

@@ -28,6 +28,7 @@ _FEWEST_MISSED = 20  # users who usually come in the hours of a silence
 
 AlertKind = Literal["tool", "pattern", "outage", "cost", "tokens", "latency", "stopped"]
 AMOUNTS = ("cost", "tokens", "latency")
+ANY_FAULT = "model_labelled"  # the name of the measure that counts every finding of the audit
 
 
 class Sides(NamedTuple):
@@ -56,6 +57,10 @@ class Alert(Record, frozen=True, omit_defaults=False):
     proposal: str | None = None  # the id of the one that `--propose` made
     proposed: str = ""  # what came of `--propose`, in a sentence
     message: Literal["none", "failed", "sent"] = "none"
+
+    @property
+    def is_of_one_pattern(self) -> bool:
+        return self.kind == "pattern" and self.name != ANY_FAULT
 
 
 def looks_a_month(window: float) -> float:

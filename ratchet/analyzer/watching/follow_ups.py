@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from ratchet.analyzer.audit.notebook import load_notebook
 from ratchet.analyzer.watching.alerts import WEEK
 from ratchet.analyzer.watching.looking import Watching
-from ratchet.analyzer.watching.sample_audit import Sampler, in_turn, sample_of
+from ratchet.analyzer.watching.sample_audit import Sampler, audit_title, in_turn, sample_of
 from ratchet.analyzer.watching.timeline import Timeline, rule_patterns
 from ratchet.recorder.store.store import Store
 from ratchet.records import Record
@@ -46,19 +46,20 @@ async def follow_up(
     """Of the earlier conversations only held-out ones count. Those that led to a patch would flatter it."""
     run, baseline, window = watching
     earlier = list(filter(None, [run.id, baseline and baseline.id, aim.logs]))
-    is_of_audit = aim.pattern in load_notebook(store.project.root).filing.patterns
+    if of_audit := load_notebook(store.project.root).filing.patterns.get(aim.pattern):
+        aim = aim._replace(title=audit_title(of_audit))
     with store.read():
         watched = Timeline.load(store, [run.id], at)
         since = watched.where(watched.rows["time"] >= aim.accepted_at)
         before = Timeline.load(store, earlier, at).until(aim.accepted_at).last(window or WEEK).held_out()
         can_compare = bool(aim.pattern and len(since) and len(before))
-        if can_compare and not is_of_audit:
+        if can_compare and not of_audit:
             since, before = (side.among({*sample_of(side, _FOR_RULES)}) for side in (since, before))
             for pattern, seen in rule_patterns(store, since, before):
                 if pattern.id == aim.pattern:
-                    return _compared(aim, since.own(seen), before.own(seen))
+                    return _compared(aim._replace(title=pattern.title), since.own(seen), before.own(seen))
     answers = {}
-    if can_compare and is_of_audit and sampler:
+    if can_compare and of_audit and sampler:
         answers = await sampler.ask(aim.pattern, in_turn(since, before, _FOR_THE_ANALYST))
     return _compared(aim, since.showing(answers), before.showing(answers))
 

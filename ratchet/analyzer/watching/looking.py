@@ -5,8 +5,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ratchet.analyzer.watching.alerts import DAY, MONTH, WEEK, Alert, decide, decide_silence, looks_a_month
-from ratchet.analyzer.watching.sample_audit import ANY_FAULT, Sampler, audited, sample_of
+from ratchet.analyzer.watching.alerts import (
+    ANY_FAULT,
+    DAY,
+    MONTH,
+    WEEK,
+    Alert,
+    decide,
+    decide_silence,
+    looks_a_month,
+)
+from ratchet.analyzer.watching.sample_audit import Sampler, audited, sample_of
 from ratchet.analyzer.watching.timeline import Timeline, measure
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
@@ -69,4 +78,4 @@ def _looks(store: Store, watching: Watching, at: float) -> float:
 
 
 def _is_of_audit(alert: Alert) -> bool:
-    return alert.kind == "pattern" and alert.name.startswith(f"{ANY_FAULT}-")
+    return alert.is_of_one_pattern and alert.name.startswith(ANY_FAULT)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 
 from ratchet.analyzer.audit.auditing import Audit, put_question
-from ratchet.analyzer.audit.notebook import load_notebook
-from ratchet.analyzer.watching.alerts import Sides
+from ratchet.analyzer.audit.notebook import AuditPattern, load_notebook
+from ratchet.analyzer.watching.alerts import ANY_FAULT, Sides
 from ratchet.analyzer.watching.timeline import Timeline
 from ratchet.config.analyst import Analyst
 from ratchet.errors import CannotJudge
@@ -13,7 +13,6 @@ from ratchet.recorder.store.store import Store
 from ratchet.splits import shuffled
 
 SAMPLE = 200  # of each side
-ANY_FAULT = "model_labelled"  # the name of the measure that counts every finding
 
 
 def sample_of(traffic: Timeline, size: int = SAMPLE) -> list[str]:
@@ -32,6 +31,7 @@ class Sampler:
     def __init__(self, store: Store, analyst: Analyst, max_cost: float | None) -> None:
         self._store, self._analyst, self._max_cost = store, analyst, max_cost
         self.spent = 0.0
+        self.capped = False
         self.errors: list[str] = []
 
     @property
@@ -48,7 +48,7 @@ class Sampler:
         except CannotJudge as error:
             self.errors.append(str(error))
         self.errors += filter(None, [audit.outage])
-        self.spent += audit.cost or 0
+        self.spent, self.capped = self.spent + (audit.cost or 0), audit.capped
 
     async def ask(self, pattern: str, episode_ids: Sequence[str]) -> dict[str, bool]:
         try:
@@ -75,8 +75,13 @@ def audited(store: Store, now: Timeline, before: Timeline) -> Iterator[Sides]:
             shows = {e: filing.placed.get(e) == pattern.id for e in faulty}
             shows |= {e: True for e in read_before if answers.get(e, False) is not False}
             faulty |= {e: True for e in read_before if shows[e]}
-            # Until a model or a person names a pattern, its title is one finding's own words.
-            title = f"Model-labelled: {'a fault with no name yet' if pattern.by_wording else pattern.title}"
-            yield Sides("pattern", pattern.id, title, now.showing(shows), before.showing(shows))
+            yield Sides(
+                "pattern", pattern.id, audit_title(pattern), now.showing(shows), before.showing(shows)
+            )
     title = "Model-labelled: faults of any kind"
     yield Sides("pattern", ANY_FAULT, title, now.showing(faulty), before.showing(faulty))
+
+
+def audit_title(pattern: AuditPattern) -> str:
+    """Until a model or a person names a pattern, its title is one finding's words, which may quote a user."""
+    return f"Model-labelled: {'a fault with no name yet' if pattern.by_wording else pattern.title}"

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 import ratchet
 from ratchet.api.watch import stored_watches
 from ratchet.records import Episode, Run, Step
+from ratchet.splits import conversation_split
 from tests.analyzer.shop import exchange
-from tests.support import auditor
+from tests.support import auditor, desk
+from tests.support.apis import any_api, says
 from tests.support.server import last_user, reply
 
 HOUR, DAY = 3600, 86400
@@ -270,3 +272,53 @@ def test_with_no_analyst_no_model_is_called(site, serve, write):
     site.add(refunding(1000), 40)
     site.add(refunding(2), 40)
     assert site.watch().status == 0 and not server.requests
+
+
+def at_the_desk(site, prompt, run="live"):
+    """A day of the order desk's conversations, in which every third order has shipped."""
+    first, site.count = site.count, site.count + 90
+    lines = [desk.conversation(first + n, prompt) for n in range(90)]
+    lines = [line | {"started_at": site.now + (n + 1) * DAY / 90} for n, line in enumerate(lines)]
+    site.now += DAY
+    path = site.store.project.root / f"day{first}.jsonl"
+    path.write_text("\n".join(map(json.dumps, lines)))
+    assert site.cli("import", path, "--name", run).status == 0
+
+
+@pytest.mark.parametrize("found_by", ["detector", "analyst"])
+def test_from_an_alert_to_a_patch_and_whether_it_held(site, serve, write, monkeypatch, found_by):
+    def model(steps, tools):
+        if "You answer one question" in steps[0].content:
+            return says(json.dumps({"answer": json.loads(desk.analyst(steps).content)["failed"]}))
+        return desk.model(steps, tools)
+
+    monkeypatch.setenv("OPENAI_BASE_URL", serve(any_api(model)).url)
+    write("checks.py", desk.DETECTOR)
+    settings = {
+        "detector": "analysis: {detectors: ['checks.py:cancels_shipped']}",
+        "analyst": "analyst: {model: m}",
+    }
+    write("ratchet.yaml", settings[found_by])
+    at_the_desk(site, desk.PROMPT + desk.FIX)
+    at_the_desk(site, desk.PROMPT)
+    (alert,) = [a for a in site.watch("--propose").json["alerts"] if a["proposal"]]
+    assert f"passed its backtest (better): proposals/{alert['proposal']}/README.md" in site.messages[0]
+
+    site.now += 1
+    assert site.cli("proposals", "accept", alert["proposal"]).status == 0
+    assert [one["finding"] for one in site.watch().json["follow_ups"]] == ["unmeasured"]
+    at_the_desk(site, desk.PROMPT + desk.FIX)
+    found = site.watch().json
+    (followed,) = found["follow_ups"]
+    assert (followed["pattern"], followed["finding"], followed["since"]) == (alert["name"], "fell", [0, 90])
+    days = list(site.store.run_episodes(found["run_id"]))[90:180]
+    assert followed["before"][1] == sum(conversation_split(episode) == "holdout" for episode in days)
+    assert "no controlled test" in followed["text"] and alert["name"] not in site.names()
+
+
+def test_an_alert_is_sent_though_no_patch_can_be_proposed(site):
+    site.add(chat)
+    site.add(lambda n: chat(n, stop="answered" if n % 4 else "max_steps"))
+    found = site.watch("--propose")
+    assert found.status == 1 and "No patch was proposed. " in found.err
+    assert "Hit the step limit" in site.messages[0] and "No patch was proposed" in site.messages[0]
