@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
     from ratchet.api.webhook import Webhook
 
+__all__ = ["Alert", "FollowUp", "WatchRecord", "WatchResult", "stored_watches", "watch"]
+
 MAX_COST = 10.0  # of the analyst's reading in one look, if it has a price
 _ENDED_KEPT = 100  # alerts
 
@@ -156,9 +158,8 @@ def _sampler(store: Store, max_cost: float | None) -> Sampler | None:
 
 def _recalled(project: Project, watching: Watching) -> WatchRecord:
     run, base, window = watching
-    fresh = WatchRecord(
-        run.name or run.id, run.id, base and (base.name or base.id), window, time.time(), [], []
-    )
+    name, base_name = run.name or run.id, (base.name or base.id) if base else None
+    fresh = WatchRecord(name, run.id, base_name, window, time.time(), [], [])
     for earlier in load_watches(project.root):
         if earlier.key == fresh.key:
             alerts = earlier.alerts

@@ -39,7 +39,7 @@ def alert_sentence(alert: Alert) -> str:
         name = f" ({alert.name})" if alert.kind == "pattern" else ""
         text = f"{title}{name}: {_counts(alert.now, noun)}, up from {_counts(alert.before, noun)}."
     example = alert.example and f"Example: {shorten(alert.example, 100)}."
-    ended = alert.ended and f"It ended {moment(alert.ended)}."
+    ended = f"It ended {moment(alert.ended)}." if alert.ended else ""
     return " ".join(filter(None, [text, example, ended, alert.proposed]))
 
 

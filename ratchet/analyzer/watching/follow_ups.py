@@ -45,7 +45,7 @@ async def follow_up(
 ) -> FollowUp:
     """Of the earlier conversations only held-out ones count. Those that led to a patch would flatter it."""
     run, baseline, window = watching
-    earlier = list(filter(None, [run.id, baseline and baseline.id, aim.logs]))
+    earlier = list(filter(None, [run.id, baseline.id if baseline else None, aim.logs]))
     if of_audit := load_notebook(store.project.root).filing.patterns.get(aim.pattern):
         aim = aim._replace(title=audit_title(of_audit))
     with store.read():
