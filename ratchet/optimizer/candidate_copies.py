@@ -33,6 +33,11 @@ def has_source_to_copy(suite: Suite) -> bool:
     return bool(agent.external or (has_tools and not agent.stop_at_first_call))
 
 
+def is_relayed(suite: Suite) -> bool:
+    """Whether the race patches the agent's requests in flight, so that the agent itself sees no change."""
+    return suite.project.config.agent.intercept and has_source_to_copy(suite)
+
+
 def copy_with(project: Project, spec: AgentSpec, tree: Tree, copy: Path) -> Path:
     """Returns the project's folder in the copy."""
     tree.copy_to(copy)
@@ -60,20 +65,30 @@ async def _in_copies(suite: Suite) -> AsyncIterator[ArmExecutor]:
             yield arms
 
 
-@dataclass(frozen=True)
+@dataclass
 class _RaceExecutor:
     here: Executor
     copies: Executor
+    relays: bool
+    remembers: bool = False
 
     async def run_job(self, job: Job) -> JobResult:
-        return await (self.copies if job.spec.files else self.here).run_job(job)
+        """A relayed agent that answers with no model call may be repeating another candidate's answer."""
+        if job.spec.files or self.remembers:
+            return await self.copies.run_job(job)
+        result = await self.here.run_job(job)
+        episode = result.episode
+        if self.relays and not (episode.error or any(step.model for step in episode.steps)):
+            self.remembers = True
+            return await self.copies.run_job(job)
+        return result
 
 
 @asynccontextmanager
 async def for_the_race(suite: Suite) -> AsyncIterator[Executor]:
-    """A candidate that edits files runs in a copy. The others run here, patched on the way."""
+    """Candidates run here, patched on the way, unless they edit files or the agent memoises."""
     async with Worker(suite.project, suite, None) as here, _in_copies(suite) as copies:
-        yield _RaceExecutor(here, copies)
+        yield _RaceExecutor(here, copies, is_relayed(suite))
 
 
 @dataclass(frozen=True)

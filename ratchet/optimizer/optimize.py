@@ -192,11 +192,12 @@ class Optimizer:
         return plan.without_search(suite, units, ledger.counts(besides=look_id), use_worn=use_worn)
 
     def _executor(self) -> str | AbstractAsyncContextManager[Executor]:
-        if not any(isinstance(proposer, CommandProposer) for proposer in self.config.proposers or ()):
-            return self.options.executor
-        if self.options.executor != "local":
+        edits_files = any(isinstance(proposer, CommandProposer) for proposer in self.config.proposers or ())
+        if self.options.executor == "local" and (edits_files or candidate_copies.is_relayed(self.suite)):
+            return candidate_copies.for_the_race(self.suite)
+        if edits_files:
             raise RatchetError("A command's edits are tried on this machine only. Leave out --executor.")
-        return candidate_copies.for_the_race(self.suite)
+        return self.options.executor
 
     def _plugins(
         self, evaluator: StoreEvaluator, constraints: Constraints, reflector: Reflector, keep: int

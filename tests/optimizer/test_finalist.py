@@ -61,6 +61,11 @@ def test_a_patch_that_the_written_source_never_sends_is_invalid(optimize):
     assert (result.status, "none of the requests" in result.json["message"]) == (3, True)
 
 
+def test_an_agent_that_memoises_its_answers_hides_no_gain(optimize):
+    (proposal,) = optimize("answer = functools.cache(ask)\n").json["proposals"]
+    assert (proposal["passed"], proposal["delta"]) == (True, 0.75)
+
+
 def test_the_test_changes_none_of_the_users_data(optimize, folder):
     answer = "def answer(text):\n    open(text, 'w').close()\n    return ask(text)\n"
     (proposal,) = optimize(answer).json["proposals"]
