@@ -80,12 +80,8 @@ def compare_runs(
     }
     errored = {name: sum(a.outcome == "errored" for a in side) for name, side in attempts.items()}
     paired = compare_pairs(units, max_errored, margin, _ALPHA)
-    why = needed = None
-    if "optimize" in (base.kind, new.kind):
-        why = (
-            "the optimizer chose its runs by their scores or stopped them early, so a test of them would "
-            "overstate a gain. No verdict is given here: its own test is in the proposal."
-        )
+    needed = None
+    if why := _unfair(base, new):
         paired = replace(paired, verdict="invalid", interval=None, p_value=None)
     elif why := _spoilt_by_errors(paired, units, errored):
         paired = replace(paired, verdict="invalid")
@@ -122,6 +118,28 @@ def compare_runs(
     )
 
 
+def _unfair(base: Run, new: Run) -> str | None:
+    if "optimize" in (base.kind, new.kind):
+        return (
+            "the optimizer chose its runs by their scores or stopped them early, so a test of them would "
+            "overstate a gain. No verdict is given here: its own test is in the proposal."
+        )
+    before, after = map(_scorers_of, (base, new))
+    if before and after and before.isdisjoint(after):
+        return (
+            "the runs were scored by different scorers, so any difference may be theirs. Score the earlier "
+            "one again with `ratchet rescore`."
+        )
+    return None
+
+
+def _scorers_of(run: Run) -> set[str]:
+    """Their hashes. A `rescore` counts even if it skipped edited cases, as those do not pair."""
+    if "scorer_hash" not in run.meta:
+        return set()
+    return {run.meta["scorer_hash"], *run.meta.get("rescored", {}).get("by", ())[1:]}
+
+
 def _spoilt_by_errors(paired: Paired, units: list[Pair], errored: dict[str, int]) -> str | None:
     if paired.delta is None:
         return "the runs have no scored case in common."
@@ -151,8 +169,6 @@ def _pairing_warnings(pairing: Pairing, base: Run, new: Run) -> Iterator[str]:
     sides = pairing.base, pairing.new
     if nameless := sum(side.nameless for side in sides):
         yield f"Left out {plural(nameless, 'episode')} with no case id and no user message."
-    if len({run.meta["scorer_hash"] for run in (base, new) if "scorer_hash" in run.meta}) > 1:
-        yield "The runs were scored by different scorers. Rescore one to compare the agents alone."
     if (
         pairing.cases
         and pairing.base.has_scorers != pairing.new.has_scorers

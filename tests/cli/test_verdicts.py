@@ -248,3 +248,15 @@ def test_an_agent_under_src_is_known_by_its_code(write, agent):
     before = Project.load().spec().hash
     write("src/shop/prices.py", "TAX = 2\n")
     assert Project.load().spec().hash != before
+
+
+def test_a_looser_scorer_is_no_gain_until_both_runs_are_scored_by_it(cli, project):
+    cases = [case | {"expected": "say"} for case in echo_cases(10)]
+    project(cases, scorers=["exact"])
+    cli("eval", "--name", "a")
+    project(cases[1:], scorers=["contains"])
+    assert cli("eval", "--name", "b", "--json").json["passed"] == 9
+    unfair = cli("compare", "a", "b")
+    assert (unfair.status, "different scorers" in unfair.out) == (3, True)
+    cli("rescore", "a")
+    assert cli("compare", "a", "b", "--json").json["delta"] == 0

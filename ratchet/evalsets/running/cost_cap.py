@@ -6,7 +6,7 @@ from ratchet.records import Episode
 
 
 class CostCap:
-    """Lets episodes start only while those in flight, at the dearest price yet, would not use up the cap."""
+    """Lets episodes start only while those in flight, at the dearest price yet, would fit under the cap."""
 
     def __init__(self, cap: float | None) -> None:
         self.spent = 0.0
@@ -29,7 +29,7 @@ class CostCap:
             return 0
         if not self._dearest:
             return 1
-        return min(concurrency, math.ceil((self.cap - self.spent) / self._dearest))
+        return min(concurrency, math.floor(round((self.cap - self.spent) / self._dearest, 9)))
 
     def reason(self) -> str:
         if self._unknown:
