@@ -1,8 +1,10 @@
 import json
 import os
+import shutil
 import sys
 import textwrap
 import time
+from contextlib import chdir
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from ratchet.config import Project
 from ratchet.recorder.store.store import Store
 from tests.support.clock import Clock
 from tests.support.server import ScriptedServer
+from tests.support.shop import needs_examples, write_shop
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 NOT_QUICK = {"model", "browser", "frameworks", "cluster", "slow"}
@@ -117,3 +120,20 @@ def cli(folder, capsys):
         return Result(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def _optimized(tmp_path_factory):
+    folder, server = tmp_path_factory.mktemp("optimized"), ScriptedServer(needs_examples)
+    write_shop(folder, server.url, extra="optimize: {rounds: 1}\n")
+    with chdir(folder), pytest.raises(SystemExit, match="0"):
+        main(["optimize"])
+    yield folder, server
+    server.close()
+
+
+@pytest.fixture
+def optimized(_optimized, folder):
+    """The working directory holds a project with one proposal that passed. Returns its id."""
+    shutil.copytree(_optimized[0], folder, dirs_exist_ok=True)
+    return next(path.name for path in (folder / "proposals").iterdir() if path.is_dir())

@@ -9,14 +9,17 @@ from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait
 from ratchet.config import Project
 from ratchet.errors import RatchetError
+from ratchet.files import write
 from ratchet.gating.arms.scratch import scratch_folder
 from ratchet.gating.arms.versions import Versions
 from ratchet.gating.holdout_result import Guardrail
 from ratchet.gating.ledger import one_look_at_a_time
 from ratchet.gating.working_tree import Cases, ChangeGate, GateOptions, GateOutcome
+from ratchet.keys import hide_keys
 from ratchet.recorder.store.store import Store
 from ratchet.reporting import page, pages
-from ratchet.reporting.paths import prepare_html
+from ratchet.reporting.amounts import spent
+from ratchet.reporting.paths import prepare
 from ratchet.reporting.verdict import VerdictReport
 from ratchet.reporting.verdict_wording import headline, of_holdout
 from ratchet.results import PathLike, frame_of, plain
@@ -46,14 +49,16 @@ class GateResult(GateOutcome):
         return self.record.judges if self.record else ()
 
     def report(self) -> VerdictReport:
-        if self.record:
-            return of_holdout(self.record)
         title = f"Gate against {self.against[:8]}"
-        return VerdictReport(title=title, headline=self.message, tone="warn", warnings=self.warnings)
+        report = VerdictReport(title=title, headline=self.message, tone="warn", warnings=self.warnings)
+        if self.record:
+            report = of_holdout(self.record)
+        total = [("Spent", spent(self.episodes, self.cost))] if self.episodes else []
+        return replace(report, facts=[*report.facts, *total])
 
     def markdown(self) -> str:
         """For a pull request."""
-        return self.report().markdown()
+        return hide_keys(self.report().markdown())
 
     def frame(self) -> "DataFrame":
         """One row for each slice."""
@@ -78,6 +83,7 @@ def gate(
     seed: int = 0,
     use_worn_holdout: bool = False,
     concurrency: int | None = None,
+    markdown: PathLike | None = None,
     html: PathLike | None = None,
 ) -> GateResult:
     """Test the project's working tree against a git commit, on that commit's held-out cases.
@@ -99,7 +105,7 @@ def gate(
         concurrency=concurrency,
     )
     project = Project.load(Path(folder))
-    prepare_html(project, html)
+    prepare(project, {kind: Path(path) for kind, path in (("markdown", markdown), ("html", html)) if path})
     with scratch_folder() as scratch:
         versions = Versions(project, against, suite, scratch)
         with one_look_at_a_time(project):
@@ -111,6 +117,8 @@ def gate(
     result = GateResult(**vars(found))
     if found.record:
         result = replace(result, message=headline(found.record))
+    if markdown:
+        write(Path(markdown), result.markdown().encode())
     if html:
         page.save(html, pages.of_verdict(result.report(), Store(project), result.record))
     return result

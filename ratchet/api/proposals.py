@@ -1,4 +1,4 @@
-"""`ratchet proposals`, and the stored results of `ratchet gate`."""
+"""`ratchet proposals`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,9 +7,8 @@ from typing import Any
 import msgspec
 
 from ratchet.config import Project
-from ratchet.gating.gate_results import load_all as gate_results
 from ratchet.gating.holdout_result import HoldoutResult
-from ratchet.gating.ledger import WORN_AFTER, Ledger
+from ratchet.gating.ledger import Ledger
 from ratchet.optimizer.proposals.apply import accept, reject, revert, stale_reasons
 from ratchet.optimizer.proposals.proposals import Proposal, load, load_all
 from ratchet.recorder.store.store import Store
@@ -20,8 +19,7 @@ from ratchet.reporting.verdict import VerdictReport
 from ratchet.reporting.verdict_wording import of_proposal, summary
 from ratchet.results import PathLike
 
-__all__ = ["WORN_AFTER", "HoldoutResult", "Proposal", "accept", "gate_results", "load", "load_all", "reject"]
-__all__ += ["revert", "stale_reasons"]
+__all__ = ["Proposal", "accept", "reject", "revert"]
 
 
 @dataclass(frozen=True)

@@ -44,21 +44,17 @@ def command(
     not be judged.
     """
     from ratchet.api.gate import gate
-    from ratchet.files import write
-    from ratchet.keys import hide_keys
 
     with redirect_stdout(sys.stderr):  # the project's own code may print
         result = gate(
             suite, against=against, validation=validation, whole_suite=whole_suite, margin=margin,
             budget=budget, max_cost=max_cost, seed=seed, use_worn_holdout=use_worn_holdout,
-            concurrency=concurrency, html=html,
+            concurrency=concurrency, markdown=markdown, html=html,
         )  # fmt: skip
     if as_json:
         print_json(result.to_dict())
     else:
-        say(result.report().text() if result.record else result.message)
+        say(result.report().text())
         if result.record:
             say("\nThe change passed." if result.passed else "\nThe change did not pass.")
-    if markdown:
-        write(markdown, hide_keys(result.markdown()).encode())
     raise typer.Exit(result.exit_status)

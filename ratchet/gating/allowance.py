@@ -14,21 +14,21 @@ class Allowance:
     """Counts episodes and money as they are spent, and says how many more episodes may start."""
 
     def __init__(self, checkpoint: Checkpoint, episodes: int, cost: float | None, prices: Prices) -> None:
-        self.checkpoint, self._most, self._cap, self._prices = checkpoint, episodes, cost, prices
+        self.checkpoint, self.most, self._cap, self._prices = checkpoint, episodes, cost, prices
         self.episodes = 0
         self.cost: float | None = checkpoint.get("cost", 0.0)  # None once any part is unknown
         self._costliest: dict[str, tuple[str, float]] = checkpoint.get("dearest", {})  # by agent: model, cost
 
     def left(self) -> int:
         """The episodes to plan for, at the mean cost so far."""
-        left = self._most - self.episodes
+        left = self.most - self.episodes
         if self._cap is None or not self.cost:
             return left
         return max(0, min(left, int((self._cap / self.cost - 1) * self.episodes) - _HEADROOM))
 
     def room(self, specs: Sequence[AgentSpec]) -> int:
         """How many of these episodes may start now. An agent's first ends the batch, to learn its cost."""
-        specs = specs[: self._most - self.episodes]
+        specs = specs[: self.most - self.episodes]
         if self._cap is None:
             return len(specs)
         total = 0.0

@@ -1,5 +1,6 @@
 """Runs the optimizer's episodes within a hard budget, and never pays twice for one."""
 
+import json
 import random
 import time
 from collections import Counter
@@ -134,10 +135,17 @@ class StoreEvaluator:
             passed=episode.outcome == "passed",
             crash=(episode.error or "It crashed.") if episode.stop == "crashed" else None,
             reached=episode.meta.get("reached"),
+            answer=_answer(episode),
         )
         self._finished.add(episode)
         self.budget.episodes += 1
         self._tick()
+
+
+def _answer(episode: Episode) -> str:
+    calls = [call for step in episode.steps if not step.given for call in step.calls]
+    made = ", ".join(f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in calls)
+    return episode.output or made
 
 
 def _slot(job: Job) -> tuple[str, str, int]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
 from ratchet.errors import RatchetError
 from ratchet.gating.backtest.figures import BacktestFigures
 from ratchet.gating.ledger import HoldoutUse
+from ratchet.gating.migrations import upgraded_result
 from ratchet.records import Record
 from ratchet.stats.paired import Verdict
 from ratchet.stats.rates import Interval
@@ -43,6 +44,14 @@ class Arm(Record, frozen=True):
     latency_ms: float | None
 
 
+class FixedCase(Record, frozen=True):
+    """The start of a request, and of each arm's answer. Answers to real users are not kept."""
+
+    request: str
+    before: str = ""
+    after: str = ""
+
+
 class HoldoutResult(Record, frozen=True, omit_defaults=False, kw_only=True):
     """A change to the agent, and what the holdout test showed of it."""
 
@@ -70,6 +79,7 @@ class HoldoutResult(Record, frozen=True, omit_defaults=False, kw_only=True):
     cases_needed: int | None  # to settle an inconclusive verdict
     slices: tuple[Slice, ...] = ()  # the likeliest drop first
     asks: dict[str, str] = {}  # the start of the request of each case that is named here
+    example: FixedCase | None = None
     new_errors: dict[str, str] = {}  # why, for the cases that errored only after the change
     base_error: str = ""  # why the current agent first errored
     unreached: bool = False  # the change was in none of the agent's requests to its model
@@ -153,16 +163,11 @@ def read(path: Path, kind: type[_Result]) -> _Result:
             raise RatchetError(
                 f"{place} has format {data['format']}; this Ratchet reads {FORMAT}. Upgrade it."
             )
-        return msgspec.convert(_upgraded(data) | {"id": path.parent.name}, kind)
+        return msgspec.convert(upgraded_result(data) | {"id": path.parent.name}, kind)
     except (ValueError, TypeError, OSError) as error:
         raise RatchetError(
             f"{place} is damaged: {error}. Restore it from git, or delete its folder."
         ) from None
-
-
-def _upgraded(data: dict[str, Any]) -> dict[str, Any]:
-    """The first records have no `asks`, and know a case only by its id."""
-    return {"asks": {case: case for case in (*data.get("fixed", ()), *data.get("broken", ()))}} | data
 
 
 def read_all(folder: Path, kind: type[_Result], warn: Callable[[str], None]) -> list[_Result]:

@@ -28,6 +28,7 @@ class Trial(NamedTuple):
     passed: bool = False
     crash: str | None = None  # the agent's own error, if that is why it failed
     reached: bool | None = None  # whether the patch changed a request, if Ratchet relayed them
+    answer: str = ""  # what it said last, or else the calls that it made
 
 
 Trials = Mapping[str, Sequence[Trial]]  # one agent's, by case id

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.prices import Prices
 from ratchet.errors import CannotJudge, RatchetError
@@ -16,9 +17,11 @@ from ratchet.evalsets.judges.trust import describe_judges
 from ratchet.evalsets.running.runner import Runner
 from ratchet.evalsets.templating import refuse_unfilled
 from ratchet.gating import design, gate_results, untracked
+from ratchet.gating.added_text import AddedText
 from ratchet.gating.allowance import Allowance
 from ratchet.gating.arms.versions import NEEDS_A_FILE, Versions
 from ratchet.gating.evaluator import Progress, StoreEvaluator
+from ratchet.gating.forecast import forecast, refuse_unaffordable
 from ratchet.gating.holdout import HoldoutPlan
 from ratchet.gating.holdout_result import HoldoutResult
 from ratchet.gating.ledger import Ledger
@@ -30,7 +33,6 @@ from ratchet.recorder.store.store import Store
 from ratchet.splits import describe_leaks
 from ratchet.stats.paired import Verdict, differences
 from ratchet.stats.rates import Interval
-from ratchet.stats.sequential import passing_point
 from ratchet.stats.slices import Slice
 from ratchet.text import listed, plural
 
@@ -88,6 +90,7 @@ class ChangeGate:
             self.config = self.config.model_copy(update={"goal": "cheaper", "margin": options.margin})
         self.store, self.ledger = Store(project), Ledger(project)
         self.ledger.looks = Ledger(versions.old).looks | self.ledger.looks  # deleting the file resets nothing
+        self.added = AddedText(versions)
         self.warnings: list[str] = []
         settings = repr(dataclasses.replace(options, concurrency=None))  # it may be lowered on resuming
         self.checkpoint = Checkpoint.of(project, self.suite, versions.candidate, [versions.commit, settings])
@@ -102,7 +105,14 @@ class ChangeGate:
             return self._outcome(f"Nothing to test: the agent is as it was at {versions.ref}. {advice}")
         self.say(f"Changed since {versions.ref} ({versions.commit[:8]}): {listed(versions.changed)}.")
         refuse_unfilled(versions.new, versions.candidate, self.suite.cases)
+        may_quote = self.config.quote_traffic or versions.new.config.optimize.quote_traffic
+        if not may_quote and (files := self.added.files_quoting_traffic(self.store, self.suite.cases)):
+            return self._outcome(
+                f"Blocked: the change copies an end user's words into {listed(files)}, where other users' "
+                "requests would meet them. Put it in your own words, or set `optimize.quote_traffic: true`."
+            )
         try:
+            versions.refuse_unreachable()
             outcome = await (self._try(progress) if self.options.on == "validation" else self._look(progress))
         except CannotJudge as error:
             return self._outcome(f"Could not be judged. {error}", verdict="invalid", judged=False)
@@ -117,9 +127,10 @@ class ChangeGate:
             unused = any(case.split != "holdout" for case in self.suite.cases)
             hint = " If the change was not learnt from the cases, --whole-suite tests on them all."
             raise CannotJudge(f"{error}{hint if unused else ''}") from None
-        async with self._evaluator(limit, progress) as evaluator:
-            if look.look_id not in self.ledger.looks:
-                await self._check_the_cost(evaluator, look)
+        async with self._evaluator(cases_of(look.units), limit, progress) as evaluator:
+            money_matters = self.options.max_cost or self.config.max_cost or self.config.margin
+            if money_matters and look.look_id not in self.ledger.looks:
+                await refuse_unaffordable(evaluator, look, [versions.base, versions.candidate])
             test = await take_look(evaluator, versions.base, versions.candidate, look, self.ledger)
             if test.passed and versions.untracked:
                 await untracked.check(evaluator, test, versions)
@@ -141,33 +152,6 @@ class ChangeGate:
                 for key in ("cases", "wins", "losses", "delta", "interval", "slices")
             },
         )
-
-    async def _check_the_cost(self, evaluator: StoreEvaluator, look: HoldoutPlan) -> None:
-        """If money matters, one episode of each arm shows whether a look could end in a verdict."""
-        if not (self.options.max_cost or self.config.max_cost or self.config.margin):
-            return
-        case, specs = (look.spare or look.units[0])[0], [self.versions.base, self.versions.candidate]
-        first = cases_of(look.units[: passing_point(len(look.units))])
-        needed, ample = (
-            2 * self.suite.repeats * len(first),
-            2 * self.suite.repeats * len(cases_of(look.units)),
-        )
-        if self.options.budget and self.options.budget < ample + len(specs):
-            return
-        too_low = f"The cost limit does not cover the {needed:,} episodes that a pass takes. Raise it."
-        try:
-            arms = await evaluator.measure("guard", specs, [case], repeats=1)
-        except OutOfBudget:
-            raise CannotJudge(f"{too_low} No look was used.") from None
-        if self.budget.left() < needed:
-            raise CannotJudge(f"{too_low} No look was used.")
-        trials = [arm[case.id][0] for arm in arms]
-        finished = all(trial.score is not None for trial in trials)
-        if self.config.margin and finished and not spend(*(usage([trial]) for trial in trials)):
-            raise CannotJudge(
-                "The agent reports no cost and no tokens, so it cannot be shown to be cheaper. Have it "
-                "return its usage, or set agent.intercept. No look was used."
-            )
 
     def _plan(self) -> tuple[HoldoutPlan, int]:
         """The look, and the most episodes that it may take."""
@@ -205,7 +189,7 @@ class ChangeGate:
             raise CannotJudge("There is no validation case to run. Add cases, or raise the budget.")
         cases, specs = cases_of(units), [self.versions.base, self.versions.candidate]
         limit = self.options.budget or _TRIES * 2 * self.suite.repeats * len(cases)
-        async with self._evaluator(limit, progress) as evaluator:
+        async with self._evaluator(cases, limit, progress) as evaluator:
             try:
                 base, new = await evaluator.measure("validation", specs, cases)
             except OutOfBudget:
@@ -237,7 +221,7 @@ class ChangeGate:
         if leaks := describe_leaks(self.suite.cases):
             self._warn(leaks)
         units = design.scored_units(self.suite, split)
-        quoted = {case.unit: file for case in cases_of(units) if (file := self.versions.quoted_in(case))}
+        quoted = {case.unit: file for case in cases_of(units) if (file := self.added.file_quoting(case))}
         if quoted:
             files = listed(sorted(set(quoted.values())))
             self._warn(
@@ -248,10 +232,13 @@ class ChangeGate:
         return random.Random(self.options.seed).sample(units, len(units))
 
     @asynccontextmanager
-    async def _evaluator(self, limit: int, progress: Progress) -> AsyncIterator[StoreEvaluator]:
+    async def _evaluator(
+        self, cases: Sequence[Case], limit: int, progress: Progress
+    ) -> AsyncIterator[StoreEvaluator]:
         suite, options = self.suite, self.options
         prices = self.versions.new.config.prices | suite.project.config.prices
         self.budget = Allowance(self.checkpoint, limit, options.max_cost or self.config.max_cost, prices)
+        self.say(forecast(self.store, suite, self.versions.base, 2 * suite.repeats * len(cases)))
         if self.checkpoint.resumed:
             self.say("Resuming the interrupted run. Its episodes are not run again.")
         async with Runner(

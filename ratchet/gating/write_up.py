@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from ratchet.cases import Case
 from ratchet.gating.holdout import HoldoutTest
-from ratchet.gating.holdout_result import Arm, HoldoutResult
+from ratchet.gating.holdout_result import Arm, FixedCase, HoldoutResult
 from ratchet.gating.ledger import Ledger
 from ratchet.gating.trials import cases_of, pair, run_id, trials_in, usage
 from ratchet.personal import disguise
@@ -15,6 +17,7 @@ from ratchet.text import digest, shorten
 
 _ASK_WIDTH = 120
 _ERROR_WIDTH = 300
+_EXAMPLE_WIDTH = 200
 
 
 def write_up(
@@ -69,13 +72,14 @@ def write_up(
         new=arm(1, new),
         fixed=tuple(sorted(case for case, gain in gains.items() if gain > 0)),
         broken=tuple(sorted(case for case, gain in gains.items() if gain < 0)),
-        guardrails=tuple(test.guardrails),
+        guardrails=disguise(tuple(test.guardrails)),
         wear=ledger.wear(plan.holdout or cases_of(plan.units)),
         worn_override=plan.override,
         out_of_budget=test.out_of_budget,
         cases_needed=needed if test.verdict == "inconclusive" else None,
-        slices=tuple(test.slices),
+        slices=tuple(replace(one, name=disguise(one.name)) for one in test.slices),
         asks={case.id: quoted(case.text, _ASK_WIDTH) for case in changed},
+        example=_example(test, [case for case in changed if gains[case.id] > 0], quoted),
         new_errors={case: quoted(why, _ERROR_WIDTH) for case, why in errors.items()},
         base_error=quoted(next(iter(base_errors), ""), _ERROR_WIDTH),
         unreached=test.unreached,
@@ -83,6 +87,17 @@ def write_up(
         whole_suite=plan.whole_suite,
         against=plan.against,
     )
+
+
+def _example(test: HoldoutTest, fixed: Sequence[Case], quoted: Callable[[str, int], str]) -> FixedCase | None:
+    """A written case if there is one, and then the shortest."""
+    if not fixed:
+        return None
+    case = min(fixed, key=lambda case: (case.from_traffic, len(case.text), case.id))
+    before = min(test.base[case.id], key=lambda trial: 1 if trial.score is None else trial.score)
+    after = max(test.new[case.id], key=lambda trial: trial.score or 0)
+    texts = [case.text] if case.from_traffic else [case.text, before.answer, after.answer]
+    return FixedCase(*(quoted(text, _EXAMPLE_WIDTH) for text in texts))
 
 
 def _new_errors(test: HoldoutTest) -> dict[str, str]:

@@ -6,6 +6,7 @@ from decimal import Decimal
 from ratchet.analyzer.health import Measure
 from ratchet.asking import Estimate
 from ratchet.stats.rates import Interval
+from ratchet.text import plural
 
 UNKNOWN = "–"
 
@@ -39,6 +40,10 @@ def cost(value: float | None) -> str:
     if value is None:
         return UNKNOWN
     return f"{value:,.2f}" if value >= 1 else format(Decimal(f"{value:.3g}"), "f")
+
+
+def spent(episodes: int, total: float | None) -> str:
+    return plural(episodes, "episode") + ("" if total is None else f", at a cost of {cost(total)}")
 
 
 def estimated_cost(estimate: Estimate) -> str:

@@ -1,6 +1,7 @@
 """The report of a verdict, and how the terminal, Markdown and HTML draw it. It is worded elsewhere, once."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ratchet.gating.backtest.figures import Shift
@@ -13,6 +14,7 @@ from ratchet.text import fenced, markdown_text, shorten
 
 _MOST_SLICES = 8  # in the terminal
 _MOST_PLOTTED = 200
+_ESCAPED_CODE = re.compile(r"(?<![^ (])\\`(?:[\w .:=-]|\\_)+\\`(?![^ .,:;)])")
 
 Fact = tuple[str, str]  # a label and its text
 
@@ -45,11 +47,10 @@ class VerdictReport:
 
     def markdown(self) -> str:
         """For a pull request."""
-        lines = (f"- **{markdown_text(label)}:** {markdown_text(text)}" for label, text in self.lines(None))
         parts = [
             f"## Ratchet: {markdown_text(self.title)}",
-            f"**{markdown_text(self.headline)}**",
-            "\n".join(lines),
+            f"**{prose(self.headline)}**",
+            bullets(self.lines(None)),
             *shifts_markdown(self.shifts),
             self.diff and fenced(self.diff, "diff"),
         ]
@@ -69,6 +70,15 @@ class VerdictReport:
             section("Gain in points", plot("The gain", self.gains, signed=True)),
             section("Slices, from before to after (the dot)", slice_plot(self.slices)),
         )
+
+
+def prose(text: str) -> str:
+    """One line of Markdown. A plain name in backticks stays code, and nothing else takes effect."""
+    return _ESCAPED_CODE.sub(lambda name: name[0].replace("\\", ""), markdown_text(text))
+
+
+def bullets(facts: Iterable[Fact]) -> str:
+    return "\n".join(f"- **{prose(label)}:** {prose(text)}" for label, text in facts)
 
 
 def section(title: str, content: Content) -> Content:

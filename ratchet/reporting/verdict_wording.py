@@ -17,6 +17,7 @@ from ratchet.text import listed, plural, shorten
 PROPOSAL_COLUMNS = ["id", "suite", "status", "verdict", "gain in points", "at least (95%)", "patch"]
 _MOST_CASES = 5  # that are quoted on one line
 _FEW_LOST = 3  # cases of a slice that fell to nothing, for the verdict to say so
+_MUCH_LONGER = 0.5  # growth in an episode's tokens, for the verdict to say so
 _SUMMARY = (
     *("id", "suite", "status", "verdict", "passed", "delta", "interval", "cases_needed", "cases", "wins"),
     *("losses", "interval_level", "cumulative_risk", "slices", "whole_suite", "judges"),
@@ -104,7 +105,16 @@ def new_prompt_files(proposal: Proposal) -> str:
 
 
 def headline(result: HoldoutResult) -> str:
-    """The verdict. It leads with the lower bound, since the gains that pass a test tend to run high."""
+    """The verdict, and what a reader of it should not miss."""
+    before, after = result.base.tokens, result.new.tokens
+    if result.verdict == "invalid" or not (before and after) or after <= before * (1 + _MUCH_LONGER):
+        return _verdict(result)
+    growth = f"{after / before - 1:.0%} more tokens ({before:,.0f} to {after:,.0f})"
+    return f"{_verdict(result)} An episode takes {growth}."
+
+
+def _verdict(result: HoldoutResult) -> str:
+    """It leads with the lower bound, since the gains that pass a test tend to run high."""
     if result.verdict == "invalid":
         return f"Invalid: {_why_invalid(result)}"
     if result.delta is None or result.interval is None:

@@ -1,1 +1,1 @@
-from tests.optimizer.conftest import _optimized, optimized, shop  # noqa: F401
+from tests.optimizer.conftest import shop  # noqa: F401

@@ -1,6 +1,7 @@
 """`ratchet gate` on real repositories. The agents are scripted, and show no real gain."""
 
 import json
+import re
 import subprocess
 import sys
 import sysconfig
@@ -387,3 +388,38 @@ def test_after_an_outage_the_same_look_goes_on_at_a_lower_concurrency(shop, cli,
     assert cli("gate").status == 3
     server.script = lambda request: answer(request, "Look it up" in request["messages"][0]["content"])
     assert (cli("gate", "--concurrency", 1).status, len(looks(folder))) == (0, 1)
+
+
+def test_it_says_what_it_will_spend_and_what_it_spent(shop, cli, write):
+    prices = "prices: {scripted: {input: 1000, output: 1000}}\n"
+    server = shop(lambda request: answer(request, True), cases=shop_cases(0, 5, 10), extra=prices)
+    commit()
+    write("prompts/system.md", "Look it up.")
+    first = cli("gate", "--validation", "--json")
+    assert re.search(r"about 10 episodes will run, and cost about [\d.]+, if each", first.err)
+    each = first.json["cost"] / len(server.requests)
+    result = cli("gate")
+    foreseen = float(re.search(r"about 20 episodes will run, and cost about ([\d.]+),", result.err)[1])
+    total = float(re.search(r"Spent: 20 episodes, at a cost of ([\d.]+)", result.out)[1])
+    assert (foreseen, total) == pytest.approx((20 * each, 20 * each), rel=0.05)
+
+
+def test_a_users_words_pasted_into_the_prompt_are_blocked_unless_allowed(shop, cli, write, folder):
+    said = "My neighbour Ines signed for the parcel on Tuesday and then went abroad"
+    shop(cases=shop_cases(0, 0, 5))
+    commit()
+    turns = [{"role": "user", "content": said}, {"role": "assistant", "content": "Sorry."}]
+    assert cli("import", write(".ratchet/log.jsonl", [{"messages": turns}])).status == 0
+    write("prompts/system.md", f"Look it up.\nExample: {said.replace(' on ', chr(10) + 'on ')}")
+    result = cli("gate")
+    assert (result.status, looks(folder)) == (1, [])
+    assert "an end user's words into prompts/system.md" in result.out
+    with (folder / "ratchet.yaml").open("a") as settings:
+        settings.write("optimize: {quote_traffic: true}\n")
+    assert (cli("gate", "--json").json["cases"], len(looks(folder))) == (5, 1)
+
+
+def test_a_report_is_refused_before_it_overwrites_the_project(project, cli):
+    project()
+    result = cli("gate", "--markdown", "cases.jsonl")
+    assert (result.status, "would overwrite" in result.err) == (2, True)

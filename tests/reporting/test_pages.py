@@ -75,9 +75,7 @@ def test_a_proposals_report_has_the_diff_and_survives_its_store(cli, write, fold
     (proposal,) = ratchet.optimize().proposals
     assert cli("proposals", "show", proposal.id, "--html", "p.html").status == 0
     text = Page(folder / "p.html").text
-    assert [
-        words for words in ("Better by at least", "+  examples:", "Before failed") if words not in text
-    ] == []
+    assert all(words in text for words in ("Better by at least", '"examples": [', "Before failed"))
     (folder / ".ratchet").rename(folder / "gone")
     assert cli("proposals", "show", proposal.id, "--html", "p.html").status == 0
     assert "Better by at least" in Page(folder / "p.html").text

@@ -4,12 +4,11 @@ import filecmp
 import hashlib
 import os
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.project import FILE_NAME
 from ratchet.errors import CannotJudge, RatchetError
@@ -19,16 +18,16 @@ from ratchet.gating.arms.executor import ArmExecutor, Copy
 from ratchet.gating.changes import Change, git_patch, read_exact
 from ratchet.gating.git import commit_of
 from ratchet.gating.ledger import FOLDER
-from ratchet.grouping.words import words_of
+from ratchet.personal import disguise
 from ratchet.recorder.redaction import Redactor
 from ratchet.source.prompts import SOURCE_SUFFIXES
 from ratchet.spec import AgentSpec
 from ratchet.text import digest, listed
 
 NEEDS_A_FILE = "If it needs a file that git neither tracks nor ignores, commit that file or ignore it."
-_LARGEST_SHOWN = 200_000  # bytes of a file whose diff is shown
+_LARGEST_READ = 20_000_000  # bytes of a file that is searched for held-out requests
+_LARGEST_SHOWN = 200_000  # characters of a file whose diff is shown
 _NOT_SHOWN = "(Not tracked by git, so not shown.)\n"
-_FEWEST_QUOTED = 3  # words of a request
 _REPORT = re.compile(rb"## Ratchet|<!doctype html>.{0,400}<title>Ratchet: ", re.DOTALL)
 
 
@@ -83,9 +82,9 @@ class Versions:
         self.changed = [name for name in self._differing if self._is_the_agents(name)]
         self.untracked = [name for name in self.changed if self._from_top(name) in self._tree.untracked]
         # Read now, before an agent can write in its copy.
-        self._changes = {n: Change(_text(self.old.root / n), _text(self.new.root / n)) for n in self.changed}
+        self.changes = {n: Change(_text(self.old.root / n), _text(self.new.root / n)) for n in self.changed}
         own = self.new.spec()
-        self.candidate = own.model_copy(update={"code": digest([own.code, repr(self._changes)])})
+        self.candidate = own.model_copy(update={"code": digest([own.code, repr(self.changes)])})
         # The commit's agent with the untracked files beside it.
         self.control = self.base.model_copy(update={"code": digest([self.base.code, self.candidate.hash])})
 
@@ -102,11 +101,34 @@ class Versions:
         return (self.new.config.agent, tools) != (self.old.config.agent, self.suite.config.tools)
 
     def diff(self) -> str:
-        """An untracked file may be a log of users' words. Only prompts and the agent's code are quoted."""
+        """A file that git does not track may be a log of users' words: only prompts and code are quoted."""
         prompts = {self.new.config.agent.prompt, *(place.file for place in self.new.prompt_places().values())}
-        code = {name for name in self.new.code_files() if name.endswith(SOURCE_SUFFIXES)}
-        hidden = dict.fromkeys(set(self.untracked) - prompts - code, Change(None, _NOT_SHOWN))
-        return Redactor(self.new.config).text(git_patch(self.new, self._changes | hidden))
+        tracked = set(map(self._from_project, set(self._tree.files) - self._tree.untracked))
+        quotable = tracked | prompts | set(_source(self.new.code_files()))
+        shown = {
+            name: Change(_shown(change.before), _shown(change.after))
+            if name in quotable or change.after is None
+            else Change(None, _NOT_SHOWN)
+            for name, change in self.changes.items()
+        }
+        patch = Redactor(self.new.config).text(git_patch(self.new, shown))
+        return disguise(patch, keep=[change.before for change in shown.values()])
+
+    def refuse_unreachable(self) -> None:
+        """Raises if both arms would run the same code, though the change edits it."""
+        url, source = self.new.config.agent.url, _source(self.changed)
+        is_same_request = self.candidate.model_copy(update={"code": self.base.code}) == self.base
+        if url and url == self.old.config.agent.url and (source or is_same_request):
+            raise CannotJudge(
+                f"Both arms would post to {url}, so the change to {listed(source or self.changed)} would not "
+                "be tested. Run the new version at another address, and put that in agent.url."
+            )
+        run = _source(self.new.code_files())
+        if source and run and set(self._tree.files).isdisjoint(map(self._from_top, run)):
+            raise CannotJudge(
+                f"Both arms would run the same {run[0]}, which git ignores, so the change to "
+                f"{listed(source)} would not be tested. Run the agent from its source."
+            )
 
     def warnings(self) -> list[str]:
         old, new, found = self.old.config, self.new.config, []
@@ -130,36 +152,8 @@ class Versions:
                 "An edit to it would go unnoticed: commit it."
             )
         if new.agent.url and new.agent.url == old.agent.url:
-            found.append(
-                f"Both arms post to {new.agent.url}, so only the prompt and settings that Ratchet sends "
-                "can differ. To test the server's code, run both versions and change agent.url."
-            )
+            found.append(f"Both arms post to {new.agent.url}, so only what Ratchet sends can differ.")
         return found
-
-    def quoted_in(self, case: Case) -> str | None:
-        """The file to which the change adds this case's request, if there is one."""
-        if len(words := words_of(case.text)) < _FEWEST_QUOTED:
-            return None
-        request = f" {' '.join(words)} "
-        return next(
-            (n for n, (old, new) in self._wording.items() if request in new and request not in old), None
-        )
-
-    @cached_property
-    def _wording(self) -> dict[str, list[str]]:
-        """Each changed file's words, before and after.
-
-        An untracked file may be a stray log. It counts only if the agent is known to use it, or the change
-        starts to mention it or its folder.
-        """
-        unknown = set(self.untracked).difference(agent_files(self.new))
-        edits = [change for name, change in self._changes.items() if name not in unknown]
-        strays = {name for name in unknown if not any(_starts_to_mention(edit, name) for edit in edits)}
-        return {
-            name: [f" {' '.join(words_of(text or ''))} " for text in (change.before, change.after)]
-            for name, change in self._changes.items()
-            if name not in strays
-        }
 
     @asynccontextmanager
     async def executor(self) -> AsyncIterator[ArmExecutor]:
@@ -186,9 +180,8 @@ class Versions:
         return Copy(f"At {self.ref}", Project(top / self._inner, self.old.config), top)
 
 
-def _starts_to_mention(change: Change, file: str) -> bool:
-    names = [re.compile(rf"""["'/]{re.escape(part)}["'/]""") for part in Path(file).parts if part != ".."]
-    return any(name.search(change.after or "") and not name.search(change.before or "") for name in names)
+def _source(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.endswith(SOURCE_SUFFIXES)]
 
 
 def _is_a_report(path: Path) -> bool:
@@ -211,11 +204,20 @@ def _same(one: Path, other: Path) -> bool:
 
 
 def _text(path: Path) -> str | None:
-    """A file that is empty, large or not text is known by its hash."""
+    """A file that is empty, huge or not text is known by its hash."""
     if not path.is_file():
         return None
     data = path.read_bytes()
-    if 0 < len(data) <= _LARGEST_SHOWN and b"\0" not in data:
+    if 0 < len(data) <= _LARGEST_READ:
         with suppress(RatchetError):
-            return read_exact(path)
+            if "\0" not in (text := read_exact(path) or ""):
+                return text
+    return _summary(data)
+
+
+def _shown(text: str | None) -> str | None:
+    return _summary(text.encode(errors="replace")) if text and len(text) > _LARGEST_SHOWN else text
+
+
+def _summary(data: bytes) -> str:
     return f"({len(data):,} bytes, SHA-256 {hashlib.sha256(data).hexdigest()})\n"
