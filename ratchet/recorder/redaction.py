@@ -110,7 +110,7 @@ def _suspected(rules: Sequence[Rule], encoded: bytes) -> tuple[Rule, ...]:
 def _each(records: list[_T], rules: tuple[Rule, ...], large: bool) -> list[_T]:
     if len(records) == 1 and not large:
         return [_clean(records[0], rules)]
-    encoded = [msgspec.json.encode(record) for record in records]
+    encoded = [encode(record) for record in records]
     hits = [True] * len(records)
     if large:  # Arrow looks for all the clues in one pass, which repays loading it
         import pyarrow as pa

@@ -22,9 +22,10 @@ from ratchet.recorder.conversations import Conversation, OpenConversations
 from ratchet.recorder.fingerprints import STORED_FINGERPRINTS
 from ratchet.recorder.otel.receiver import TOKEN_VARIABLE
 from ratchet.recorder.proxy.exchange import Exchange, count_unrecorded, is_model_request
+from ratchet.recorder.proxy.flusher import flush_elsewhere
 from ratchet.recorder.proxy.relay import Incoming, Rejected, listen
 from ratchet.recorder.proxy.upstream import Upstream, is_loopback
-from ratchet.recorder.store.second_core import start_flush
+from ratchet.recorder.store.spool import Batch
 from ratchet.recorder.store.store import Store
 
 MAX_WAITING = 128 << 20  # bytes of copies that the recording thread has yet to read
@@ -95,10 +96,12 @@ class LiveRecorder:
             run = replace(run, meta={"unrecorded": dict(unrecorded)})
         if not changed and not unrecorded:
             return
+        is_large = any(each.size > _LARGE for each in changed)
         try:
-            self._store.write(episodes=[each.episode(run.id) for each in dict.fromkeys(changed)], runs=[run])
+            episodes = [each.episode(run.id) for each in dict.fromkeys(changed)]
+            self._store.append(Batch([run], episodes=episodes), is_plain=is_large)  # which saves a copy
             self.recorded += len(changed)
-            self._wrote_large |= any(each.size > _LARGE for each in changed)
+            self._wrote_large |= is_large
         except Exception as error:
             self._lose(len(changed), str(error))
 
@@ -134,8 +137,8 @@ class LiveRecorder:
 
     async def flush(self) -> None:
         try:
-            if self._wrote_large:  # DuckDB copies it many times, and this process would keep that memory
-                self._wrote_large = await asyncio.to_thread(start_flush(self._store).wait) != 0
+            if self._wrote_large:
+                self._wrote_large = not await asyncio.to_thread(flush_elsewhere, self._store)
             else:
                 await asyncio.to_thread(self._store.flush)
         except Exception as error:

@@ -15,6 +15,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
+from ratchet.keys import BLANK
 from ratchet.llm.wire.writing import write_reply
 from ratchet.recorder.proxy import exchange, live, relay
 from ratchet.records import Step, ToolCall
@@ -218,6 +219,18 @@ async def test_a_request_that_cannot_be_read_is_still_relayed(proxied, monkeypat
     assert (await proxy.client.post(CHAT, data=body, headers={"Content-Encoding": encoding})).status == 200
     await proxy.client.post(CHAT, json=HELLO)
     assert (len(await proxy.episodes()), proxy.recorder.unrecorded) == (1, {CHAT: 1})
+
+
+async def test_a_large_conversation_is_stored_whole_and_redacted(proxied, folder, monkeypatch):
+    monkeypatch.setattr(live, "_LARGE", 100)
+    proxy = await proxied(hello)
+    for said in ("half an emoji \ud83d", "password=hunter2hunter2"):
+        await proxy.client.post(CHAT, json={"model": "m", "messages": [{"role": "user", "content": said}]})
+    await proxy.recorder.write()
+    await proxy.recorder.flush()
+    assert not list(folder.glob(".ratchet/spool/*.json"))
+    stored = [episode.input for episode in await proxy.episodes()]
+    assert (stored, proxy.recorder.lost) == (["half an emoji \ufffd", f"password={BLANK}"], 0)
 
 
 async def test_a_store_that_cannot_be_written_never_breaks_the_relay(proxied, folder, caplog):
