@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from ratchet.analyzer.scope import rows
+from ratchet.analyzer.spending import create_spending
 from ratchet.config import Config
-from ratchet.config.prices import Prices
 from ratchet.stats.summary import Summary
 
 if TYPE_CHECKING:
@@ -55,42 +55,6 @@ def _measure(
 
 def _share(part: float, total: int) -> tuple[float | None, int]:
     return part / total if total else None, total
-
-
-def create_spending(connection: "DuckDBPyConnection", prices: Prices) -> None:
-    """The table `spending`: each episode's time, tokens and cost. Prices fill in unrecorded costs."""
-    own = prices.root
-    connection.execute(
-        """CREATE TEMP TABLE prices AS SELECT unnest(?::VARCHAR[]) AS priced,
-            unnest(?::DOUBLE[]) AS input, unnest(?::DOUBLE[]) AS output, unnest(?::DOUBLE[]) AS cached""",
-        [
-            list(own),
-            [price.input for price in own.values()],
-            [price.output for price in own.values()],
-            [price.input if price.cached is None else price.cached for price in own.values()],
-        ],
-    )
-    priced = """({0}.input_tokens * p.input - coalesce({0}.cached_tokens, 0) * (p.input - p.cached)
-        + {0}.output_tokens * p.output) / 1e6"""
-    connection.execute(
-        f"""CREATE TEMP TABLE spending AS
-        WITH step_costs AS (
-            SELECT ep, s.model_call, s.model,
-                coalesce(s.cost, if(s.model_call, {priced.format("s")}, 0)) AS cost
-            FROM data.steps s JOIN data.episodes e USING (ep) SEMI JOIN scope USING (ep)
-                LEFT JOIN prices p ON priced = coalesce(s.model, e.model)
-            WHERE {bool(own)} AND e.cost IS NULL AND (s.model_call OR s.cost IS NOT NULL)
-        ), sums AS (
-            SELECT ep, if(count(cost) = count(*) AND bool_or(model_call), sum(cost), NULL) AS cost,
-                min(model) <> max(model) AS mixed
-            FROM step_costs GROUP BY ep
-        )
-        SELECT ep, agent_hash, e.model, coalesce(started_at, stored_at) AS time, latency_ms, input_tokens,
-            output_tokens, cached_tokens,
-            coalesce(e.cost, sums.cost, if(mixed, NULL, {priced.format("e")})) AS cost
-        FROM data.episodes e SEMI JOIN scope USING (ep) LEFT JOIN sums USING (ep)
-            LEFT JOIN prices p ON priced = e.model"""
-    )
 
 
 def health(connection: "DuckDBPyConnection", summary: Summary, config: Config) -> Health:
@@ -176,22 +140,15 @@ def _episode_measures(connection: "DuckDBPyConnection", config: Config) -> Itera
         connection, "SELECT quantile_cont(latency_ms, [0.5, 0.95]), count(latency_ms) FROM spending"
     )[0]
     yield from _latency("episode", "episode", quantiles, timed, limits.max_episode_p95_seconds)
-    amounts: list[tuple[str, str, Unit, str, float | None]] = [
-        ("input_tokens", "input tokens", "tokens", "sum(input_tokens)", None),
-        ("output_tokens", "output tokens", "tokens", "sum(output_tokens)", None),
-        ("cached_tokens", "cached tokens", "tokens", "sum(cached_tokens)", None),
-        (
-            "tokens_per_episode",
-            "tokens an episode",
-            "tokens",
-            "avg(input_tokens + output_tokens)",
-            limits.max_tokens_per_episode,
-        ),
-        ("cost", "cost", "cost", "sum(cost)", None),
-        ("cost_per_episode", "cost an episode", "cost", "avg(cost)", limits.max_cost_per_episode),
-    ]
-    columns = ", ".join(f"({amount[3]}, count{amount[3][3:]})" for amount in amounts)
-    for (name, label, unit, _, most), (value, known) in zip(
-        amounts, rows(connection, f"SELECT {columns} FROM spending")[0], strict=True
-    ):
-        yield _measure(name, label, unit, value, known, most=most)
+
+    def amount(name: str, label: str, unit: Unit, of: str, most: float | None = None) -> Measure:
+        how = "avg" if name.endswith("_per_episode") else "sum"
+        value, known = rows(connection, f"SELECT {how}({of}), count({of}) FROM spending")[0]
+        return _measure(name, label, unit, value, known, most=most)
+
+    for name in ("input_tokens", "output_tokens", "cached_tokens"):
+        yield amount(name, name.replace("_", " "), "tokens", name)
+    both = "input_tokens + output_tokens"
+    yield amount("tokens_per_episode", "tokens an episode", "tokens", both, limits.max_tokens_per_episode)
+    yield amount("cost", "cost", "cost", "cost")
+    yield amount("cost_per_episode", "cost an episode", "cost", "cost", limits.max_cost_per_episode)
