@@ -23,6 +23,7 @@ _EXPECTATIONS = (
     "scorer_code",
     "choices",
     "contexts",
+    "recorded_path",
 )
 
 
@@ -33,6 +34,13 @@ class ToolResult(Record, frozen=True):
     result: str = ""
     arguments: dict[str, Any] | None = None  # compared like an expected call's; None fits any
     error: bool = False
+
+
+class RecordedReply(Record, frozen=True):
+    """What the logged agent did before one of the user's later turns."""
+
+    calls: tuple[str, ...] = ()  # the tools' names
+    asks: bool = False  # whether it ended with a message that holds a question
 
 
 class Case(Record, frozen=True, dict=True):
@@ -46,6 +54,7 @@ class Case(Record, frozen=True, dict=True):
     vars: dict[str, str] = {}
     must_pass: bool = False
     turns: tuple[str, ...] = ()  # what the user says after each answer
+    recorded_path: tuple[RecordedReply, ...] = ()  # what each of `turns` was an answer to
     user: str | None = None  # instructions for a simulated user
     tools: tuple[ToolSchema, ...] | None = None  # offered instead of the agent's
     tool_results: tuple[ToolResult, ...] = ()

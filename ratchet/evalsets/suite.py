@@ -18,6 +18,7 @@ from ratchet.errors import RatchetError
 from ratchet.evalsets.duplicates import with_shared_units
 from ratchet.evalsets.loaders import load_cases
 from ratchet.evalsets.migrations.hashes import upgrade_runs
+from ratchet.evalsets.recorded_path import LEFT, why_left
 from ratchet.evalsets.scorers import DEFAULTS, parse_scorer
 from ratchet.evalsets.scorers.base import Attempt, CannotScore, Scorer
 from ratchet.evalsets.scorers.judge import Judge, ModelScorer
@@ -207,6 +208,8 @@ class Suite:
         """A scorer that breaks gives a score marked `error`. `state` defaults to `episode.meta["state"]`."""
         if episode.stop in OUTSIDE_FAULTS:
             return ()
+        if why := why_left(case, episode, self.project.config.analysis.mutates):
+            return (Score(LEFT, reason=f"It left the recorded path. {why}", at=time.time()),)
         state = episode.meta.get("state") if state is None else state
         attempt = Attempt(self.project, case, episode, state)
         at = time.time()

@@ -7,7 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ratchet.cases import ToolResult
+import msgspec
+
+from ratchet.cases import RecordedReply, ToolResult
 from ratchet.evalsets.loaders.images import is_image, read_image
 from ratchet.evalsets.loaders.rows import BadValue
 from ratchet.llm.wire.images import marker
@@ -227,6 +229,13 @@ def _tool_result(value: Any) -> ToolResult:
     return ToolResult(item["name"], result, _arguments(item), _flag(item.get("error", False)))
 
 
+def _recorded_path(value: Any) -> tuple[RecordedReply, ...]:
+    try:
+        return msgspec.convert(_items(value), tuple[RecordedReply, ...])
+    except msgspec.ValidationError:
+        raise _wrong('a list such as [{"calls": ["refund"], "asks": true}]', value) from None
+
+
 READERS: dict[str, Callable[[Any], Any]] = {
     "id": _label,
     "input": read_input,
@@ -239,6 +248,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "must_pass": _flag,
     "from_traffic": _flag,
     "turns": _turns,
+    "recorded_path": _recorded_path,
     "user": _label,
     "tools": lambda value: tuple(map(_tool, _items(value))),
     "tool_results": lambda value: tuple(map(_tool_result, _items(value))),

@@ -23,6 +23,15 @@ def check_errors(summary: Summary, max_errored: float) -> Check:
     return Check("errors", "passed", f"{share}.")
 
 
+def check_path(left: int, episodes: int, max_errored: float) -> Check:
+    """Those that stayed on the recorded path are no fair sample of the rest, so few may leave it."""
+    share = f"{left:,} of {plural(episodes, 'conversation')} left the recorded path"
+    if left <= max_errored * episodes:
+        return Check("recorded path", "passed", f"{share}{', and went unscored' if left else ''}.")
+    why = "the user's later turns answered the logged agent. `ratchet backtest` can test such a change"
+    return Check("recorded path", "unjudged", f"{share}, and went unscored: {why}.")
+
+
 def exit_status(checks: Sequence[Check]) -> int:
     """A confirmed failure stands even if another check could not be made."""
     statuses = {check.status for check in checks}

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ratchet.evalsets.running.checks import Check, check_errors
+from ratchet.evalsets.running.checks import Check, check_errors, check_path
 from ratchet.evalsets.running.eval_plan import Plan
 from ratchet.evalsets.running.experiment import Finished
 from ratchet.evalsets.running.result import EvalResult
@@ -85,7 +85,10 @@ class Evaluation:
             self.checks.append(Check("replay", "unjudged", f"Could not be replayed: {listed(missed)}."))
             return
         self.checks.append(check_errors(summary, self.plan.project.config.max_errored))
-        if summary.pass_rate is None:
+        if any(case.recorded_path for case in self.plan.cases):
+            left = self.tally.left_the_path
+            self.checks.append(check_path(left, summary.episodes, self.plan.project.config.max_errored))
+        if summary.pass_rate is None and not self.tally.left_the_path:
             self.notes.append("Give the cases `expected` or `expected_calls`, or give the suite scorers.")
         if summary.errored:
             self.notes.append(f"To run only the errored episodes again: {self.resume_command}")

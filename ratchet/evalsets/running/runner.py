@@ -15,6 +15,7 @@ from ratchet.agents.cache import Cache
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
+from ratchet.evalsets.recorded_path import has_left
 from ratchet.evalsets.running.cost_cap import CostCap
 from ratchet.evalsets.running.held_tools import HeldTools
 from ratchet.evalsets.running.worker import Job, JobResult, Worker
@@ -158,6 +159,8 @@ class Runner:
 
 
 def why_errored(episode: Episode) -> str:
+    if has_left(episode):
+        return episode.current_scores()[0].reason
     broken = (f"scorer {score.name}: {score.reason}" for score in episode.current_scores() if score.error)
     return hide_keys(next(broken, None) or episode.error or "no reason was recorded")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
+from ratchet.evalsets.recorded_path import departure
 from ratchet.evalsets.suite import Suite
 from ratchet.llm.errors import ProviderError
 from ratchet.llm.jsontext import without_thinking
@@ -37,6 +38,8 @@ def user_for(project: Project, suite: Suite, case: Case) -> NextUser | None:
 
     async def next_user(steps: Sequence[Step]) -> str | None:
         nonlocal has_left
+        if departure(case, steps, project.config.analysis.mutates):
+            return None
         if (said := next(scripted, None)) is not None:
             return said
         if not case.user or has_left or next(simulated, None) is None:

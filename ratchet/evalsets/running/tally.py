@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ratchet.evalsets.recorded_path import has_left
 from ratchet.evalsets.running.classification import ConfusionMatrix
 from ratchet.evalsets.running.eval_plan import Plan
 from ratchet.evalsets.running.report_rows import ReportRow
@@ -54,6 +55,7 @@ class Tally:
         self.labels = 0
         self.unscorable: set[str] = set()  # cases in which a scorer broke
         self.cached = 0
+        self.left_the_path = 0
         self.scorers: dict[str, ScorerRate] = defaultdict(ScorerRate)
         self.confusions = ConfusionMatrix(plan.suite)
         self.slices = {redact(name): [c.id for c in cases] for name, cases in slices_of(plan.cases).items()}
@@ -87,6 +89,7 @@ class Tally:
         self.unlabelled[case] = self.unlabelled[case].with_one(unlabelled.outcome)
         self.labels += unlabelled is not episode
         self.cached += episode.meta.get("cached", 0)
+        self.left_the_path += has_left(episode)
         self.confusions.add(episode)
         self._score += episode.score or 0
         for score in episode.current_scores():

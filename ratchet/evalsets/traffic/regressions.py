@@ -72,7 +72,8 @@ class _Known:
             return "the suite has that case already" + ("; correct `expected` there" if corrected else "")
         self._present.add(request)
         tags = tuple(dict.fromkeys((*case.tags, _TAG)))
-        return replace(case, id=f"{_TAG}-{case.likeness}", split="train", tags=tags)
+        # The recorded path may hold the fault, and then a corrected agent has to leave it.
+        return replace(case, id=f"{_TAG}-{case.likeness}", split="train", tags=tags, recorded_path=())
 
 
 def _opening(case: Case) -> str:

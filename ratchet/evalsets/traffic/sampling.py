@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ratchet.cases import Case
 from ratchet.evalsets.duplicates import near_duplicates
+from ratchet.evalsets.recorded_path import path_of
 from ratchet.evalsets.suite import Suite
 from ratchet.evalsets.traffic.case_files import Added, every_case
 from ratchet.evalsets.traffic.conversion import Converter
@@ -56,7 +57,13 @@ def sample(
                 result.skipped[episode_id] = made
             else:
                 kept[batch[episode_id]].append(made)
-    result.save(suite, [case for topic, cases in kept.items() for case in cases[: quotas[topic]]])
+    drawn = [case for topic, cases in kept.items() for case in cases[: quotas[topic]]]
+    result.save(suite, drawn)
+    if longer := sum(bool(case.turns) for case in drawn):
+        result.notes.append(
+            f"In {longer:,} of them the user speaks again, in answer to the logged agent. "
+            "A conversation that leaves that recorded path ends there, and is counted and not scored."
+        )
     return result
 
 
@@ -107,7 +114,8 @@ class _Draw:
         self._origins.add(origin)
         usual = split_of(case.group or case.request, self._suite.config.splits)
         split = self._splits.get(episode.group or origin) or self._splits.get(case.group or origin, usual)
-        return replace(case, id=f"{_PREFIX}{origin}-{case.likeness[:4]}", split=split)
+        path = path_of(episode)
+        return replace(case, id=f"{_PREFIX}{origin}-{case.likeness[:4]}", split=split, recorded_path=path)
 
 
 def _words_only(case: Case, name: str) -> Case:

@@ -7,7 +7,7 @@ from ratchet.config import Project
 from ratchet.evalsets.suite import load_suite
 from ratchet.optimizer.search.constraints import HeldOutText
 from ratchet.optimizer.search.training import imported_episodes
-from ratchet.records import Episode, Run, Score, Step
+from ratchet.records import Episode, Run, Score, Step, ToolCall
 from tests.support.server import reply
 
 SETTINGS = (
@@ -119,3 +119,46 @@ def test_drafts_wait_for_review_and_share_their_sources_group(traffic, cli, writ
     assert (new.text, new.expected, new.split, new.tags) == (drafted[1], 1, "train", ("model-written",))
     assert new.unit == source.unit
     assert "Its topics" in cli("cases", "draft", "nothing").err
+
+
+def cancelling(order):
+    def call(name):
+        made = ToolCall(name, {"order": order}, name)
+        return [Step("assistant", calls=(made,)), Step("tool", "ok", name=name, call_id=name)]
+
+    return [
+        *(Step("assistant", "Hello, how can I help?"), Step("user", f"Cancel order {order}")),
+        *(*call("get_order"), Step("assistant", "Are you sure?"), Step("user", "Yes")),
+        *(*call("cancel_order"), Step("assistant", "Cancelled."), Step("user", "Thanks")),
+        Step("assistant", "Bye"),
+    ]
+
+
+def test_a_conversation_that_leaves_the_recorded_path_is_counted_and_not_scored(traffic, cli, serve, store):
+    def agent(request):
+        order, last = int(request["messages"][1]["content"].split()[-1]), request["messages"][-1]
+        if last["role"] == "tool":
+            return reply("Done.")
+        if last["content"].startswith("Cancel"):  # it looks nothing up, which is no departure
+            return reply("I will not." if order == 1 else "Shall I go ahead?")
+        if last["content"] == "Yes":
+            calls = {2: [], 3: [("cancel_order", {"order": 99})]}.get(
+                order, [("cancel_order", {"order": order})]
+            )
+            return reply("Noted.", *calls)
+        return reply("Bye")
+
+    server = serve(agent)
+    traffic(map(cancelling, range(8)), "{cases: main.jsonl, scorers: [{contains: Bye}]}", server.url)
+    assert "In 8 of them the user speaks again" in cli("cases", "sample").out
+    result = cli("eval")
+    assert result.status == 3 and "3 of 8 conversations left the recorded path" in result.out + result.err
+    episodes = {e.input: e for e in store.run_episodes(store.run(None).id)}
+    assert Counter(episode.outcome for episode in episodes.values()) == {"passed": 5, "unscored": 3}
+    for order, turns, why in (
+        (1, 1, "asked nothing"),
+        (2, 2, "the log wrote with cancel_order"),
+        (3, 2, "other arguments"),
+    ):
+        left = episodes[f"Cancel order {order}"]
+        assert sum(step.kind == "user" for step in left.steps) == turns and why in left.scores[0].reason
