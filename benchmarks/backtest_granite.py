@@ -4,7 +4,8 @@ python benchmarks/backtest_granite.py [--conversations 36] [--only TEXT] [--repl
 
 The agent finds a customer's order, acts on it, and answers. End to end, the tools run. Both results are on
 the same customers, so a disagreement is the method's and not the sample's. No local model can be the analyst,
-so a script that knows the policy stands in for it. Each change is also scored by a detector.
+so a script that knows the policy stands in for it. Each change is also scored by a detector, and
+then undone: that backtests the first prompt on the changed one's logs.
 """
 
 import argparse
@@ -184,20 +185,32 @@ def main():
     options = parser.parse_args()
     replies = dbm.dumb.open(str(options.replies)) if options.replies else {}  # noqa: SIM115
     count, model, server = options.conversations, Model(replies), ScriptedServer(analyst)
-    drawn = customers(NAMES[:count], 0)
-    logged = end_to_end(model, BASE, drawn)
-    logs, before, control = [log for log, _ in logged], sum(passed for _, passed in logged), model.calls
-    print(f"Right before any change: {before} of {count}.")
+    drawn, runs = customers(NAMES[:count], 0), {}
+
+    def run(prompt):
+        """The logs, how many conversations went right, and the model calls that it took."""
+        if prompt not in runs:
+            calls, done = model.calls, end_to_end(model, prompt, drawn)
+            runs[prompt] = [log for log, _ in done], sum(passed for _, passed in done), model.calls - calls
+        return runs[prompt]
+
+    print(f"Right before any change: {run(BASE)[1]} of {count}.")
     print("| Change | End to end | Calls | By the analyst | By a detector | Calls | Fidelity | Unresolved |")
-    for name, prompt in CHANGES.items():
-        if options.only in name:
-            calls = model.calls
-            after = sum(passed for _, passed in end_to_end(model, prompt, drawn))
-            live, calls = control + model.calls - calls, model.calls
-            judged = backtest(logs, prompt, server, ())
+    for change, prompt in CHANGES.items():
+        for name, old, new in ((change, BASE, prompt), (f"undo {change}", prompt, BASE)):
+            if options.only not in name:
+                continue
+            (logs, before, control), (_, after, live) = run(old), run(new)
+            calls, judged = model.calls, backtest(logs, new, server, ())
             replayed = model.calls - calls
-            detected = backtest(logs, prompt, server, ["checks.py:against_policy"])
-            cells = [name, f"{(after - before) / count * 100:+.0f}", live, told(judged), told(detected)]
+            detected = backtest(logs, new, server, ["checks.py:against_policy"])
+            cells = [
+                name,
+                f"{(after - before) / count * 100:+.0f}",
+                control + live,
+                told(judged),
+                told(detected),
+            ]
             cells += [
                 f"{replayed} + {judged.requests - replayed}",
                 f"{judged.fidelity:.0%}",

@@ -39,8 +39,15 @@ class ToolResult(Record, frozen=True):
 class RecordedReply(Record, frozen=True):
     """What the logged agent did before one of the user's later turns."""
 
-    calls: tuple[str, ...] = ()  # the tools' names
+    writes: tuple[str, ...] = ()  # the tools that it called, but for those that only read
     asks: bool = False  # whether it ended with a message that holds a question
+
+
+class RecordedPath(Record, frozen=True):
+    """What each of a case's `turns` was an answer to."""
+
+    replies: tuple[RecordedReply, ...]
+    reads: tuple[str, ...] = ()  # the tools that an agent may call without leaving the path
 
 
 class Case(Record, frozen=True, dict=True):
@@ -54,7 +61,7 @@ class Case(Record, frozen=True, dict=True):
     vars: dict[str, str] = {}
     must_pass: bool = False
     turns: tuple[str, ...] = ()  # what the user says after each answer
-    recorded_path: tuple[RecordedReply, ...] = ()  # what each of `turns` was an answer to
+    recorded_path: RecordedPath | None = None
     user: str | None = None  # instructions for a simulated user
     tools: tuple[ToolSchema, ...] | None = None  # offered instead of the agent's
     tool_results: tuple[ToolResult, ...] = ()

@@ -4,11 +4,10 @@ An agent has left the recorded path if, before one of those turns, it changed st
 logged one did, or asked nothing where that one asked a question. Other differences of wording are not seen.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from itertools import dropwhile
 
-from ratchet.analyzer.roles import is_read
-from ratchet.cases import Case, RecordedReply
+from ratchet.cases import Case, RecordedPath, RecordedReply
 from ratchet.llm.jsontext import without_thinking
 from ratchet.matching import value_matches
 from ratchet.records import Episode, Step, ToolCall
@@ -18,34 +17,36 @@ LEFT = "recorded_path"  # the name of the score that such an episode gets in pla
 _QUESTION_MARKS = frozenset("?\uff1f\u061f")  # Latin, full-width and Arabic
 
 
-def path_of(episode: Episode) -> tuple[RecordedReply, ...]:
-    """What the agent did before each of the user's later turns."""
-    return tuple(map(_summary, _turns(episode.steps)[:-1]))
+def path_of(episode: Episode, reads: Collection[str]) -> RecordedPath | None:
+    """None if the user never spoke again."""
+    replies = tuple(_summary(turn, reads) for turn in _turns(episode.steps)[:-1])
+    return RecordedPath(replies, tuple(sorted(reads))) if replies else None
 
 
-def departure(case: Case, steps: Sequence[Step], mutates: Mapping[str, bool]) -> str | None:
-    """How these steps leave the case's recorded path. `mutates` is the user's word on each tool."""
-
-    def writes(tools: Iterable[str]) -> list[str]:
-        return sorted({name for name in tools if mutates.get(name, not is_read(name))})
-
-    for number, (then, turn) in enumerate(zip(case.recorded_path, _turns(steps), strict=False), 1):
-        now = _summary(turn)
-        if writes(now.calls) != writes(then.calls):
-            made, logged = (listed(writes(reply.calls)) or "nothing" for reply in (now, then))
+def departure(case: Case, steps: Sequence[Step]) -> str | None:
+    """How these steps leave the case's recorded path, if they do."""
+    if not (path := case.recorded_path):
+        return None
+    for number, (then, turn) in enumerate(zip(path.replies, _turns(steps), strict=False), 1):
+        now = _summary(turn, path.reads)
+        if set(now.writes) != set(then.writes):
+            made, logged = (listed(reply.writes) or "nothing" for reply in (now, then))
             return f"In turn {number} it wrote with {made}, where the log wrote with {logged}."
-        if other := writes(call.name for step in turn for call in step.calls if not _is_logged(call, case)):
-            return f"In turn {number} it called {listed(other)} with other arguments than the log did."
+        for call in (call for step in turn for call in step.calls):
+            if call.name in now.writes and not _is_logged(call, case):
+                return f"In turn {number} it called {call.name} with other arguments than the log did."
         if then.asks and not now.asks:
             return f"In turn {number} it asked nothing, but the user's next words answer a question."
     return None
 
 
-def why_left(case: Case, episode: Episode, mutates: Mapping[str, bool]) -> str | None:
+def why_left(case: Case, episode: Episode) -> str | None:
     """A crash or a limit is the agent's own failure, wherever it comes."""
-    if episode.stop == "held_back" and 0 < len(_turns(episode.steps)) <= len(case.recorded_path):
+    if not (path := case.recorded_path):
+        return None
+    if episode.stop == "held_back" and len(_turns(episode.steps)) <= len(path.replies):
         return "Before the user's last turn, a call that the log does not have was held back."
-    return departure(case, episode.steps, mutates) if episode.stop in ("answered", "clarification") else None
+    return departure(case, episode.steps) if episode.stop in ("answered", "clarification") else None
 
 
 def has_left(episode: Episode) -> bool:
@@ -65,9 +66,9 @@ def _turns(steps: Sequence[Step]) -> list[list[Step]]:
     return turns
 
 
-def _summary(turn: Sequence[Step]) -> RecordedReply:
+def _summary(turn: Sequence[Step], reads: Collection[str]) -> RecordedReply:
     last = without_thinking(turn[-1].content) if turn else ""
-    tools = {call.name for step in turn for call in step.calls}
+    tools = {call.name for step in turn for call in step.calls if call.name not in reads}
     return RecordedReply(tuple(sorted(tools)), asks=not _QUESTION_MARKS.isdisjoint(last))
 
 

@@ -208,7 +208,7 @@ class Suite:
         """A scorer that breaks gives a score marked `error`. `state` defaults to `episode.meta["state"]`."""
         if episode.stop in OUTSIDE_FAULTS:
             return ()
-        if why := why_left(case, episode, self.project.config.analysis.mutates):
+        if why := why_left(case, episode):
             return (Score(LEFT, reason=f"It left the recorded path. {why}", at=time.time()),)
         state = episode.meta.get("state") if state is None else state
         attempt = Attempt(self.project, case, episode, state)

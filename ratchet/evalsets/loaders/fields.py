@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from ratchet.cases import RecordedReply, ToolResult
+from ratchet.cases import RecordedPath, ToolResult
 from ratchet.evalsets.loaders.images import is_image, read_image
 from ratchet.evalsets.loaders.rows import BadValue
 from ratchet.llm.wire.images import marker
@@ -229,11 +229,11 @@ def _tool_result(value: Any) -> ToolResult:
     return ToolResult(item["name"], result, _arguments(item), _flag(item.get("error", False)))
 
 
-def _recorded_path(value: Any) -> tuple[RecordedReply, ...]:
+def _recorded_path(value: Any) -> RecordedPath:
     try:
-        return msgspec.convert(_items(value), tuple[RecordedReply, ...])
+        return msgspec.convert(_object(value), RecordedPath)
     except msgspec.ValidationError:
-        raise _wrong('a list such as [{"calls": ["refund"], "asks": true}]', value) from None
+        raise _wrong('an object such as {"replies": [{"writes": ["refund"], "asks": true}]}', value) from None
 
 
 READERS: dict[str, Callable[[Any], Any]] = {

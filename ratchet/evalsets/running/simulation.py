@@ -38,7 +38,7 @@ def user_for(project: Project, suite: Suite, case: Case) -> NextUser | None:
 
     async def next_user(steps: Sequence[Step]) -> str | None:
         nonlocal has_left
-        if departure(case, steps, project.config.analysis.mutates):
+        if departure(case, steps):
             return None
         if (said := next(scripted, None)) is not None:
             return said

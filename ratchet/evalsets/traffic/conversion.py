@@ -33,7 +33,7 @@ class Converter:
         self._own = {tool.name: tool.schema for tool in load_tools(suite.project, suite.config.tools)}
         self._settings = suite.project.spec().to_dict()
         declared = {name for name, tool in self._own.items() if tool.mutates is False}
-        self._read_only = {*read_only, *declared} - {name for name, t in self._own.items() if t.mutates}
+        self.read_only = {*read_only, *declared} - {name for name, t in self._own.items() if t.mutates}
 
     def disguised(self, episode: Episode, source: Case | None = None) -> Episode:
         """With made-up addresses and numbers, but for those that the agent or the episode's case holds."""
@@ -85,9 +85,9 @@ class Converter:
         scorers: list[object] = []
         if isinstance(expected, list):
             scorers.append({"contains": {"any_turn": True}} if case.turns else "contains")
-        if case.expected_calls is not None and self._read_only:
-            scorers.append({"calls": {"ignore": sorted(self._read_only)}})
-        if case.expected_calls and all(call.name in self._read_only for call in case.expected_calls):
+        if case.expected_calls is not None and self.read_only:
+            scorers.append({"calls": {"ignore": sorted(self.read_only)}})
+        if case.expected_calls and all(call.name in self.read_only for call in case.expected_calls):
             scorers.append(ALL_EXPECTED_CALLS)  # the look-ups are the task
         return replace(case, scorers=tuple(scorers))
 

@@ -73,7 +73,7 @@ class _Known:
         self._present.add(request)
         tags = tuple(dict.fromkeys((*case.tags, _TAG)))
         # The recorded path may hold the fault, and then a corrected agent has to leave it.
-        return replace(case, id=f"{_TAG}-{case.likeness}", split="train", tags=tags, recorded_path=())
+        return replace(case, id=f"{_TAG}-{case.likeness}", split="train", tags=tags, recorded_path=None)
 
 
 def _opening(case: Case) -> str:

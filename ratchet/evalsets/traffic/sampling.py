@@ -114,7 +114,7 @@ class _Draw:
         self._origins.add(origin)
         usual = split_of(case.group or case.request, self._suite.config.splits)
         split = self._splits.get(episode.group or origin) or self._splits.get(case.group or origin, usual)
-        path = path_of(episode)
+        path = path_of(episode, self._converter.read_only)
         return replace(case, id=f"{_PREFIX}{origin}-{case.likeness[:4]}", split=split, recorded_path=path)
 
 
