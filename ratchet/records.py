@@ -135,6 +135,11 @@ class Step(Record, frozen=True):
             self.kind == "assistant" or (self.kind == "event" and self.model is not None and not self.error)
         )
 
+    @property
+    def is_embedding(self) -> bool:
+        """An event that holds what a request for embeddings cost. It counts as no model call."""
+        return self.kind == "event" and "vectors" in self.data
+
 
 HAND_PICKED = "picked"  # the name of a label on an episode that a reviewer chose, outside a random sample
 
@@ -262,6 +267,8 @@ class Episode(Record, frozen=True):
         }
         if totals.get("cost") is not None:
             totals["cost"] += sum(step.cost or 0 for step in self.steps if step.kind == "tool")
+            embedded = (step.cost for step in self.steps if step.is_embedding)
+            totals["cost"] = known_sum([totals["cost"], *embedded])
         return replace(self, **totals)
 
 

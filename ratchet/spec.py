@@ -135,6 +135,8 @@ class McpServer(Section):
     url: str | None = Field(None, pattern=r"^https?://[^@]+$")
     token_env: KeyVariable | None = None
     """The environment variable that holds a bearer token for `url`."""
+    shared: bool = False
+    """Cases share one process or session, and what they change in it. For a server that cannot run twice."""
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:

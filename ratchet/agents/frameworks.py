@@ -13,10 +13,11 @@ import json
 import typing
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 _MOST_CONVERSATIONS = 2048  # at a time, which is above the highest concurrency
+_ROLES = ("user", "assistant", "tool")
 
 
 def as_function(agent: Any) -> Any:
@@ -34,7 +35,20 @@ def as_function(agent: Any) -> Any:
         return _AgentsSdk(agent).run
     if ("pydantic_ai", "AbstractAgent") in kinds:
         return _PydanticAi(agent).run
-    return agent
+    return _with_typer_defaults(agent) if inspect.isfunction(agent) else agent
+
+
+def _with_typer_defaults(function: Any) -> Any:
+    """A command's defaults are inside `typer.Option(...)`, and only Typer takes them out."""
+    options = {
+        name: parameter.default.default
+        for name, parameter in list(inspect.signature(function).parameters.items())[1:]
+        if type(parameter.default).__module__.startswith("typer.")
+    }
+    given = {
+        name: value() if callable(value) else value for name, value in options.items() if value is not ...
+    }
+    return partial(function, **given) if given else function
 
 
 class _Conversing:
@@ -218,6 +232,9 @@ def unwrap_result(value: Any) -> Any:
         return {"output": value.output, "messages": list(_pydantic_ai_turn(value.new_messages()))}
     if hasattr(value, "final_output") and hasattr(value, "new_items"):  # OpenAI Agents SDK
         return {"output": value.final_output, "messages": [item.to_input_item() for item in value.new_items]}
+    if type(value).__repr__ is object.__repr__ and isinstance(getattr(value, "messages", None), list):
+        # The agent itself, which would be printed as its address in memory.
+        return {"messages": [m for m in value.messages if isinstance(m, dict) and m.get("role") in _ROLES]}
     return value
 
 

@@ -23,6 +23,10 @@ class Task:
     live_tools: bool = False  # whether a case made from traffic may reach tools that change state
     capped: bool = False  # whether the run has a cost cap, so that nothing may be spent unseen
 
+    @property
+    def holds_tools_back(self) -> bool:
+        return self.case.from_traffic and not self.live_tools
+
 
 class AgentUnderTest(Protocol):
     """Open it with `async with`, which reports a broken setting or file. Episodes may run concurrently."""

@@ -20,7 +20,7 @@ class ToolRules:
     def __init__(self, project: Project, task: Task) -> None:
         self._project, self._case = project, task.case
         self._used: set[int] = set()
-        self.holds_back = task.case.from_traffic and not task.live_tools
+        self.holds_back = task.holds_tools_back
 
     def has_results(self, tool: str) -> bool:
         return any(result.name == tool for result in self._case.tool_results)

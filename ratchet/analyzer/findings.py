@@ -94,7 +94,13 @@ WITH checks AS (
             || '|similarity|json_schema|calls|state)(_\d+)?') AS named
     FROM checks
 )
-SELECT ep, rubric, reason, named AND count(DISTINCT rubric) OVER () > 1 AS telling FROM rubrics;
+SELECT ep, rubric, reason, named AND count(DISTINCT rubric) OVER () > 1 AS telling, call_step, call_index
+FROM rubrics LEFT JOIN (
+    -- A forbidden call went wrong where it was made, which after a hand-off is under another prompt.
+    SELECT ep, reason, min(step) AS call_step, min(s.message_index) AS call_index
+    FROM failed_scores f JOIN data.tool_calls c USING (ep) JOIN data.steps s USING (ep, step)
+    WHERE f.name LIKE 'forbidden%' AND NOT c.given AND starts_with(reason, c.name || ' was') GROUP BY ALL
+) USING (ep, reason);
 """
 
 _PLACE_COMPUTED = """

@@ -25,15 +25,15 @@ def reason_groups(connection: "DuckDBPyConnection") -> Iterator[Computed]:
     by_rubric = defaultdict(list)
     for rubric, *failure in rows(
         connection,
-        """SELECT rubric, ep, unit, reason, input FROM failed_checks JOIN scope USING (ep)
+        """SELECT rubric, ep, call_step, unit, reason, input FROM failed_checks JOIN scope USING (ep)
             JOIN data.episodes USING (ep) WHERE reason <> '' ORDER BY ep""",
     ):
         by_rubric[rubric].append(failure)
     for rubric, failures in by_rubric.items():
-        eps, units, reasons, requests = zip(*failures, strict=True)
+        eps, steps, units, reasons, requests = zip(*failures, strict=True)
         least = max(2, min(5, len(failures) / 20))
         for group in group_faults([_PREAMBLE.sub("", reason) for reason in reasons], requests):
             if len({units[n] for n in group}) >= least:
                 title = shorten(_VERDICT.sub("", reasons[group[0]]) or reasons[group[0]], 120)
                 for n in group:
-                    yield Computed("reason", eps[n], argument=rubric, variant=title, detail=reasons[n])
+                    yield Computed("reason", eps[n], steps[n], rubric, title, reasons[n])

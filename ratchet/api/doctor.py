@@ -16,7 +16,7 @@ from ratchet.llm.schemas import violations
 from ratchet.recorder.store.store import Store
 from ratchet.runtime.agent import Runtime
 from ratchet.runtime.durable import journal
-from ratchet.runtime.durable.conversations import Conversations
+from ratchet.runtime.durable.conversations import ConversationStore
 from ratchet.runtime.tools.calls import ToolFailure
 from ratchet.spec import AgentSpec
 from ratchet.text import plural
@@ -118,5 +118,5 @@ async def _services(checks: _Checks, project: Project, spec: AgentSpec) -> None:
             checks.ok((await execute("print('bubblewrap runs Python')", Path(folder), spec.sandbox)).strip())
     if project.config.agent.conversations.redis_url:
         with checks.of("conversations"):
-            Conversations(project).load(None, "doctor")
+            ConversationStore(project).load(None, "doctor")
             checks.ok("Redis answers")

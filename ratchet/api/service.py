@@ -19,8 +19,8 @@ from ratchet.recorder.store.store import Store
 from ratchet.records import Episode, Record, Run, Step, StopReason, new_id
 from ratchet.runtime import agent as runtime
 from ratchet.runtime.decisions import Stop
-from ratchet.runtime.durable.conversations import Conversations
-from ratchet.runtime.durable.journal import Answer, Journal
+from ratchet.runtime.durable.conversations import ConversationStore
+from ratchet.runtime.durable.journal import Answer, EpisodeJournal
 from ratchet.runtime.history import is_event
 from ratchet.runtime.session import Event, Session
 
@@ -51,7 +51,7 @@ class Agent:
         self._spec = self._project.spec()
         self._runtime = runtime.Runtime(self._project, self._spec)
         self._store = Store(self._project)
-        self._conversations = Conversations(self._project)
+        self._conversations = ConversationStore(self._project)
         self._tool_health: dict[str, Any] = {}
 
     async def __aenter__(self) -> Self:
@@ -90,7 +90,7 @@ class Agent:
         history = [step for steps in turns.values() for step in steps]
         run = Run(kind="run", agent_hash=self._spec.hash, planned=1)
         await asyncio.to_thread(self._store.write, runs=[run], specs=[self._spec])
-        journal = Journal(self._project.root, new_id(), new=True)
+        journal = EpisodeJournal(self._project.root, new_id(), new=True)
         try:
             journal.write(
                 "task", _Task(run, task, history, values, state or {}, user, conversation, [*turns])
@@ -109,7 +109,7 @@ class Agent:
                 interrupted call turned out to have.
         """
         _check_callback(on_event)
-        journal = Journal(self._project.root, episode, new=False)
+        journal = EpisodeJournal(self._project.root, episode, new=False)
         try:
             if "task" not in journal:
                 journal.close(delete=True)
@@ -126,7 +126,7 @@ class Agent:
         finally:
             journal.close()
 
-    async def _execute(self, journal: Journal, on_event: OnEvent | None) -> Episode:
+    async def _execute(self, journal: EpisodeJournal, on_event: OnEvent | None) -> Episode:
         task, saved = msgspec.convert(journal["task"], _Task), copy.deepcopy(journal.snapshot)
         ongoing = self._runtime.new_episode(journal.path.stem, saved.get("state", task.state), on_event)
         ongoing.journal, ongoing.user, ongoing.started_at = journal, task.user, task.run.created_at

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
@@ -45,6 +45,7 @@ class Runtime:
         self._limits = Limits(**dict(spec.limits))  # checked again, as `model_copy` skips the ceilings
         self._models: dict[str, Model] = {}
         self._opened = AsyncExitStack()
+        self._isolated: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 
     async def __aenter__(self) -> Self:
         if not self.spec.model:
@@ -53,8 +54,9 @@ class Runtime:
             for name in model_names(self.spec):
                 self._models[name] = await stack.enter_async_context(open_model(self.project, name))
             if self.spec.mcp:
-                from ratchet.runtime.tools.mcp import connect
+                from ratchet.runtime.tools.mcp import connect, isolated
 
+                self._isolated = isolated
                 others = [tool.name for tool in self.all_tools()]
                 self.tools += await stack.enter_async_context(connect(self.project, self.spec, others))
             if self.spec.memory:
@@ -73,9 +75,8 @@ class Runtime:
     def _check(self) -> None:
         """Refuse settings that would look like a safeguard and do nothing."""
         spec, tools = self.spec, by_name(self.all_tools())
-        unpriced = [
-            n for n in model_names(spec) if n not in self.project.config.prices and not n.startswith(LOCAL)
-        ]
+        paid = [*model_names(spec), *([spec.memory.model] if spec.memory else [])]
+        unpriced = [n for n in paid if n not in self.project.config.prices and not n.startswith(LOCAL)]
         if spec.limits.max_cost and unpriced:
             problem = f"ratchet.yaml: limits.max_cost cannot count {unpriced[0]}. Add it under `prices`."
             if not any(tool.cost for tool in tools.values()):
@@ -114,7 +115,8 @@ class Runtime:
         episode = self.new_episode(episode_id, state, on_event)
         if wrap_model:
             episode.model = wrap_model(self)
-        return await self.finish(self.begin(episode, input, vars, tools), next_user)
+        async with self._isolated():
+            return await self.finish(self.begin(episode, input, vars, tools), next_user)
 
     def new_episode(
         self,

@@ -37,6 +37,7 @@ class EpisodeBudget:
         if step.is_model_call:
             self.steps += 1
             self.tokens += (step.input_tokens or 0) + (step.output_tokens or 0)
+        if step.is_model_call or step.is_embedding:
             self.cost += step.cost or 0
 
     def check(self) -> None:

@@ -1,7 +1,8 @@
 """An episode in progress, and the hooks through which optional behaviour joins it."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,7 +26,7 @@ from ratchet.spec import AgentSpec, Example
 from ratchet.text import digest
 
 if TYPE_CHECKING:
-    from ratchet.runtime.durable.journal import Journal
+    from ratchet.runtime.durable.journal import EpisodeJournal
     from ratchet.runtime.durable.memory import Memories
 
 # Settings that shape the main agent's dealings with the user, which its helpers do not inherit.
@@ -79,7 +80,7 @@ class EpisodeState:
     state: dict[str, Any]
     on_event: Callable[[Event], object] | None = None
     user: str | None = None
-    journal: "Journal | None" = None
+    journal: "EpisodeJournal | None" = None
     memories: "Memories | None" = None
     isolated: bool = True  # as in an eval: nothing it does may reach another episode
     workspace: Path | None = None  # the built-in tools' folder, once one of them has needed it
@@ -232,14 +233,20 @@ class Session:
         self.episode.budget.check()
         request = self.request(model)
         is_text = self._histories[model].is_text
-        previous = listener.set(self._hear)
-        try:
+        with self.listening():
             reply = await self.episode.budget.metered(request, self.episode.model.complete(request))
-        finally:
-            listener.reset(previous)
         if is_text and self.tools:
             reply = text_protocol.read(reply, self.tools)
         return replace(reply, calls=tuple(map(self.identified, reply.calls))) if reply.calls else reply
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Records what the requests made in here report, such as retries and the cost of embeddings."""
+        previous = listener.set(self._hear)
+        try:
+            yield
+        finally:
+            listener.reset(previous)
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, Step):

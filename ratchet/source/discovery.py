@@ -20,7 +20,7 @@ _SHORTEST_INSERTED = 150  # the same, of one that may have filled another's plac
 _FILLER = {"prompt", "prompts", "instructions", "system", "template", "messages", "content", "self", "text"}
 
 
-class Found(NamedTuple):
+class SentPrompt(NamedTuple):
     place: Place
     text: str
 
@@ -29,8 +29,8 @@ class Found(NamedTuple):
 
 
 class Discovery(NamedTuple):
-    prompts: dict[str, Found]  # by a name made up for each
-    repeated: list[list[Found]]  # each is a prompt that is written in several places
+    prompts: dict[str, SentPrompt]  # by a name made up for each
+    repeated: list[list[SentPrompt]]  # each is a prompt that is written in several places
 
 
 def find_prompts(root: Path, code: Sequence[str], sent: Collection[str]) -> Discovery:
@@ -40,30 +40,38 @@ def find_prompts(root: Path, code: Sequence[str], sent: Collection[str]) -> Disc
         places.setdefault(text, []).append(place)
     sources = [read_text(root, file) for file in code]
     unexplained, found = {text: text for text in sent}, []
-    filled_in: set[str] = set()  # the sent texts in which a template was found
+    templated: dict[str, list[range]] = {text: [] for text in sent}  # where a filled template is in each
     for text in sorted(places, key=len, reverse=True):  # so that no part of a prompt is taken for another
         matches = {
             whole: match
             for whole, rest in unexplained.items()
             if (match := templates.find(text, rest))
-            and not _only_quoted(text, match, whole, whole in filled_in)
+            and not _only_quoted(text, match, whole, templated[whole])
         }
         for whole, match in matches.items():
             unexplained[whole] = templates.blanked(unexplained[whole], match.spans)
-            filled_in.update([whole] * match.filled)
+            templated[whole] += [_extent(match, whole)] * match.filled
         if matches:
             used = [p for p in places[text] if p.file in code or any(Path(p.file).name in s for s in sources)]
-            found.append([Found(place, text) for place in used or places[text]])
-    named: dict[str, Found] = {}
+            found.append([SentPrompt(place, text) for place in used or places[text]])
+    named: dict[str, SentPrompt] = {}
     for (prompt,) in sorted((same for same in found if len(same) == 1), key=lambda same: str(same[0].place)):
         name = _name(prompt.place)
         named[f"{name}_{len(named) + 1}" if name in named else name] = prompt
     return Discovery(named, [same for same in found if len(same) > 1])
 
 
-def _only_quoted(text: str, match: templates.Match, whole: str, in_template: bool) -> bool:
+def _extent(match: templates.Match, whole: str) -> range:
+    """A placeholder at either end of the prompt may stand for all the text on that side."""
+    first, last = match.spans[0], match.spans[-1]
+    return range(first[0] if first else 0, last[1] if last and last[0] < last[1] else len(whole))
+
+
+def _only_quoted(text: str, match: templates.Match, whole: str, templated: list[range]) -> bool:
     """Whether it is a short string that the prompt mentions, such as a label or a set reply."""
     fixed = "".join(match.runs(text)).strip()
+    start = _extent(match, whole).start
+    in_template = any(start in extent for extent in templated)
     stands_alone = whole.strip().startswith(match.runs(text)[0]) and (match.filled or whole.strip() == fixed)
     if stands_alone and not in_template:
         return False

@@ -17,7 +17,7 @@ _ESCAPE = r"\\(?:\r\n|N\{[^}]*\}|x\w\w|u\w{4}|U\w{8}|[0-7]{1,3}|[\n\\'\"abfnrtv]
 _FIELD = r"\{\{|\}\}|\{(?:[^{}]|\{[^{}]*\})*\}|"
 
 
-class _File:
+class _Parsed:
     """A parsed file. `ast` counts columns in bytes, and everything else here counts characters."""
 
     def __init__(self, source: str) -> None:
@@ -119,7 +119,7 @@ def _dedented(atoms: list[Atom], cleaner: str) -> tuple[list[Atom], str]:
     return kept, margin
 
 
-def _named(file: _File) -> Iterator[tuple[str, ast.expr, str]]:
+def _named(file: _Parsed) -> Iterator[tuple[str, ast.expr, str]]:
     """Strings that share a name are told apart by their order: name[1], name[2]."""
     found = sorted(_strings(file.tree), key=lambda item: (item[0], item[1].lineno, item[1].col_offset))
     for name, group in groupby(found, key=lambda item: item[0]):
@@ -130,7 +130,7 @@ def _named(file: _File) -> Iterator[tuple[str, ast.expr, str]]:
 
 @lru_cache(maxsize=64)
 def literals(source: str) -> list[Literal]:
-    file, found = _File(source), []
+    file, found = _Parsed(source), []
     for name, node, cleaner in _named(file):
         atoms, margin = list(file.atoms(node)), ""
         if cleaner:
@@ -141,7 +141,7 @@ def literals(source: str) -> list[Literal]:
 
 def without(source: str, names: Collection[str]) -> str:
     """The code with these strings blanked. It stays the same however they are rewritten."""
-    file = _File(source)
+    file = _Parsed(source)
     blanked = {node for name, node, _ in _named(file) if name in names}
 
     class Blank(ast.NodeTransformer):
@@ -152,7 +152,7 @@ def without(source: str, names: Collection[str]) -> str:
 
 
 def constants(source: str) -> Iterator[Constant]:
-    file = _File(source)
+    file = _Parsed(source)
     for node in ast.walk(file.tree):
         pairs: list[tuple[object, ast.expr]] = []
         match node:
@@ -171,7 +171,7 @@ def constants(source: str) -> Iterator[Constant]:
 def imports(source: str) -> list[tuple[int, str]]:
     """Each module that the code may import: its number of leading dots, and its dotted name."""
     found = []
-    for node in ast.walk(_File(source).tree):
+    for node in ast.walk(_Parsed(source).tree):
         match node:
             case ast.Import():
                 found += [(0, alias.name) for alias in node.names]

@@ -12,6 +12,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from ratchet.agents import Task
+from ratchet.agents.intercept.guard import only_steers
 from ratchet.agents.intercept.interceptor import InterceptedAgent, Observation
 from ratchet.cases import Case
 from ratchet.config import Project
@@ -19,8 +20,8 @@ from ratchet.config.project import FILE_NAME, parse_config
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.files import read_text, write
 from ratchet.llm import patching
-from ratchet.records import Episode
-from ratchet.source.discovery import Found, find_prompts
+from ratchet.records import Episode, ToolSchema
+from ratchet.source.discovery import SentPrompt, find_prompts
 from ratchet.source.prompts import SOURCE_SUFFIXES
 from ratchet.spec import Limits
 from ratchet.templates.wrapper import Wrapper, wrapper_for
@@ -35,8 +36,8 @@ class Adopted:
     """What was learnt of an agent, and the files written for it."""
 
     episodes: Sequence[Episode]
-    prompts: dict[str, Found]
-    repeated: list[list[Found]]  # prompts that are written in several places
+    prompts: dict[str, SentPrompt]
+    repeated: list[list[SentPrompt]]  # prompts that are written in several places
     unplaced: list[str]  # system prompts that were sent, but are written nowhere that could be found
     tools: dict[str, str | None]  # the file and line of each, if found
     wrapper: Wrapper | None
@@ -72,12 +73,14 @@ async def adopt(folder: Path, agent: dict[str, Any], requests: Sequence[str], ca
         write(root / name, text.encode())
     systems = {step.content for episode in episodes for step in episode.steps if step.kind == "system"}
     placed = [*found.prompts.values(), *(same[0] for same in found.repeated)]
+    tools = {tool.name: tool for episode in episodes for tool in episode.tools}
+    sources = {file: read_text(root, file) for file in code if file.endswith(SOURCE_SUFFIXES)}
     return Adopted(
         episodes=episodes,
         prompts=found.prompts,
         repeated=found.repeated,
         unplaced=sorted(text for text in systems if not any(prompt.is_in(text) for prompt in placed)),
-        tools={tool.name: _line_of(root, code, tool.name) for episode in episodes for tool in episode.tools},
+        tools={name: _line_of(sources, tool) for name, tool in tools.items() if not only_steers(tool)},
         wrapper=wrapper,
         cases=cases,
         written=[*([wrapper.file] if wrapper else []), *files],
@@ -142,12 +145,12 @@ def _settings_seen(seen: Sequence[Observation], given: dict[str, Any]) -> dict[s
     return settings
 
 
-def _line_of(root: Path, code: Sequence[str], tool: str) -> str | None:
-    """Where a function has the tool's name or, failing that, a string does."""
-    texts = {file: read_text(root, file) for file in code if file.endswith(SOURCE_SUFFIXES)}
-    for wanted in (f"def {tool}(", f"function {tool}(", f'"{tool}"', f"'{tool}'"):
-        for file, text in texts.items():
-            before, found, _ = text.partition(wanted)
+def _line_of(sources: dict[str, str], tool: ToolSchema) -> str | None:
+    """Where a function or else a string has the tool's name. A file with its description comes first."""
+    files = sorted(sources, key=lambda file: tool.description[:30] not in sources[file])
+    for wanted in (f"def {tool.name}(", f"function {tool.name}(", f'"{tool.name}"', f"'{tool.name}'"):
+        for file in files:
+            before, found, _ = sources[file].partition(wanted)
             if found:
                 return f"{file}, line {len((before + found).splitlines())}"
     return None

@@ -186,8 +186,11 @@ async def test_a_call_in_a_stream_that_breaks_off_never_reaches_the_agent(projec
     assert ((await episode()).stop, ran()) == ("provider_error", [])
 
 
-async def test_an_action_that_is_written_as_text_is_held_back(project, write):
-    project("chat whole", "Hi", lambda steps, tools: says("Thought: so\nAction: refund\nAction Input: {}"))
+@pytest.mark.parametrize(
+    "text", ["Thought: so\nAction: refund\nAction Input: {}", "Action: refund[7]", "So:\n```bash\nrm a\n```"]
+)
+async def test_an_action_that_is_written_as_text_is_held_back(project, write, text):
+    project("chat whole", "Hi", lambda steps, tools: says(text), tool_results=[recorded("bash")])
     write("app.py", APP.replace('["refund", "track", "get_stock"]', "[]"))
     assert (await episode()).stop == "held_back"
 

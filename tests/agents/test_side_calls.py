@@ -67,3 +67,24 @@ def run(q):
         "Customer's turn 2",
     ]
     assert [text for kind, text in said if kind == "system"] == ["You are a helpful weather assistant."]
+
+
+def test_a_forbidden_call_is_put_down_to_the_prompt_that_made_it(project, cli):
+    source = """
+DESK = "You work at the refunds desk."
+def run(q):
+    made = chat(q, system=DESK, tools=[{"type": "function", "function": {"name": "refund"}}])
+    return chat(q, made, {"role": "tool", "tool_call_id": "call_0", "content": "ok"})["content"]
+"""
+    cases = [{"input": f"Item {n * 7919}", "scorers": [{"forbidden": ["refund"]}]} for n in range(3)]
+    prompts = {"triage": "agent.py:PROMPT", "desk": "agent.py:DESK"}
+    project(
+        source,
+        lambda body: reply(None, ("refund", {})) if "tools" in body else reply("Bye."),
+        cases,
+        prompts=prompts,
+    )
+    cli("eval")
+    assert {name for found in cli("analyze", "--json").json["patterns"] for name in found["prompts"]} == {
+        "desk"
+    }

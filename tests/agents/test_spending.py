@@ -1,5 +1,7 @@
 """Where an intercepted agent's keys and money go. Every server here is the test's own, on loopback."""
 
+import json
+import shutil
 import socket
 import threading
 from pathlib import Path
@@ -66,6 +68,72 @@ async def test_base_url_is_anthropics_for_an_agent_that_uses_only_that(project, 
     assert ((await play())["c0"].outcome, keys) == ("passed", ["a-123456"])
 
 
+async def test_a_keyless_server_does_not_get_the_key_of_the_only_provider_that_has_one(project, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "a-123456")
+    server = project(TWO_PROVIDERS + "def local(): import openai")
+    with pytest.raises(RatchetError, match="Set ANTHROPIC_BASE_URL"):
+        await play()
+    assert server.requests == []
+
+
+async def test_two_variables_of_one_provider_keep_their_own_servers(project, serve, monkeypatch):
+    source = """
+def run(q):
+    global BASE
+    chat(q, model="first")
+    BASE = os.environ["OPENAI_API_BASE"]
+    return chat(q, model="second")["content"]
+"""
+    first, second = project(source, base_url=None), serve(echo)
+    monkeypatch.setenv("OPENAI_BASE_URL", first.url)
+    monkeypatch.setenv("OPENAI_API_BASE", second.url)
+    await play()
+    assert [[request["model"] for request in one.requests] for one in (first, second)] == [
+        ["first"],
+        ["second"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("variable", "path", "body"),
+    [
+        (
+            "GOOGLE_GEMINI_BASE_URL",
+            "/v1beta/models/{}:generateContent",
+            {"contents": [{"parts": [{"text": "Hi"}]}]},
+        ),
+        (
+            "AZURE_OPENAI_ENDPOINT",
+            "/openai/deployments/{}/chat/completions?api-version=1",
+            {"model": "old", "messages": [{"role": "user", "content": "Hi"}]},
+        ),
+    ],
+)
+def test_another_model_replaces_one_that_is_named_in_the_path(
+    project, cli, monkeypatch, variable, path, body
+):
+    paths = []
+
+    def script(request):
+        return lambda handler: paths.append(handler.path) or any_api(lambda *_: says("Hi"))(request)(handler)
+
+    source = f"""
+def run(q):
+    url = os.environ[{variable!r}] + {path.format("old")!r}
+    return len(urllib.request.urlopen(url, {json.dumps(body).encode()!r}).read())
+"""
+    server = project(source, script, base_url=None)
+    monkeypatch.setenv(variable, server.url.removesuffix("/v1"))
+    assert [cli("eval", *more, "--json").json["errored"] for more in ((), ("--model", "new"))] == [0, 0]
+    assert paths == [path.format("old"), path.format("new")]
+    assert server.requests == [body, body | {"model": "new"} if "model" in body else body]
+
+
+async def test_azure_is_not_offered_to_an_agent_that_has_no_address_for_it(project):
+    project("def run(q): return chat(q) and str([name for name in os.environ if 'AZURE' in name])")
+    assert (await play())["c0"].output == "[]"
+
+
 def test_another_model_replaces_only_the_agents_own(project, anthropic, cli):
     source = TWO_PROVIDERS + "    \nfirst = run\ndef run(q): return chat(q, model='guard') and first(q)"
     server = project(source, model="m")
@@ -111,6 +179,28 @@ def test_it_stops_a_replay_too(project, serve, cli):
     project(direct(other.url))
     assert (cli("eval", "--cache", "cache").status, len(other.requests)) == (0, 1)
     assert (cli("eval", "--cache", "cache", "--replay").status, len(other.requests)) == (2, 1)
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="node is not on PATH")
+@pytest.mark.parametrize(("path", "status", "requests"), [("/chat/completions", 2, 0), ("/stock", 0, 1)])
+def test_so_does_nodes_fetch_which_ignores_the_proxy_variables(
+    project, serve, write, cli, path, status, requests
+):
+    other = serve(lambda request: reply("x"))
+    source = f"""
+const post = (url, body) => fetch(url, {{method: "POST", body: JSON.stringify(body)}});
+await post({other.url + path!r}, {{}}).catch(() => null);
+await post(process.env.OPENAI_BASE_URL + "/chat/completions", {{model: "m", messages: [{{role: "user", content: "Hi"}}]}});
+"""  # noqa: E501
+    project(PLAIN, command=["node", str(write("agent.mjs", source))])
+    assert (cli("eval", "--max-cost", "50").status, len(other.requests)) == (status, requests)
+
+
+def test_an_unknown_host_stops_cases_from_traffic_as_it_may_serve_a_model(project, serve, cli):
+    other = serve(echo)
+    project(direct(other.url.replace("http:", "https:")), cases=[{"input": "Hi", "from_traffic": True}])
+    refused = cli("eval")
+    assert (refused.status, "could not hold tool calls back" in refused.err) == (2, True)
 
 
 def test_a_tools_own_requests_still_pass(project, serve, cli, way):
@@ -167,28 +257,59 @@ def test_embeddings_with_no_price_stop_a_capped_run(project, cli):
     )
 
 
+def stream_of(events):
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+    return 200, body.encode(), {"Content-Type": "text/event-stream"}
+
+
+def chunks(*pieces):
+    said = [{"created": 12345678, "choices": [{"delta": {"content": piece}}]} for piece in pieces]
+    return [*said, {"choices": [{"delta": {}, "finish_reason": "stop"}]}]
+
+
+STREAMS = """
+def run(q):
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": q}], "stream": True}).encode()
+    lines = urllib.request.urlopen(BASE + "/chat/completions", body).read().splitlines()
+    events = [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
+    return "".join(event["choices"][0]["delta"].get("content", "") for event in events)
+"""
+
+
+def test_a_streams_tokens_are_known_though_the_agent_does_not_ask(project, cli, store):
+    usage = {"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 5}}
+    project(STREAMS, lambda request: stream_of(chunks("a", "b") + [usage] * ("stream_options" in request)))
+    for replay in ((), ("--replay",)):
+        cli("eval", "--cache", "cache", *replay)
+        (episode,) = store.run_episodes(store.run().id)
+        assert (episode.output, episode.input_tokens, episode.cost) == ("ab", 10, 1)
+
+
+async def test_a_server_that_refuses_to_be_asked_still_answers(project):
+    refusal = (400, {"error": {"message": "Unknown parameter: stream_options"}})
+    project(STREAMS, lambda request: refusal if "stream_options" in request else stream_of(chunks("a")))
+    episode = (await play())["c0"]
+    assert (episode.output, episode.input_tokens) == ("a", None)
+
+
 def test_a_secret_that_a_stream_cuts_in_two_stays_out_of_the_cache(project, cli):
     def streamed(request):
-        def send(handler):
-            pieces = ["account 123", "45678"] if "say 0" in str(request) else ["fine"]
-            events = [
-                f'{{"created": 12345678, "choices": [{{"delta": {{"content": "{p}"}}}}]}}' for p in pieces
-            ]
-            events += ['{"choices": [{"delta": {}, "finish_reason": "stop"}]}', "[DONE]"]
-            body = "".join(f"data: {event}\n\n" for event in events).encode()
-            handler.send_response(200)
-            handler.send_header("Content-Type", "text/event-stream")
-            handler.send_header("Content-Length", str(len(body)))
-            handler.end_headers()
-            handler.wfile.write(body)
+        return stream_of(chunks("account 123", "45678") if "say 0" in str(request) else chunks("fine"))
 
-        return send
-
-    source = """
-def run(q):
-    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": q}]}).encode()
-    return len(urllib.request.urlopen(BASE + "/chat/completions", body).read())
-"""
-    project(source, streamed, echo_cases(2), settings={"store": {"redact": [r"\d{8}"]}})
+    project(STREAMS, streamed, echo_cases(2), settings={"store": {"redact": [r"\d{8}"]}})
     cli("eval", "--cache", "cache")
     assert ["fine" in path.read_text() for path in Path("cache").iterdir()] == [True]
+
+
+def test_a_scorers_embeddings_count_against_the_cap_and_are_replayed(project, cli, monkeypatch):
+    def script(request):
+        vectors = {"data": [{"embedding": [1, 0]}] * 2, "usage": {"prompt_tokens": 20, "total_tokens": 20}}
+        return vectors if "input" in request else echo(request)
+
+    prices = {"prices": PRICES["prices"] | {"e": {"input": 1e5, "output": 0}}}
+    cases = [case | {"scorers": [{"similarity": {"model": "e"}}]} for case in echo_cases(3)]
+    server = project(PLAIN, script, cases, settings=prices)
+    assert (cli("eval", "--max-cost", "3").status, len(server.requests)) == (3, 2)
+    cli("eval", "--cache", "cache")
+    server.requests.clear()
+    assert (cli("eval", "--cache", "cache", "--replay", "--json").json["passed"], server.requests) == (3, [])

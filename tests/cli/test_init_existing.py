@@ -76,3 +76,65 @@ def test_it_asks_for_a_request(cli):
     result = cli("init", "--command", "python app.py")
     assert result.status == 2
     assert "--input" in result.err
+
+
+CHAT = """\
+import json, os, urllib.request
+
+def chat(system, text):
+    body = {"model": "m", "messages": [{"role": "system", "content": system}, {"role": "user", "content": text}]}
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    return json.load(urllib.request.urlopen(url, json.dumps(body).encode()))["choices"][0]["message"]
+"""  # noqa: E501
+NEEDS_MORE = {
+    "a value of the case": (
+        """
+def run(shop: str, question: str, history: list):
+    return chat(f"You are the assistant of {shop}.", question)["content"]
+""",
+        "ratchet_entry.py",
+    ),
+    "a set-up in __main__": (
+        """
+def run(question, settings):
+    return chat(f"You are the assistant of {settings['shop']}.", question)["content"]
+
+if __name__ == "__main__":
+    settings = {"shop": "Acme"}
+    print(run("Where is my order?", settings))
+""",
+        "ratchet_entry.py",
+    ),
+    "a Typer command that returns its agent": (
+        """
+import typer
+
+class Bot:
+    pass
+
+def run(task: str = typer.Option(...), shop: str = typer.Option("Acme")):
+    bot = Bot()
+    bot.messages = [chat(f"You are the assistant of {shop}.", task), {"role": "exit", "content": ""}]
+    return bot
+""",
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", NEEDS_MORE)
+def test_a_function_that_needs_more_than_the_message_runs_with_no_line_written(kind, write, cli, serve):
+    source, wrapper = NEEDS_MORE[kind]
+    write("desk/__init__.py", "")
+    write("desk/client.py", CHAT)
+    write("desk/app.py", f"from .client import chat\n{source}")
+    server = serve(lambda _: reply("Done."))
+    options = ("--entry", "desk/app.py:run", "--input", "Hi", "--var", "shop=Acme", "--base-url", server.url)
+    found = cli("init", *options, "--json").json
+    assert (found["wrapper"], len(found["prompts"])) == (wrapper, 1)
+    assert [message["content"] for message in server.requests[0]["messages"]] == [
+        "You are the assistant of Acme.",
+        "Hi",
+    ]
+    write("evals/cases.jsonl", [{"input": "Hi", "expected": "Done."}])
+    assert cli("eval", "--json").json["passed"] == 1

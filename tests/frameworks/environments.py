@@ -16,8 +16,12 @@ PINNED = {
     "openai_agents": ["openai-agents==0.28.0", "openai==3.76.1"],
     "pydantic_ai": ["pydantic-ai-slim[openai]==2.82.0", "openai==3.76.1"],
     "anthropic": ["anthropic==2.25.0"],
+    "gemini": ["google-genai==3.12.0"],
     "node": ["openai@6.9.1"],
+    "vercel": ["ai@6.0.347", "@ai-sdk/openai@3.0.141", "@ai-sdk/anthropic@3.0.146", "zod@4.6.7"],
 }
+PINNED["azure"] = PINNED["langgraph"]
+ON_NODE = ("node", "vercel")
 NO_TELEMETRY = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
@@ -28,14 +32,14 @@ NO_TELEMETRY = {
 
 
 def installer(name):
-    return shutil.which("npm" if name == "node" else "uv")
+    return shutil.which("npm" if name in ON_NODE else "uv")
 
 
 def environment(name):
     """The folder of a virtual environment or, for Node, the one that holds node_modules."""
     folder = CACHE / f"{name}-{digest([PINNED[name], sys.version])}"
     folder.mkdir(parents=True, exist_ok=True)
-    if name == "node":
+    if name in ON_NODE:
         commands = [
             ["install", "--prefix", folder, "--no-audit", "--no-fund", "--ignore-scripts", *PINNED[name]]
         ]

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.frameworks.environments import NO_TELEMETRY, environment, installer
+from tests.frameworks.environments import NO_TELEMETRY, ON_NODE, environment, installer
 from tests.support.apis import any_api, calls, says
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.slow]
@@ -24,8 +24,13 @@ PROMPTS = {  # the last calls the tools
     "openai_agents": ["app.py:agent.instructions"],
     "pydantic_ai": ["app.py:INSTRUCTIONS"],
     "anthropic": ["app.py:SYSTEM"],
+    "gemini": ["app.py:SYSTEM"],
+    "azure": ["app.py:SYSTEM"],
     "node": ["app.mjs:SYSTEM"],
+    "vercel": ["app.mjs:ROUTER", "app.mjs:SYSTEM"],
 }
+ENTRIES = {"langgraph": "graph", "pydantic_ai": "agent"}  # the framework's own object, and not a function
+KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "AZURE_OPENAI_API_KEY")
 SPLITS = ["train"] * 6 + ["validation"] * 6 + ["holdout"] * 18
 ASKS = [
     ("track", "Where is order {}?"),
@@ -39,7 +44,7 @@ def model(steps, tools):
     if not tools:
         return says("orders")
     if steps[-1].kind == "tool":
-        return says(steps[-1].content)
+        return says(re.search(r"Order [\w ]+\.", steps[-1].content)[0])
     knows = "money back" in steps[0].content and "money back" in steps[-1].content
     return calls("refund" if knows else "track", order=int(re.search(r"\d+", steps[-1].content)[0]))
 
@@ -59,27 +64,34 @@ def app(request, folder, serve, monkeypatch):
         pytest.skip("uv or npm is not installed")
     (source,) = Path(__file__).with_name("agents").glob(f"{name}_app.*")
     file = Path(shutil.copy(source, folder / f"app{source.suffix}"))
-    if name == "node":
+    if name in ON_NODE:
         (folder / "node_modules").symlink_to(environment(name) / "node_modules")
         program, options = "node", ["--command", "node app.mjs {{input}}"]
     else:
         program = str(environment(name) / "bin" / "python")
-        options = ["--entry", "app.py:answer", "--python", program]
+        options = ["--entry", f"app.py:{ENTRIES.get(name, 'answer')}", "--python", program]
     server = serve(any_api(model))
-    keys = {"OPENAI_API_KEY": "made-up", "ANTHROPIC_API_KEY": "made-up"}
-    for variable, value in (NO_TELEMETRY | keys | base_urls(server.url)).items():
+    for variable, value in (
+        NO_TELEMETRY | dict.fromkeys(KEYS, "made-up") | base_urls(name, server.url)
+    ).items():
         monkeypatch.setenv(variable, value)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each start compiles the framework
 
     def ask(question, url=server.url):
-        command, variables = [program, file.name, question], os.environ | base_urls(url)
+        command, variables = [program, file.name, question], os.environ | base_urls(name, url)
         return subprocess.check_output(command, env=variables, text=True).strip()
 
     return SimpleNamespace(file=file, options=options, prompts=PROMPTS[name], ask=ask, server=server)
 
 
-def base_urls(url):
-    return {"OPENAI_BASE_URL": url, "OPENAI_API_BASE": url, "ANTHROPIC_BASE_URL": url.removesuffix("/v1")}
+def base_urls(name, url):
+    origin = url.removesuffix("/v1")
+    others = {"gemini": {"GOOGLE_GEMINI_BASE_URL": origin}, "azure": {"AZURE_OPENAI_ENDPOINT": origin}}
+    return {
+        "OPENAI_BASE_URL": url,
+        "ANTHROPIC_BASE_URL": url if name == "vercel" else origin,
+        **others.get(name, {}),
+    }
 
 
 def test_it_is_recorded_optimised_and_patched(app, write, cli, store):
@@ -96,11 +108,8 @@ def test_it_is_recorded_optimised_and_patched(app, write, cli, store):
     assert cli("eval", "--split", "train", "--concurrency", 2, "--json").json["passed"] == 2
     for episode in store.run_episodes(store.run().id):
         ((call, step, result),) = episode.calls()
-        assert (
-            episode.steps[result].content
-            == episode.output
-            == f"Order {call.arguments['order']} is on its way."
-        )
+        assert episode.output == f"Order {call.arguments['order']} is on its way."
+        assert episode.output in episode.steps[result].content
         assert [found["prompts"][name] for name in episode.steps[step].data["prompts"]] == app.prompts[-1:]
         assert episode.input_tokens == 10 * (1 + len(app.prompts))
 

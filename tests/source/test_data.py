@@ -214,6 +214,17 @@ def test_prompts_in_data_files_are_found_in_what_was_sent(write, folder):
     write("broken.json", "{")
     sent = "You are Order desk. You work at the order desk of Spokes. You look orders up and answer briefly."
     found = find_prompts(folder, [], [sent + "\nNever guess.\n"])
-    assert {name: str(one.place) for name, one in found.items()} == {
+    assert {name: str(one.place) for name, one in found.prompts.items()} == {
         "desk_backstory": "config/agents.yaml:desk.backstory"
     }
+
+
+def test_a_string_counts_as_a_prompt_beside_a_template_and_not_inside_its_placeholder(write, folder):
+    texts = {
+        "task": "Write this game: {game}. Then check it for errors of logic, syntax and naming.",
+        "game": "A snake eats apples and grows, until it bites its own tail.",
+        "output": "Your answer must be the whole program, and nothing else.",
+    }
+    write("tasks.json", json.dumps(texts))
+    sent = f"{texts['task'].format(game=texts['game'])}\n{texts['output']}"
+    assert sorted(find_prompts(folder, [], [sent]).prompts) == ["output", "task"]

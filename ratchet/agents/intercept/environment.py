@@ -3,107 +3,127 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from yarl import URL
 
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.files import read_text
+from ratchet.llm.address import ANTHROPIC, AZURE_KEY_VARIABLE, AZURE_URL_VARIABLE, GEMINI, OPENAI, Provider
 from ratchet.recorder.proxy.upstream import Upstream
 
-
-class Provider(NamedTuple):
-    variables: tuple[str, ...]  # for the base URL
-    usual_url: str
-    key_variable: str
-
-
-PROVIDERS = {
-    "openai": Provider(("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1", "OPENAI_API_KEY"),
-    "anthropic": Provider(
-        ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
-        "https://api.anthropic.com",
-        "ANTHROPIC_API_KEY",
-    ),
+AZURE = Provider("https://RESOURCE.openai.azure.com", AZURE_URL_VARIABLE, AZURE_KEY_VARIABLE)
+PROVIDERS = {  # by each variable that some client takes their address from
+    **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), OPENAI),
+    **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"), ANTHROPIC),
+    **dict.fromkeys(("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"), GEMINI),
+    **dict.fromkeys(("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE"), AZURE),
 }
-# Besides those of the providers above, and the agent's own.
-_MODEL_HOSTS = (
+_BY_API = {"messages": ANTHROPIC, "gemini": GEMINI}
+_MODEL_HOSTS = (  # besides those of the providers above, and the agent's own
     *("*.openai.azure.com", "*.services.ai.azure.com", "bedrock-runtime.*.amazonaws.com", "openrouter.ai"),
-    *("generativelanguage.googleapis.com", "*aiplatform.googleapis.com", "api.mistral.ai", "api.x.ai"),
+    *("*aiplatform.googleapis.com", "api.mistral.ai", "api.x.ai", "ai-gateway.vercel.sh"),
     *("api.groq.com", "api.together.xyz", "api.deepseek.com", "api.fireworks.ai", "api.cohere.com"),
 )
 
 
 class Servers:
-    """Where each provider's calls would go without Ratchet. `agent.base_url` is one provider's server."""
+    """Where a client's calls would go without Ratchet. `agent.base_url` is one provider's server."""
 
     def __init__(self, project: Project) -> None:
         self._project, self._base_url = project, project.config.agent.base_url
         self._dotenvs = [name for name in (".env", ".env.local") if (project.root / name).is_file()]
+        self._written = "".join(read_text(project.root, name) for name in self._dotenvs)
         self._known: dict[str, Upstream] = {}
-        self._owner = self._owner_of_base_url()
-        self.of(self._owner)  # a mistake in the settings is reported before the agent runs
+        self.owner = self._owner_of_base_url() if self._base_url else None
 
-    def of(self, provider: str) -> Upstream:
-        if provider not in self._known:
-            self._known[provider] = self._find(provider)
-        return self._known[provider]
+    def of(self, variable: str) -> Upstream:
+        """The server of the clients that read this variable."""
+        if variable not in self._known:
+            self._known[variable] = self._find(variable)
+        return self._known[variable]
 
-    def _owner_of_base_url(self) -> str:
-        if self._project.config.agent.api == "messages":
-            return "anthropic"
-        written = "".join(read_text(self._project.root, name) for name in self._dotenvs)
-        keyed = [
-            n for n, p in PROVIDERS.items() if os.environ.get(p.key_variable) or p.key_variable in written
-        ]
-        at_home = [n for n, p in PROVIDERS.items() if (self._base_url or "").startswith(p.usual_url)]
-        return at_home[0] if at_home else keyed[0] if len(keyed) == 1 else "openai"
+    def redirected(self, address: str, *, needs_key: bool) -> dict[str, str]:
+        """The environment that sends a process's calls to `address`, under a path for each variable."""
+        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        variables = dict.fromkeys(("NO_PROXY", "no_proxy"), f"{direct},127.0.0.1" if direct else "127.0.0.1")
+        for variable in self._in_use():
+            variables[variable] = f"{address}/{variable.lower()}{_version(variable)}"
+            if not (needs_key or os.environ.get(key := PROVIDERS[variable].key_variable)):
+                variables[key] = "placeholder"  # SDKs insist on one
+        return variables
 
-    def _find(self, name: str) -> Upstream:
-        provider = PROVIDERS[name]
-        if self._base_url and name == self._owner:
+    def model_hosts(self) -> list[str]:
+        """Patterns for the hosts that are known to serve models."""
+        urls = [self._base_url, *map(os.environ.get, PROVIDERS), *(p.usual_url for p in PROVIDERS.values())]
+        hosts = (URL(url.strip()).host for url in urls if url and url.startswith("https://"))
+        return [*filter(None, hosts), *_MODEL_HOSTS]
+
+    def _in_use(self) -> list[str]:
+        """Programs choose Azure when its address is set, so it is not set for one that has none."""
+        if self.owner != AZURE and not any(map(self._is_set, _variables_of(AZURE))):
+            return [variable for variable, provider in PROVIDERS.items() if provider != AZURE]
+        # LangChain's Azure client refuses to start beside that one.
+        return [variable for variable in PROVIDERS if variable != "OPENAI_API_BASE" or self._is_set(variable)]
+
+    def _is_set(self, variable: str) -> bool:
+        in_dotenv = re.search(rf"^(export )?{variable} *= *[\"']?\w", self._written, re.M)
+        return bool(os.environ.get(variable) or in_dotenv)
+
+    def _owner_of_base_url(self) -> Provider:
+        """OpenAI, unless `agent.api` or the address says otherwise, or the agent is set up for one other."""
+        url, api = (self._base_url or "").rstrip("/"), self._project.config.agent.api
+        if named := _BY_API.get(api) or next((p for p in _BY_API.values() if p.usual_url == url), None):
+            return named
+        if url.endswith(".openai.azure.com"):
+            return AZURE
+        used = {provider for provider in PROVIDERS.values() if self._is_set(provider.key_variable)}
+        if AZURE not in used and any(self._search(self._project.code_files(), r"\bopenai\b|OpenAI")):
+            used.add(OPENAI)  # a local server needs no key
+        return used.pop() if len(used) == 1 else OPENAI
+
+    def _find(self, variable: str) -> Upstream:
+        provider = PROVIDERS[variable]
+        if self._base_url and provider == self.owner:
             return Upstream(self._base_url, "ratchet.yaml: agent.base_url")
-        for variable in provider.variables:
-            if os.environ.get(variable):
-                return Upstream(os.environ[variable], variable)
+        for name in (variable, *_variables_of(provider)):
+            if os.environ.get(name):
+                return Upstream(os.environ[name], name)
         usual = Upstream(provider.usual_url, "")
         # The relay's address wins over one in .env or the code, so that server's key would go elsewhere.
-        names = "|".join(provider.variables)
+        names = "|".join(_variables_of(provider))
         default = rf"^[^#\n]*\b({names})(\W|or){{1,12}}(?!{re.escape(usual.origin)})https?:"
-        for place, found in _search(self._project, [*self._dotenvs, *self._project.code_files()], default):
-            setting = " or in ratchet.yaml as agent.base_url" if name == self._owner else ""
+        for place, found in self._search([*self._dotenvs, *self._project.code_files()], default):
+            setting = "" if self._base_url else " or in ratchet.yaml as agent.base_url"
             raise RatchetError(
                 f"{place} has a URL for {found[1]}, which Ratchet replaces with its proxy's address. "
                 f"Put that URL in Ratchet's environment{setting}, so that the proxy knows where to relay."
             )
-        if self._base_url:  # it may be this provider's gateway too, and the key the gateway's
+        if self.owner or provider == AZURE:  # `agent.base_url` may be its gateway, and the key the gateway's
+            stands = f", and agent.base_url stands for {self.owner.url_variable}" if self.owner else ""
             raise RatchetError(
-                f"The agent called {name}'s API, and agent.base_url is taken for its {self._owner} server. "
-                f"Set {provider.variables[0]} to the server for those calls, such as {provider.usual_url}."
+                f"The agent called the server in {variable}, which is not set{stands}. "
+                f"Set {variable} to the server for those calls, such as {provider.usual_url}."
             )
         return usual
 
-
-def model_hosts(project: Project) -> list[str]:
-    """Patterns for the hosts that are known to serve models."""
-    urls = [project.config.agent.base_url]
-    for provider in PROVIDERS.values():
-        urls += [provider.usual_url, *map(os.environ.get, provider.variables)]
-    hosts = (URL(url.strip()).host for url in urls if url and url.startswith("https://"))
-    return [*filter(None, hosts), *_MODEL_HOSTS]
+    def _search(self, files: list[str], pattern: str) -> Iterator[tuple[str, re.Match[str]]]:
+        for name in files:
+            text = read_text(self._project.root, name)
+            if found := re.search(pattern, text, re.M):
+                line = text.count("\n", 0, found.start()) + 1
+                yield f"{name}, line {line}", found
 
 
-def variables_for(address: str, *, needs_key: bool) -> dict[str, str]:
-    """What sends a process's calls to `address`, under a path for each provider."""
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    variables = dict.fromkeys(("NO_PROXY", "no_proxy"), f"{direct},127.0.0.1" if direct else "127.0.0.1")
-    for name, provider in PROVIDERS.items():
-        suffix = "/v1" if provider.usual_url.endswith("/v1") else ""
-        variables |= dict.fromkeys(provider.variables, f"{address}/{name}{suffix}")
-        if not (needs_key or os.environ.get(provider.key_variable)):
-            variables[provider.key_variable] = "placeholder"  # SDKs insist on one
-    return variables
+def _variables_of(provider: Provider) -> list[str]:
+    return [variable for variable, owner in PROVIDERS.items() if owner == provider]
+
+
+def _version(variable: str) -> str:
+    """The end of the address, where the clients that read this variable do not add it themselves."""
+    if variable == "GEMINI_API_BASE" and not os.environ.get(variable):
+        return "/v1beta"
+    return "/v1" if PROVIDERS[variable] == OPENAI else ""
 
 
 def why_no_call(other_paths: list[str]) -> str:
@@ -114,11 +134,3 @@ def why_no_call(other_paths: list[str]) -> str:
         f"{said} The agent's client must take its address from OPENAI_BASE_URL or its like: name the server "
         "in agent.base_url, and not in the code or in a .env that overrides the environment."
     )
-
-
-def _search(project: Project, files: list[str], pattern: str) -> Iterator[tuple[str, re.Match[str]]]:
-    for name in files:
-        text = read_text(project.root, name)
-        if found := re.search(pattern, text, re.M):
-            line = text.count("\n", 0, found.start()) + 1
-            yield f"{name}, line {line}", found

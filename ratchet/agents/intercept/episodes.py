@@ -5,13 +5,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ratchet.agents.connection import Connection
+from ratchet.agents.connection import Connection, provider_failure
 from ratchet.agents.dialogue import TOTALS, Dialogue
 from ratchet.agents.intercept.side_calls import Role, roles_of
 from ratchet.agents.intercept.tap import Tap
 from ratchet.agents.intercept.trace import trace, with_reported_calls
 from ratchet.agents.replies import Reply, ask_agent
-from ratchet.llm.errors import FatalProviderError
 from ratchet.records import Episode, Step, StopReason, known_sum
 from ratchet.runtime.decisions import Halt
 
@@ -64,20 +63,22 @@ class InterceptedEpisode:
         tap = self._tap
         if tap.refusal:
             raise tap.refusal
-        if isinstance(failure := tap.provider_error(), FatalProviderError):
-            raise failure
-        if failure:
+        if failure := tap.unanswered.providers_fault():
+            tap.courier.meter.failure = failure.kind
+            if failure.kind in ("auth", "quota"):
+                raise provider_failure(failure.kind, str(failure)) or failure
             return "provider_error", str(failure)
         if tap.halt:
             return tap.halt.stop.reason, tap.halt.stop.error
-        if episode.stop == "crashed" and tap.overflowed():
+        if episode.stop == "crashed" and tap.unanswered.overflowed():
             return "context_overflow", episode.error
+        latencies = [call.reply[-1].latency_ms or 0 for call in tap.calls if call.answered]
         if episode.stop == "max_seconds":
             try:
                 tap.budget.blame_provider(tap.budget.limits.max_seconds)
             except Halt as halt:
                 return halt.stop.reason, halt.stop.error
-        elif tap.timed_out():
+        elif tap.unanswered.timed_out(max(latencies, default=0)):
             return "provider_error", "The agent stopped waiting for the upstream's reply."
         return episode.stop, episode.error
 
@@ -88,7 +89,7 @@ class InterceptedEpisode:
         is_own = self._turns or any(step.content == last_reply for step in history)
         tap.foreign_reply = None if is_own else last_reply
         self._turns.append((history[-1:] if self._turns else opening, len(tap.calls)))
-        saved = tap.saved_seconds
+        saved = tap.courier.saved_seconds
         asking = asyncio.create_task(ask_agent(self._connection, request, history))
         halted = asyncio.create_task(tap.halted.wait())
         try:
@@ -102,4 +103,4 @@ class InterceptedEpisode:
             raise tap.halt
         reply = asking.result()
         self._reported += reply.steps
-        return reply, tap.saved_seconds - saved
+        return reply, tap.courier.saved_seconds - saved

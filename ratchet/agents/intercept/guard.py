@@ -25,7 +25,11 @@ from ratchet.runtime.history import shown
 from ratchet.runtime.hooks.permissions import is_denied, listed
 from ratchet.values import Json, dig, objects
 
-_WRITTEN_ACTION = re.compile(r"^\W*Action\W*:\W*(.+?)\W*\n\W*Action Input", re.M)  # ReAct's form
+# ReAct's form, and OpenHands'.
+_WRITTEN_CALL = re.compile(
+    r"^\W*Action\W*:\W*(.+?)\W*(?:\n\W*Action Input|\[.*\]\s*\Z)|<function=([\w.-]+)>", re.M
+)
+_COMMAND = re.compile(r"^\s*```\w*(?:bash|shell|\bsh\b)|<(?:\w*bash_\w+|execute_\w+)>", re.M)
 
 
 class _HiddenTurns(NamedTuple):
@@ -37,7 +41,7 @@ class _HiddenTurns(NamedTuple):
     before: Sequence[Step]  # that reply
 
 
-class Review(NamedTuple):
+class Ruling(NamedTuple):
     """With no field set, the reply goes to the agent as it is."""
 
     hidden: Sequence[Json] = ()  # what the agent is not to see, as later requests must hold it
@@ -47,16 +51,18 @@ class Review(NamedTuple):
 
 def needs_guard(task: Task) -> bool:
     rules = task.spec.permissions
-    held = task.case.from_traffic and not task.live_tools
-    return bool(held or task.case.tool_results or rules.deny or rules.approve or rules.allow is not None)
+    is_limited = rules.deny or rules.approve or rules.allow is not None
+    return bool(task.holds_tools_back or task.case.tool_results or is_limited)
 
 
-class Guard:
+class ToolGuard:
     """For one episode."""
 
     def __init__(self, project: Project, task: Task) -> None:
         self._rules, self._permissions = ToolRules(project, task), task.spec.permissions
         self._logged = {tool.name: tool for tool in task.case.tools or ()}
+        logged = (*task.case.tool_results, *(task.case.expected_calls or ()))
+        self._ran_commands = any(call.name == "bash" for call in logged)  # as importers name such an action
         self._hidden: list[_HiddenTurns] = []
         self._owed: dict[str | None, list[Json]] = {}  # results for a server that keeps the conversation
         self._errors: dict[tuple[str | None, str], ErrorKind] = {}  # of the results given, by call and text
@@ -83,7 +89,7 @@ class Guard:
         """Most APIs cannot say that a result is an error, so the request does not show it."""
         call.given = [replace(s, error=self._errors.get((s.call_id, s.content), s.error)) for s in call.given]
 
-    def review(self, request: Json, call: Call, reply: Json) -> Review:
+    def review(self, request: Json, call: Call, reply: Json) -> Ruling:
         """Halts if a call may neither run nor be answered."""
         tools = {tool.name: tool for tool in call.tools}
         made = [made for made, _, result in pair_calls(call.reply) if result is None]
@@ -91,7 +97,7 @@ class Guard:
             self._check_text(call)
         results = [self._result(one, tools.get(one.name)) for one in made]
         if not any(results):
-            return Review()
+            return Ruling()
         splicer = splicer_for(reply)
         if len(written := splicer.calls(reply)) != len(made):
             raise Halt("held_back", f"The call to {made[0].name} was held back: it is no function call.")
@@ -102,11 +108,11 @@ class Guard:
         if to_run:
             hidden, delivered = splicer.split(reply, to_run)
             self._owed[_kept(request) or reply.get("id", "-")] = answers
-            return Review(reply=delivered, hidden=splicer.turn(hidden) + answers)
+            return Ruling(reply=delivered, hidden=splicer.turn(hidden) + answers)
         turn = splicer.turn(reply) + answers
         items = answers if _kept(request) else splicer.items(request) + turn
         again = unforced(request, [one.name for one in made]) | {splicer.history: items}
-        return Review(ask_again=again, hidden=turn)
+        return Ruling(ask_again=again, hidden=turn)
 
     def remember(self, first: Call, hidden: list[Json], last: Call, reply: Json) -> None:
         """The agent asked `first`, and got the reply of `last`."""
@@ -114,7 +120,7 @@ class Guard:
             self._hidden.append(_HiddenTurns(splicer_for(reply), first.given[-1], hidden, last.reply))
 
     def _is_denied(self, tool: ToolSchema) -> bool:
-        if _only_steers(tool):
+        if only_steers(tool):
             return listed(tool.name, self._permissions.deny)
         return is_denied(tool.name, self._permissions)
 
@@ -125,7 +131,7 @@ class Guard:
             return Step("tool", f"Error: You may not use {call.name}.", call_id=call.id, error="denied")
         if listed(call.name, self._permissions.approve):
             raise Halt("awaiting_approval", f"The call to {call.name} waits for a person's approval.")
-        if _only_steers(tool):
+        if only_steers(tool):
             return None
         mutates = self._logged.get(call.name, tool).mutates if tool.mutates is None else tool.mutates
         if not (recorded := self._rules.answer(call.name, call.arguments, mutates)):
@@ -138,13 +144,16 @@ class Guard:
     def _check_text(self, call: Call) -> None:
         """An agent that offers no tools may read calls from the reply's text. Those cannot be answered."""
         reply = call.reply[-1]
-        written = text_protocol.read(reply, self._logged).calls
-        for one in written or [ToolCall(name) for name in _WRITTEN_ACTION.findall(reply.content)]:
+        written = list(text_protocol.read(reply, self._logged).calls)
+        written += [ToolCall(react or tagged) for react, tagged in _WRITTEN_CALL.findall(reply.content)]
+        if _COMMAND.search(reply.content) and (self._ran_commands or _COMMAND.search(call.system)):
+            written.append(ToolCall("bash"))
+        for one in written:
             if self._result(one, None):
                 raise Halt("held_back", f"The call to {one.name} was held back: it is written as text.")
 
 
-def _only_steers(tool: ToolSchema) -> bool:
+def only_steers(tool: ToolSchema) -> bool:
     """A tool that a framework adds by itself and that has no code: a hand-off, or the final answer."""
     is_handoff = tool.name.startswith("transfer_to_") and tool.description.startswith("Handoff to the ")
     return is_handoff or re.fullmatch(r"final_result(_\w+)?", tool.name) is not None

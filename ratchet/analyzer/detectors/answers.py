@@ -77,8 +77,9 @@ DETECTORS = (
         "scorer",
         "Failed the `{variant}` check",
         "Read the scorer's reasons, and put what it asks for into the prompt.",
-        f"""SELECT {PLACE}, rubric AS variant, nullif(reason, '') AS detail,
-            if(telling, {ANSWER}, {CATCH_ALL}) AS strength
+        f"""SELECT ep, coalesce(call_step, step) AS step,
+            coalesce(call_index, message_index) AS message_index, rubric AS variant,
+            nullif(reason, '') AS detail, if(telling, {ANSWER}, {CATCH_ALL}) AS strength
         FROM seen JOIN failed_checks USING (ep) WHERE kind = 'end' AND (telling OR reason <> '')""",
     ),
 )

@@ -7,6 +7,7 @@ from ratchet.records import Step
 from ratchet.values import Json, dig, mapping, objects
 
 _CHOICES = ("tool_choice", "function_call")
+_DECLARATIONS = ("functionDeclarations", "function_declarations")  # Gemini takes both
 
 
 class Splicer:
@@ -155,9 +156,9 @@ def without_tools(request: Json, names: Collection[str]) -> Json:
 
     def kept(entries: Any) -> Iterator[Json]:
         for entry in objects(entries):
-            if "functionDeclarations" in entry:
-                if declared := list(kept(entry["functionDeclarations"])):
-                    yield entry | {"functionDeclarations": declared}
+            if group := next((key for key in _DECLARATIONS if key in entry), None):
+                if declared := list(kept(entry[group])):
+                    yield entry | {group: declared}
             elif _name_in(entry) not in names:
                 yield entry
 

@@ -25,5 +25,6 @@ async def remember(
     if not episode.isolated:
         if not (episode.user and episode.memories):
             raise ToolFailure("Nothing can be remembered, because the user is not known.")
-        await episode.memories.add(episode.user, kind, text)
+        with context.session.listening():
+            await episode.memories.add(episode.user, kind, text)
     return "Remembered."

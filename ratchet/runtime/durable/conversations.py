@@ -22,7 +22,7 @@ class _Turn(Record, frozen=True):
     replaces: Sequence[str]  # the episodes of the earlier turns that these steps summarise
 
 
-class Conversations:
+class ConversationStore:
     """Its methods block."""
 
     def __init__(self, project: Project) -> None:

@@ -23,7 +23,7 @@ def resumable(root: Path) -> list[str]:
     return sorted(path.stem for path in folder(root).glob("*.log"))
 
 
-class Journal:
+class EpisodeJournal:
     def __init__(self, root: Path, episode_id: str, *, new: bool) -> None:
         self.path = folder(root) / f"{episode_id}.log"
         if not new and not (re.fullmatch(r"\w+", episode_id) and self.path.is_file()):

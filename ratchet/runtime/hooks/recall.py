@@ -12,7 +12,8 @@ class Recall(Hook):
         if episode.journal and key in episode.journal:
             found = episode.journal[key]
         else:
-            found = await episode.memories.recall(episode.user, session.history[-1].content)
+            with session.listening():
+                found = await episode.memories.recall(episode.user, session.history[-1].content)
             if episode.journal:
                 episode.journal.write(key, found)
         if found:

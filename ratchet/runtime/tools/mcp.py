@@ -8,6 +8,8 @@ import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from ratchet.config import Project
@@ -30,21 +32,36 @@ except ImportError:
 
 CONNECT_SECONDS = 60
 _Ready = asyncio.Future[tuple[Client, list[types.Tool]]]
+_lent: ContextVar["dict[_Server, _Link] | None"] = ContextVar("lent", default=None)  # to the running episode
 
 
 @asynccontextmanager
 async def connect(project: Project, spec: AgentSpec, others: Sequence[str]) -> AsyncIterator[list[Tool]]:
     """The tools of the agent's servers. One that shares its name, as with `others`, gets its server's too."""
     async with AsyncExitStack() as stack:
-        offered: list[tuple[_Link, types.Tool]] = []
-        for name, server in spec.mcp.items():
-            link = await stack.enter_async_context(aclosing(_Link(project, name, server)))
-            offered += [(link, tool) for tool in await link.tools()]
+        offered: list[tuple[_Server, types.Tool]] = []
+        for name, settings in spec.mcp.items():
+            server = await stack.enter_async_context(aclosing(_Server(project, name, settings)))
+            offered += [(server, tool) for tool in await server.link().tools()]
         counts = Counter([*others, *(tool.name for _, tool in offered)])
         yield [
-            _wrap(link, tool, _qualified(link.name, tool.name, spec) if counts[tool.name] > 1 else tool.name)
-            for link, tool in offered
+            _wrap(
+                server, tool, _qualified(server.name, tool.name, spec) if counts[tool.name] > 1 else tool.name
+            )
+            for server, tool in offered
         ]
+
+
+@asynccontextmanager
+async def isolated() -> AsyncIterator[None]:
+    """The episode that runs in here meets nothing that another left in a server's process or session."""
+    lent: dict[_Server, _Link] = {}
+    previous = _lent.set(lent)
+    try:
+        yield
+    finally:
+        _lent.reset(previous)
+        await asyncio.gather(*(server.take_back(link) for server, link in lent.items()))
 
 
 def _qualified(server: str, tool: str, spec: AgentSpec) -> str:
@@ -60,13 +77,38 @@ def _qualified(server: str, tool: str, spec: AgentSpec) -> str:
     return name
 
 
-class _Link:
-    """To one server. It lives in a task of its own, so that its failure cannot cancel an episode."""
+class _Server:
+    """Episodes share one link while they only read. An isolated one that does more gets a link of its own."""
 
     def __init__(self, project: Project, name: str, server: McpServer) -> None:
         for variable in filter(None, (*server.env, server.token_env)):
             if variable not in os.environ:
                 raise RatchetError(f"ratchet.yaml: agent.mcp.{name} needs {variable}. Export it.")
+        self.name, self._new_link = name, partial(_Link, project, name, server)
+        self._shared, self._always_shared = self._new_link(), server.shared
+        self._own: set[_Link] = set()
+
+    def link(self, *, reads_only: bool = True) -> "_Link":
+        lent = _lent.get()
+        if lent is None or self._always_shared or (reads_only and self not in lent):
+            return self._shared
+        if self not in lent:
+            lent[self] = self._new_link()
+            self._own.add(lent[self])
+        return lent[self]
+
+    async def take_back(self, link: "_Link") -> None:
+        await link.aclose()
+        self._own.discard(link)
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(link.aclose() for link in (self._shared, *self._own)))
+
+
+class _Link:
+    """To one server. It lives in a task of its own, so that its failure cannot cancel an episode."""
+
+    def __init__(self, project: Project, name: str, server: McpServer) -> None:
         self.name, self._project, self._server = name, project, server
         self._holders: list[asyncio.Task[None]] = []
         self._start()
@@ -91,7 +133,7 @@ class _Link:
         self._finished.set()
         if self._ready.cancel():
             self._holders[-1].cancel()
-        else:
+        elif not self._ready.cancelled():
             self._ready.exception()  # a restart may have failed with no call to notice
         await asyncio.gather(*self._holders, return_exceptions=True)
 
@@ -143,14 +185,15 @@ async def _transport(project: Project, server: McpServer, stack: AsyncExitStack)
     return streamable_http_client(server.url or "", http_client=http, keep_open_on_network_error=True)
 
 
-def _wrap(link: _Link, tool: types.Tool, name: str) -> Tool:
+def _wrap(server: _Server, tool: types.Tool, name: str) -> Tool:
+    hints = tool.annotations or types.ToolAnnotations()
+
     async def call(**arguments: Any) -> str:
-        result = await link.call(tool.name, arguments)
+        result = await server.link(reads_only=bool(hints.read_only_hint)).call(tool.name, arguments)
         if result.is_error:
             raise ToolFailure(_content(result))
         return _content(result)
 
-    hints = tool.annotations or types.ToolAnnotations()
     mutates = None if hints.read_only_hint is None else not hints.read_only_hint
     schema = ToolSchema(name, tool.description or "", tool.input_schema, mutates)
     return Tool.from_schema(schema, call, idempotent=bool(hints.read_only_hint or hints.idempotent_hint))

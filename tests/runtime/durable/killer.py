@@ -19,7 +19,7 @@ from pathlib import Path
 import ratchet
 from ratchet.recorder.store.store import Store
 from ratchet.runtime.durable import journal
-from ratchet.runtime.durable.conversations import Conversations
+from ratchet.runtime.durable.conversations import ConversationStore
 
 left = -1
 
@@ -63,7 +63,7 @@ async def play(number):
     steps = [
         [s.kind, s.name, s.content, s.parent is None] for s in episode.steps if s.name != "unknown_result"
     ]
-    history = Conversations(ratchet.config.Project.load()).load(None, "c")
+    history = ConversationStore(ratchet.config.Project.load()).load(None, "c")
     report = {"stop": episode.stop, "steps": steps, "tokens": episode.input_tokens, "asked": asked}
     report |= {"state": episode.meta["state"], "effects": effects(), "history": len(history)}
     print(json.dumps(report).replace(f"Trial {number}", "Trial"), flush=True)
@@ -85,10 +85,10 @@ if __name__ == "__main__":
     os.fsync = lambda _: None  # it guards against a power cut, which a kill is not
     asyncio.run(play(0))
     gc.freeze()
-    journal.Journal.write = after_point(journal.Journal.write)
+    journal.EpisodeJournal.write = after_point(journal.EpisodeJournal.write)
     Path.unlink = after_point(Path.unlink)
     Store.write = after_point(Store.write)
-    Conversations.append = after_point(Conversations.append)
+    ConversationStore.append = after_point(ConversationStore.append)
     for number in itertools.count(1):
         shutil.rmtree(".ratchet", ignore_errors=True)
         Path("effects").unlink(missing_ok=True)

@@ -89,7 +89,8 @@ async def test_no_redis(configure, url, words):
 def remembering(request):
     if "input" in request:
         words = ["tea", "train"] if request["model"] == "e" else ["x", "train", "tea"]
-        return {"data": [{"embedding": [3.0 * (w in text) for w in words]} for text in request["input"]]}
+        data = [{"embedding": [3.0 * (w in text) for w in words]} for text in request["input"]]
+        return {"data": data, "usage": {"prompt_tokens": 2, "cost": 0.25}}
     last = request["messages"][-1]
     if last["content"].startswith("Keep"):
         kept = [{"text": "likes tea"}, {"text": "book a train early", "kind": "procedure"}]
@@ -108,6 +109,16 @@ async def test_memories_are_found_by_similarity_and_only_for_their_user(configur
     assert {error for error, _ in results(await say("Keep these."))} == {"tool_error"}
     configure(remembering, memory={"model": "another"})
     assert (await say("train?", user="ann")).output.endswith("user:\n- procedure: book a train early")
+
+
+async def test_embeddings_are_part_of_an_episodes_cost(configure):
+    def priced(request):
+        answer = remembering(request)
+        return answer | {"usage": {"cost": 1} | answer["usage"]}
+
+    configure(priced, memory={"model": "e"})
+    assert (await say("Keep these.", user="ann")).cost == 2 + 2 * 0.25
+    assert (await say("tea?", user="ann")).cost == 1 + 0.25
 
 
 async def test_an_eval_leaves_no_memories(play, folder):

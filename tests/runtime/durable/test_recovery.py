@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import ratchet
-from ratchet.runtime.durable.journal import Journal
+from ratchet.runtime.durable.journal import EpisodeJournal
 from tests.support.agents import calls, results
 from tests.support.server import reply
 
@@ -180,13 +180,13 @@ async def test_outside_evals_the_breaker_spans_episodes(configure):
 
 
 def test_a_torn_last_line_is_dropped_and_any_other_damage_is_refused(folder):
-    journal = Journal(folder, "e", new=True)
+    journal = EpisodeJournal(folder, "e", new=True)
     for key in "abc":
         journal.write(key, key)
     journal.close()
     whole = journal.path.read_bytes()
     journal.path.write_bytes(whole[:-5])
-    journal = Journal(folder, "e", new=False)
+    journal = EpisodeJournal(folder, "e", new=False)
     assert ("b" in journal, "c" in journal) == (True, False)
     journal.write("c", "c")
     journal.close()
@@ -194,4 +194,4 @@ def test_a_torn_last_line_is_dropped_and_any_other_damage_is_refused(folder):
     for damaged in (whole.replace(b'"b",', b'"x",'), b"".join(whole.splitlines(True)[::2])):
         journal.path.write_bytes(damaged)
         with pytest.raises(ratchet.RatchetError, match="line 2: the checksum is wrong"):
-            Journal(folder, "e", new=False)
+            EpisodeJournal(folder, "e", new=False)

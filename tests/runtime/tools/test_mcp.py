@@ -11,7 +11,7 @@ import pytest
 from ratchet import RatchetError
 from ratchet.config import Project
 from ratchet.runtime.decisions import Halt
-from ratchet.runtime.tools.mcp import connect
+from ratchet.runtime.tools.mcp import connect, isolated
 from ratchet.spec import AgentSpec
 from tests.support.agents import calls, results
 
@@ -45,6 +45,13 @@ async def stall() -> str:
 @server.tool()
 def stock() -> CallToolResult:
     return CallToolResult(content=[TextContent(type="text", text="Found.")], structured_content={"left": 3})
+
+notes = []
+
+@server.tool()
+def note() -> int:
+    notes.append(1)
+    return len(notes)
 
 @server.tool()
 def die() -> str:
@@ -111,6 +118,9 @@ async def test_two_servers_share_a_name_and_one_that_dies_is_started_again(write
         with pytest.raises(Halt):
             await tools["wiki_die"]()
         assert await tools["wiki_half"](n=8) == "4"
+        for _ in range(2):  # what one case leaves in the server does not reach the next
+            async with isolated():
+                assert [await tools["wiki_note"](), await tools["wiki_note"]()] == ["1", "2"]
     guarded = AgentSpec(mcp={"wiki": server}, permissions={"deny": ["di*"]})
     with pytest.raises(RatchetError, match=r"offered as wiki_die.*permissions\.deny"):
         async with connect(project, guarded, ["die"]):

@@ -1,28 +1,33 @@
 """Notices model calls that pass the relay by. It is the agent's HTTP proxy, and sees what else it calls."""
 
 import asyncio
+import json
+import os
 import urllib.request
 from base64 import b64encode
 from collections.abc import Collection
 from contextlib import suppress
 from fnmatch import fnmatch
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 from ratchet.recorder.proxy.exchange import is_model_request
 from ratchet.recorder.proxy.upstream import is_loopback
 
-_ALSO_PAID = ("/embeddings", "/completions")
+_ALSO_PAID = ("/embeddings", "/completions", ":embedContent", ":batchEmbedContents")
+_CHECK_FETCH = Path(__file__).with_name("check_fetch.cjs")
 _USE_THE_VARIABLES = "Have every model client take its address from OPENAI_BASE_URL or its like."
 _TLS = b"\x16"  # the first byte of a handshake
+_GO_ON = b"HTTP/1.1 200 OK\r\n\r\n"
 _REFUSAL = b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 _NO_SERVER = b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-class Watch:
-    """Refuses each model call, says so in `bypass`, and passes everything else on.
+class BypassProxy:
+    """Refuses each model call, says so in `seen`, and passes everything else on.
 
     HTTPS shows only its host. That is refused if it serves models or, when `strict`, is not in `tool_hosts`.
     """
@@ -31,7 +36,7 @@ class Watch:
         self._relay, self._model_hosts, self._tool_hosts = urlsplit(relay).netloc, model_hosts, tool_hosts
         self._connections: set[asyncio.Task[Any]] = set()
         self.strict = False
-        self.bypass: str | None = None
+        self.seen: str | None = None
 
     async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
@@ -46,8 +51,13 @@ class Watch:
     def variables(self) -> dict[str, str]:
         address = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         proxies = {"http_proxy": address, "https_proxy": address, "all_proxy": address, "no_proxy": ""}
-        # The Agents SDK would upload its traces to OpenAI's host, which looks like a model call.
-        switches = {"NODE_USE_ENV_PROXY": "1", "OPENAI_AGENTS_DISABLE_TRACING": "1"}
+        preload = json.dumps(str(_CHECK_FETCH), ensure_ascii=False)
+        switches = {
+            "NODE_USE_ENV_PROXY": "1",
+            "NODE_OPTIONS": f"{os.environ.get('NODE_OPTIONS', '')} --require {preload}",
+            "AIOHTTP_TRUST_ENV": "true",  # LiteLLM's
+            "OPENAI_AGENTS_DISABLE_TRACING": "1",  # its uploads go to OpenAI's host, as model calls do
+        }
         return proxies | {name.upper(): value for name, value in proxies.items()} | switches
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -67,11 +77,19 @@ class Watch:
     async def _pass_on(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         head = await reader.readuntil(b"\r\n\r\n")
         method, target, _ = head.decode("latin-1").split(" ", 2)
+        if method.startswith("MAY-"):  # Node asks, and then connects by itself
+            url = urlsplit(target)
+            is_plain = url.scheme == "http"
+            allowed = (
+                self._allows(method[4:], url.netloc, url.path) if is_plain else self._allows_https(url.netloc)
+            )
+            writer.write(_GO_ON if allowed else _REFUSAL)
+            return
         if method != "CONNECT":
             server = urlsplit(target).netloc.rpartition("@")[2]
         else:  # some clients tunnel plain HTTP too
             server = target
-            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            writer.write(_GO_ON)
             if (first := await reader.readexactly(1)) == _TLS:
                 if self._allows_https(server):
                     await _join((reader, writer), await _tunnel(server), first)
@@ -79,9 +97,7 @@ class Watch:
             head = first + await reader.readuntil(b"\r\n\r\n")
             method, target, _ = head.decode("latin-1").split(" ", 2)
         url = urlsplit(target)
-        is_paid = is_model_request(method, url.path) or (method == "POST" and url.path.endswith(_ALSO_PAID))
-        if is_paid and server != self._relay:
-            self._note(f"called http://{server}{url.path} directly. {_USE_THE_VARIABLES}")
+        if not self._allows(method, server, url.path):
             writer.write(_REFUSAL)
             return
         outer = _outer_proxy("http", server)
@@ -90,6 +106,13 @@ class Watch:
         await _join(
             (reader, writer), await _connect(outer or f"//{server}"), b"\r\n".join([*lines, b"", b""])
         )
+
+    def _allows(self, method: str, server: str, path: str) -> bool:
+        is_paid = is_model_request(method, path) or (method == "POST" and path.endswith(_ALSO_PAID))
+        if is_paid and server != self._relay:
+            self._note(f"called http://{server}{path} directly. {_USE_THE_VARIABLES}")
+            return False
+        return True
 
     def _allows_https(self, server: str) -> bool:
         host = urlsplit(f"//{server}").hostname or ""
@@ -102,10 +125,10 @@ class Watch:
                 f"connected to {host}, and Ratchet cannot see whether that was a model call. "
                 f"If it serves no model, list it in ratchet.yaml: agent.tool_hosts: [{host}]"
             )
-        return not self.bypass
+        return not self.seen
 
     def _note(self, what: str) -> None:
-        self.bypass = self.bypass or f"The agent {what}"
+        self.seen = self.seen or f"The agent {what}"
 
 
 def _one_request(head: bytes) -> list[bytes]:
