@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
+from ratchet.analyzer.patterns import Failure
 from ratchet.errors import RatchetError
 from ratchet.files import write
 from ratchet.keys import hide_keys
-from ratchet.llm.similarity import Index
 from ratchet.optimizer.proposers.evidence import Evidence
-from ratchet.optimizer.proposers.traces import complaints, trace_lines
+from ratchet.optimizer.proposers.traces import Passes, failures_to_read, trace_lines
 from ratchet.records import Episode
 from ratchet.text import fenced, plural, printable, shorten
 
@@ -49,7 +49,8 @@ def write_brief(
     """`tried` has a Markdown section for each earlier change, and `how` says what to do with a new one."""
     check_folder(folder)
     shutil.rmtree(folder / "traces", ignore_errors=True)
-    traces = {f"traces/{n:03d}.md": episode for n, episode in enumerate(_to_read(evidence), 1)}
+    failures = failures_to_read(evidence, evidence.patterns)
+    traces = {f"traces/{n:03d}.md": failure for n, failure in enumerate(failures[:_MOST_TRACES], 1)}
     pages = {
         ".gitignore": _IGNORE,
         "README.md": "\n\n".join(_overview(evidence, traces, agent_files, how)) + "\n",
@@ -58,38 +59,23 @@ def write_brief(
     }
     if how == WITH_THE_GATE:
         pages["SKILL.md"] = files(__package__).joinpath("SKILL.md").read_text(encoding="utf-8")
-    passes = [episode for episode in evidence.episodes if episode.outcome == "passed"]
-    index = Index([episode.input for episode in passes])
+    episodes, passes = {episode.id: episode for episode in evidence.episodes}, Passes(evidence, failures)
     by_model = {pattern.id for pattern in evidence.patterns if pattern.basis == "model"}
-    audited = {failure.episode: failure for failure in evidence.failures if failure.pattern in by_model}
     for name, failure in traces.items():
-        parts = ["# A failure", fenced("\n".join(trace_lines(failure)))]
-        if found := audited.get(failure.id):
-            at = "" if found.message_index is None else f", at message {found.message_index}"
-            parts += [f"# What the audit found{at} (model-labelled)", fenced(found.detail or "")]
-        similar = [passes[row] for row in index.nearest(failure.input, 2) if passes[row] is not failure]
-        if similar:
-            parts += ["# The most similar pass", fenced("\n".join(trace_lines(similar[0])))]
+        episode = episodes[failure.episode]
+        parts = ["# A failure", fenced("\n".join(trace_lines(episode)))]
+        if failure.pattern in by_model:
+            at = "" if failure.message_index is None else f", at message {failure.message_index}"
+            parts += [f"# What the audit found{at} (model-labelled)", fenced(failure.detail or "")]
+        if similar := passes.most_like(episode):
+            parts += ["# The most similar pass", fenced("\n".join(trace_lines(similar)))]
         pages[name] = "\n\n".join(parts) + "\n"
     for name, text in pages.items():
         write(folder / name, hide_keys(text).encode(errors="replace"))
 
 
-def _to_read(evidence: Evidence) -> list[Episode]:
-    """Failures and complaints, taken from each pattern in turn."""
-    rank = {pattern.id: place for place, pattern in enumerate(evidence.patterns)}
-    seen: dict[str | None, int] = {}
-    ordered = []
-    for episode in evidence.episodes:
-        if episode.id in evidence.pattern_of or complaints(episode):
-            pattern = evidence.pattern_of.get(episode.id)
-            seen[pattern] = seen.get(pattern, 0) + 1
-            ordered.append(((seen[pattern], rank.get(pattern or "", len(rank))), episode))
-    return [episode for _, episode in sorted(ordered, key=lambda pair: pair[0])[:_MOST_TRACES]]
-
-
 def _overview(
-    evidence: Evidence, traces: dict[str, Episode], agent_files: Sequence[str], how: str
+    evidence: Evidence, traces: dict[str, Failure], agent_files: Sequence[str], how: str
 ) -> Iterator[str]:
     outcomes = [episode.outcome for episode in evidence.episodes]
     yield "# Why this agent fails"
@@ -101,7 +87,7 @@ def _overview(
     yield f"The agent is in: {', '.join(f'`{name}`' for name in agent_files)}."
     yield "## Patterns, largest first"
     for pattern in evidence.patterns:
-        shown = [name for name, e in traces.items() if evidence.pattern_of.get(e.id) == pattern.id]
+        shown = [name for name, failure in traces.items() if failure.pattern == pattern.id]
         yield f"### {shorten(pattern.title, 300)}"
         unscored = f", and {pattern.unscored:,} with no outcome" if pattern.unscored else ""
         yield f"In {pattern.failed:,} failed and {pattern.passed:,} passed episodes{unscored}."

@@ -36,7 +36,7 @@ class Evidence:
     earlier: Sequence[Edit] = ()  # edits that `spec` already holds
     patch: Sequence[Edit] = ()  # those of them that are not in the files yet
     tried: Sequence[Tried] = ()  # the latest last
-    random: Random = field(default_factory=Random)
+    random: Random = field(default_factory=lambda: Random(0))
     no_answer: Collection[str] = ()  # hashes of cases whose `expected` is no answer, such as a regex
     prompt_name: str | None = None  # of the named prompt that `spec.prompt` stands for
 

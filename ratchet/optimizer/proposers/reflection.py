@@ -3,16 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, zip_longest
 
 from ratchet.analyzer.patterns import Failure, Pattern
-from ratchet.llm.similarity import Index
 from ratchet.optimizer.edits import Edit
 from ratchet.optimizer.proposers.evidence import Evidence
 from ratchet.optimizer.proposers.named_prompts import prompts_in_force
 from ratchet.optimizer.proposers.reflector import Reflector
 from ratchet.optimizer.proposers.suggestions import FORMAT, edits_in
-from ratchet.optimizer.proposers.traces import complaints, trace_lines
+from ratchet.optimizer.proposers.traces import Passes, failures_to_read, trace_lines
 from ratchet.records import Episode
 from ratchet.text import plural, shorten
 from ratchet.transcript import indented
@@ -47,7 +45,7 @@ async def propose(evidence: Evidence, reflector: Reflector) -> list[list[Edit]]:
     """All the model's changes together, and then each alone."""
     patterns = sorted(evidence.patterns, key=lambda pattern: pattern.kind != "model_labelled")
     patterns = patterns[:_MOST_PATTERNS]
-    if not (failures := _failures(evidence, patterns)):
+    if not (failures := failures_to_read(evidence, patterns)[:_MOST_FAILURES]):
         return []
     room = reflector.input_tokens * _CHARS_PER_TOKEN - len(_TASK)
     if (reply := await reflector.ask(_TASK, _question(evidence, patterns, failures, room))) is None:
@@ -57,19 +55,6 @@ async def propose(evidence: Evidence, reflector: Reflector) -> list[list[Edit]]:
     return [edits, *([edit] for edit in edits)] if len(edits) > 1 else [[edit] for edit in edits]
 
 
-def _failures(evidence: Evidence, patterns: Sequence[Pattern]) -> list[Failure]:
-    """Each pattern's in turn, so that all are shown even if few fit. Users' complaints count as a pattern."""
-    known = {f.episode: f for f in (*(f for p in patterns for f in p.examples), *evidence.failures)}
-    groups: dict[str | None, list[Failure]] = {"complaints": [], **{p.id: [] for p in patterns}, None: []}
-    for episode in evidence.random.sample(evidence.episodes, len(evidence.episodes)):
-        failure = known.get(episode.id)
-        if complaints(episode):
-            groups["complaints"].append(failure or Failure(episode.id, None, None, None, None, None))
-        elif failure:
-            groups.get(failure.pattern, groups[None]).append(failure)
-    return list(filter(None, chain.from_iterable(zip_longest(*groups.values()))))[:_MOST_FAILURES]
-
-
 def _question(evidence: Evidence, patterns: Sequence[Pattern], failures: Sequence[Failure], room: int) -> str:
     """The agent and what goes wrong, then as many episodes as fit in `room` characters."""
     parts = [*_agent(evidence, room // 4), *_faults(evidence, patterns, room // 6)]
@@ -77,18 +62,14 @@ def _question(evidence: Evidence, patterns: Sequence[Pattern], failures: Sequenc
     room = max(room // 4, room - len("\n\n".join([*parts, ending])))
     each = room // min(_FEWEST_FAILURES, 2 * len(failures))
     episodes, numbers = {e.id: e for e in evidence.episodes}, {p.id: n for n, p in enumerate(patterns, 1)}
-    at_fault = {failure.episode for failure in (*failures, *evidence.failures)}
-    passes = [e for e in evidence.episodes if e.outcome == "passed" and e.id not in at_fault]
-    index, shown = Index([episode.input for episode in passes]), set[str]()
+    passes, shown = Passes(evidence, failures), set[str]()
     for number, failure in enumerate(failures, 1):
         episode = episodes[failure.episode]
         heading = _heading(number, failure, episode, numbers.get(failure.pattern or ""))
         texts = ["\n".join([heading, *trace_lines(episode, each - len(heading))])]
-        same_case = [other for other in passes if other.input == episode.input]
-        for similar in same_case[:1] or [passes[row] for row in index.nearest(episode.input, 1)]:
-            if similar.id not in shown:
-                shown.add(similar.id)
-                texts.append("\n".join(["A SIMILAR PASS", *trace_lines(similar, each // 2)]))
+        if (similar := passes.most_like(episode)) and similar.id not in shown:
+            shown.add(similar.id)
+            texts.append("\n".join(["A SIMILAR PASS", *trace_lines(similar, each // 2)]))
         for text in texts:
             if len(text) > room:
                 break

@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib.util
-from collections.abc import Awaitable, Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -62,28 +62,19 @@ class Gepa:
         return run.offers()
 
 
+@dataclass
 class _Run:
     """One call of gepa, in a thread, and the adapter through which it runs episodes on the search's loop."""
 
+    proposer: Gepa
+    evidence: Evidence
+    cases: list[Case]
+    keep: int
+    loop: asyncio.AbstractEventLoop
     propose_new_texts = None  # gepa's own reflection is used
 
-    def __init__(
-        self,
-        proposer: Gepa,
-        evidence: Evidence,
-        cases: list[Case],
-        *,
-        keep: int,
-        loop: asyncio.AbstractEventLoop,
-    ) -> None:
-        self._proposer, self._evidence, self._cases, self._keep, self._loop = (
-            proposer,
-            evidence,
-            cases,
-            keep,
-            loop,
-        )
-        self._seed: Texts = evidence.spec.prompts or {_ONLY_PROMPT: evidence.spec.prompt}
+    def __post_init__(self) -> None:
+        self._seed: Texts = self.evidence.spec.prompts or {_ONLY_PROMPT: self.evidence.spec.prompt}
         self._scored: list[tuple[float, list[Edit]]] = []  # the candidates that ran on every case
         self._error: Exception | None = None
 
@@ -93,12 +84,12 @@ class _Run:
         with suppress(_Stop):
             optimize(
                 seed_candidate=dict(self._seed),
-                trainset=self._cases,
+                trainset=self.cases,
                 adapter=cast(Any, self),
                 reflection_lm=self._reflect,
                 max_metric_calls=2 * episodes,  # it counts stored episodes too; the evaluator keeps the limit
                 logger=SimpleNamespace(log=lambda _: None),
-                seed=self._evidence.random.randrange(2**31),
+                seed=self.evidence.random.randrange(2**31),
             )
 
     def offers(self) -> list[list[Edit]]:
@@ -110,16 +101,14 @@ class _Run:
     def evaluate(self, batch: Sequence[Case], candidate: Texts, capture_traces: bool = False) -> Any:
         from gepa.core.adapter import EvaluationBatch
 
+        named = bool(self.evidence.spec.prompts)
         edits = [
-            replace(
-                rewritten(old, candidate[name], name if self._evidence.spec.prompts else None),
-                proposer="gepa",
-            )
+            replace(rewritten(old, candidate[name], name if named else None), proposer="gepa")
             for name, old in self._seed.items()
             if candidate[name].strip() != old
         ]
         scores, traces = self._wait(self._measure(batch, edits))
-        if len({case.id for case in batch}) == len(self._cases) and any(scores):
+        if len({case.id for case in batch}) == len(self.cases) and any(scores):
             self._scored.append((sum(scores) / len(scores), edits))
         return EvaluationBatch(outputs=traces, scores=scores, trajectories=traces if capture_traces else None)
 
@@ -128,36 +117,29 @@ class _Run:
 
     async def _measure(self, batch: Sequence[Case], edits: list[Edit]) -> tuple[list[float], list[str]]:
         """A candidate that the constraints refuse scores nothing, and costs nothing."""
-        evaluator, constraints, spec = (
-            self._proposer.evaluator,
-            self._proposer.constraints,
-            self._evidence.spec,
-        )
+        evaluator, constraints, spec = self.proposer.evaluator, self.proposer.constraints, self.evidence.spec
         try:
             for edit in edits:
                 constraints.check_edit(edit)
             if edits:
-                spec = constraints.candidate([*self._evidence.patch, *edits]).spec
+                spec = constraints.candidate([*self.evidence.patch, *edits]).spec
         except Refused as why:
             return [0.0] * len(batch), [f"The instruction was refused: {why}."] * len(batch)
         distinct = list({case.id: case for case in batch}.values())
-        (trials,) = await evaluator.measure("train", [spec], distinct, keep=self._keep, repeats=1)
+        (trials,) = await evaluator.measure("train", [spec], distinct, keep=self.keep, repeats=1)
         ids = [found[0].episode_id for found in trials.values()]
         episodes: dict[str | None, Episode] = {e.case_id: e for e in evaluator.store.episodes(ids)}
         scores = [trials[case.id][0].score or 0.0 for case in batch]
         return scores, ["\n".join(trace_lines(episodes[case.id])) for case in batch]
 
     def _reflect(self, prompt: Any) -> str:
-        if (reply := self._wait(self._proposer.reflector.ask("", str(prompt)))) is None:
+        if (reply := self._wait(self.proposer.reflector.ask("", str(prompt)))) is None:
             raise _Stop
         return reply
 
-    def _wait(self, work: Awaitable[_Result]) -> _Result:
-        async def awaited() -> _Result:
-            return await work
-
+    def _wait(self, work: Coroutine[Any, Any, _Result]) -> _Result:
         try:
-            return asyncio.run_coroutine_threadsafe(awaited(), self._loop).result()
+            return asyncio.run_coroutine_threadsafe(work, self.loop).result()
         except OutOfBudget:
             raise _Stop from None
         except Exception as error:
