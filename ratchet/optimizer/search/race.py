@@ -22,8 +22,7 @@ _MOST_STEPS = 16  # for one candidate to run every case
 _RULED_OUT = 0.05  # the chance of beating the best, below which a candidate sits out
 _ENTRY = 32  # episodes that must be left for a newcomer to start while others are in doubt
 _TELLING_CASES = 20  # about what each candidate of a small field gets
-# The hope in a candidate that has not started is discounted, and again for each that was offered before it.
-_NEWCOMER, _LATER_NEWCOMER = 0.8, 0.85
+_LATER_NEWCOMER = 0.85  # discounts the hope in one that has not started, for each that was offered before it
 # What a candidate has to gain to make up for its form. 0.01 is one point.
 _PER_CHARACTER = 0.01 / 1000
 _FOR_QUOTING, _FOR_STOCK_WORDING = 0.03, 0.01
@@ -146,7 +145,7 @@ class Race:
         if episodes >= needed * self._evaluator.repeats:
             for place, newcomer in enumerate(self.waiting):
                 hope = float(np.maximum(0, leads[newcomer]).mean())
-                hopes[newcomer] = hope * _NEWCOMER * _LATER_NEWCOMER**place
+                hopes[newcomer] = hope * _LATER_NEWCOMER**place
         return sorted(hopes, key=lambda entrant: -hopes[entrant])
 
     def _block(self, start: int, most: int) -> list[Unit]:
