@@ -69,6 +69,11 @@ def text(value: Any) -> str:
     return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def texts(value: Any) -> tuple[str, ...]:
+    """Of a list, such as tags."""
+    return tuple(map(text, value)) if isinstance(value, list) else ()
+
+
 def label(value: Any) -> str | None:
     """A name or an id."""
     return text(value) or None

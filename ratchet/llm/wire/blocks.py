@@ -149,6 +149,12 @@ def _typed(block: Json) -> Json:
             "call_id": block.get("call_id"),
             "output": found,
         }
+    if (sort := block.get("type")) in ("server_tool_call", "server_tool_call_response"):  # OpenTelemetry's
+        details = {key: value for key, value in mapping(block.get(sort)).items() if key != "type"}
+        named = {"id": block.get("id"), "name": block.get("name") or dig(block, sort, "type")}
+        if sort == "server_tool_call":
+            return named | {"type": "server_tool_use", "input": details}
+        return named | {"type": "tool_result", "output": details}
     if not _CAMEL_CASE.keys().isdisjoint(block):  # the SDK's dumps also have every other field, as null
         block = {_CAMEL_CASE.get(key, key): value for key, value in block.items() if value is not None}
     key = next((key for key in block if key in _UNTYPED and isinstance(block[key], dict)), None)

@@ -1,6 +1,6 @@
 """What an importer is. Each format is one module: an `Importer` of records, or a `Log` of whole files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ from ratchet.values import BadRecord, Json, count, first
 UNNUMBERED = -1  # a `repeat` that the import fills in, by counting the attempts at the case
 
 
-class Found(NamedTuple):
+class FoundEpisode(NamedTuple):
     """An episode. Its id and run are set by the import."""
 
     episode: Episode
@@ -29,7 +29,7 @@ class Note(NamedTuple):
     message: str
 
 
-Reading = Found | Span | Note | BadRecord
+Reading = FoundEpisode | Span | Note | BadRecord
 
 
 class Importer(Protocol):
@@ -47,8 +47,7 @@ class Importer(Protocol):
 class Files(Protocol):
     """The files of an import. A log may draw on these, and on no others."""
 
-    def beside(self, path: Path) -> list[Path]:
-        """Those in the same folder as `path`, itself included."""
+    def inside(self, folder: Path) -> list[Path]: ...
 
     def join(self, path: Path) -> list[Json]:
         """The records of a file, which then gives no episode of its own. Empty if it is not one of them."""
@@ -63,6 +62,15 @@ class Log(Protocol):
         """Whether the row shows that the rest of its file is in this format."""
 
     def read_log(self, rows: Iterator[Json], path: Path, files: Files) -> Iterable[Reading]: ...
+
+
+def each_row(rows: Iterable[Json], read: Callable[[Json], Iterable[Reading]]) -> Iterator[Reading]:
+    """What a log's rows give. One that is bad does not stop the rest."""
+    for row in rows:
+        try:
+            yield from read(row)
+        except BadRecord as error:
+            yield error
 
 
 def repeat_of(record: Json) -> int:

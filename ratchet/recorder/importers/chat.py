@@ -14,7 +14,7 @@ from ratchet.llm.wire.streams import StreamJoiner
 from ratchet.llm.wire.usage import read_usage, stated_cost, usage_of
 from ratchet.metadata import StepData
 from ratchet.recorder.calls import UNREADABLE, Call, Sender
-from ratchet.recorder.importers.base import Found, Note, Reading, repeat_of
+from ratchet.recorder.importers.base import FoundEpisode, Note, Reading, repeat_of
 from ratchet.recorder.importers.text_actions import with_text_actions
 from ratchet.records import Episode, ExpectedCall, Step, message_indexes
 from ratchet.text import shorten
@@ -31,6 +31,7 @@ from ratchet.values import (
     objects,
     outcome,
     text,
+    texts,
     unwrap,
 )
 
@@ -99,7 +100,6 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
         steps = [replace(s, data=s.data | sent) if s.kind == "assistant" else s for s in steps]
     metadata = mapping(record.get("metadata"))
     about = metadata | record
-    tags = about.get("tags")
     others = {k: v for k, v in record.items() if k not in _READ and isinstance(v, str | int | float)}
     episode = Episode(
         "",
@@ -112,7 +112,7 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
         model=label(first(request, "model") or dig(response, "model") or about.get("model")),
         case_id=label(first(about, *_CASE)),
         repeat=repeat_of(about),
-        tags=tuple(map(text, tags)) if isinstance(tags, list) else (),
+        tags=texts(about.get("tags")),
         expected=bounded(about.get("expected")),
         expected_calls=reference_calls(about.get("expected_calls")),
         started_at=moment(first(about, "started_at", "timestamp", "created_at", "created", "startTime"))
@@ -124,7 +124,7 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
         **({} if response is record else read_usage(record.get("usage"))),
     )
     is_case = episode.scores or first(about, *_OWN_CASE, "expected", "expected_calls") is not None
-    yield Found(episode, call=None if is_case else _call(record, request, response, given, episode))
+    yield FoundEpisode(episode, call=None if is_case else _call(record, request, response, given, episode))
     if not episode.input and (roles := {text(s.name) for s in steps if s.kind == "event" and not s.error}):
         unknown = shorten(", ".join(sorted(roles)), 80)
         yield Note("roles", f"no message is the user's. Call the roles user and assistant, not {unknown}.")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ratchet.llm.errors import provider_stop
 from ratchet.llm.wire import messages
 from ratchet.llm.wire.usage import read_usage
-from ratchet.recorder.importers.base import Found
+from ratchet.recorder.importers.base import FoundEpisode
 from ratchet.records import Episode, ErrorKind, Score, Step, StopReason
 from ratchet.values import (
     Json,
@@ -48,7 +48,7 @@ def accepts(record: Json, header: Json) -> bool:
     return "epoch" in record and "target" in record and ("eval" in header or "events" in record)
 
 
-def read(record: Json, header: Json) -> Iterator[Found]:
+def read(record: Json, header: Json) -> Iterator[FoundEpisode]:
     attachments = mapping(record.get("attachments"))
     events = objects(record.get("events") or dig(record, "transcript", "events"))
     asked = [event for event in events if event.get("event") == "model"]
@@ -82,7 +82,7 @@ def read(record: Json, header: Json) -> Iterator[Found]:
         meta=bounded(mapping(record.get("metadata"))) | ({"scores": measured} if measured else {}),
         **({} if asked else _tokens(dig(record, "model_usage", model or ""))),
     )
-    yield Found(episode, f"{task} {model}")
+    yield FoundEpisode(episode, f"{task} {model}")
 
 
 def _resolved(value: Any, attachments: Json) -> Any:

@@ -9,7 +9,7 @@ from ratchet.llm.wire import messages
 from ratchet.llm.wire.usage import itemized_usage
 from ratchet.recorder.importers.base import Note, Reading
 from ratchet.recorder.importers.scores import OUTCOMES, with_score
-from ratchet.recorder.otel.conventions import as_agent, as_model, as_tool
+from ratchet.recorder.otel.conventions import as_agent, as_model, as_tool, as_whole
 from ratchet.recorder.otel.spans import Span
 from ratchet.values import (
     BadRecord,
@@ -23,6 +23,7 @@ from ratchet.values import (
     number,
     objects,
     text,
+    texts,
     unwrap,
 )
 
@@ -94,26 +95,23 @@ def _score(row: Json) -> Span | Note:
     return _scored(Span(trace, f"score {text(row['id'])}", observation, kind="other"), row)
 
 
+def _labelled(span: Span, row: Json) -> Span:
+    session = label(first(row, "sessionId", "session_id"))
+    return replace(span, tags=texts(unwrap(row.get("tags"))), meta={"session": session} if session else {})
+
+
 def _root(trace: Json, trace_id: str) -> Span:
-    session = label(first(trace, "sessionId", "session_id"))
-    tags = trace.get("tags")
     span = Span(
-        trace_id,
-        f"trace {trace_id}",
-        name=text(trace.get("name")),
-        kind="agent",
-        start=moment(trace.get("timestamp")),
-        tags=tuple(map(text, tags)) if isinstance(tags, list) else (),
-        meta={"session": session} if session else {},
+        trace_id, f"trace {trace_id}", name=text(trace.get("name")), start=moment(trace.get("timestamp"))
     )
+    span = _labelled(span, trace)
     for score in objects(trace.get("scores")):
         span = _scored(span, score, () if score.get("observationId") else OUTCOMES)
-    return as_agent(span, trace.get("input"), trace.get("output"))
+    return as_whole(span, trace.get("input"), trace.get("output"))
 
 
 def _observation(source: Json, trace_id: str | None) -> Span:
     row = _camel_case(source)
-    on_its_own = trace_id is None
     trace_id, span_id = trace_id or label(row.get("traceId")), label(row.get("id"))
     if not trace_id or not span_id:
         raise BadRecord("an observation has no id or no traceId")
@@ -127,11 +125,10 @@ def _observation(source: Json, trace_id: str | None) -> Span:
         error=(text(row.get("statusMessage")) or "error") if row.get("level") == "ERROR" else None,
     )
     kind, given, output = text(row.get("type")).upper(), row.get("input"), row.get("output")
-    if on_its_own and (not span.parent or row.get("isRootObservation") is True):  # it stands for the trace
-        tags, session = unwrap(row.get("tags")), label(row.get("sessionId"))
-        span = replace(span, tags=tuple(map(text, tags)) if isinstance(tags, list) else ())
-        span = replace(span, meta={"session": session} if session else {})
-        kind = "AGENT" if kind in ("SPAN", "CHAIN") and given else kind
+    if not span.parent or row.get("isRootObservation") is True:  # it stands for the trace
+        span = _labelled(span, row)
+        if kind in ("SPAN", "CHAIN", "AGENT") and (given or output):
+            return as_whole(span, given, output)
     if kind == "TOOL":
         return as_tool(span, span.name, "", given, output)
     if kind in ("AGENT", "RETRIEVER"):

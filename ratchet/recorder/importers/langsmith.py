@@ -9,7 +9,7 @@ from ratchet.llm.wire import messages
 from ratchet.llm.wire.results import python_literal
 from ratchet.llm.wire.usage import read_usage
 from ratchet.recorder.importers.scores import OUTCOMES, with_score
-from ratchet.recorder.otel.conventions import as_agent, as_model, as_tool
+from ratchet.recorder.otel.conventions import as_agent, as_model, as_tool, as_whole
 from ratchet.recorder.otel.spans import Span
 from ratchet.values import (
     BadRecord,
@@ -24,12 +24,17 @@ from ratchet.values import (
     number,
     objects,
     text,
+    texts,
     unwrap,
 )
 
 NAME = "langsmith"
 
-_JSON_COLUMNS = ("inputs", "outputs", "extra", "tags", "feedback_stats", "prompt_token_details")  # in a table
+# Which a table holds as text.
+_JSON_COLUMNS = (
+    *("inputs", "outputs", "extra", "metadata", "tags", "feedback_stats"),
+    *("prompt_token_details", "parent_run_ids"),
+)
 
 
 def accepts(record: Json, header: Json) -> bool:
@@ -46,10 +51,15 @@ def read(record: Json, header: Json) -> Iterator[Span]:
 
 def _span(run: Json, above: Span | None) -> Span:
     run_id = label(first(run, "id", "run_id"))
-    parent = above.id if above else label(run.get("parent_run_id"))
-    trace = above.trace if above else label(run.get("trace_id")) or (None if parent else run_id)
+    ancestors = texts(run["parent_run_ids"])  # from the root down
+    parent = above.id if above else label(run.get("parent_run_id")) or next(reversed(ancestors), None)
+    trace = above.trace if above else label(run.get("trace_id")) or next(iter(ancestors), None)
+    trace = trace or (None if parent else run_id)
+    if not parent and trace != run_id:  # the export left its parent out
+        parent = trace
     if not run_id or not trace:
         raise BadRecord(f"a run has no {'trace_id' if run_id else 'id'}")
+    failed = text(run.get("status")).lower() == "error"
     span = Span(
         trace,
         run_id,
@@ -57,9 +67,9 @@ def _span(run: Json, above: Span | None) -> Span:
         text(run.get("name")),
         start=moment(run.get("start_time")),
         end=moment(run.get("end_time")),
-        error=label(run.get("error")),
+        error=label(first(run, "error", "error_preview") or (failed and "error") or None),
     )
-    metadata = mapping(dig(run, "extra", "metadata") or run.get("custom_metadata"))
+    metadata = mapping(dig(run, "extra", "metadata")) | mapping(first(run, "metadata", "custom_metadata"))
     if not parent:
         span = _root(span, run, metadata)
     kind, given, output = text(run.get("run_type")).lower(), run["inputs"], _inner(run["outputs"])
@@ -71,10 +81,9 @@ def _span(run: Json, above: Span | None) -> Span:
         if isinstance(output, dict) and output.get("type") == "constructor":
             output = mapping(output.get("kwargs")) | {"type": "tool"}
         return as_tool(span, span.name, text(dig(run, "extra", "tool_call_id")), given, output)
-    if kind == "retriever" or not parent:
-        span = replace(span, kind="retriever" if kind == "retriever" else "agent")
-        return as_agent(span, _inner(given), output)
-    return span
+    if kind == "retriever":
+        return as_agent(replace(span, kind="retriever"), _inner(given), output)
+    return span if parent else as_whole(span, given, run["outputs"])
 
 
 def _inner(value: Any) -> Any:
@@ -83,11 +92,11 @@ def _inner(value: Any) -> Any:
 
 
 def _root(span: Span, run: Json, metadata: Json) -> Span:
-    session = label(first(metadata, "thread_id", "session_id", "conversation_id"))
+    session = label(run.get("thread_id") or first(metadata, "thread_id", "session_id", "conversation_id"))
     span = replace(
         span,
         case_id=label(metadata.get("case_id") or run.get("reference_example_id")),
-        tags=tuple(map(text, run["tags"])) if isinstance(run["tags"], list) else (),
+        tags=texts(run["tags"]),
         meta={"session": session} if session else {},
     )
     for name, stats in mapping(run["feedback_stats"]).items():
@@ -108,7 +117,8 @@ def _model(span: Span, run: Json, metadata: Json) -> Span:
     elif not mapping(answer).keys() & {"choices", "content", "candidates"}:
         answer = _inner(answer)
     message = mapping(dig(answer, "kwargs")) or mapping(answer)
-    counted = mapping(run.get("token_usage")) or run | {"prompt_tokens_details": run["prompt_token_details"]}
+    details = dig(run, "prompt_token_details", "raw") or run["prompt_token_details"]
+    counted = mapping(run.get("token_usage")) or run | {"prompt_tokens_details": details}
     if not count(first(counted, "prompt_tokens", "input_tokens")):  # it writes 0 for what it did not count
         counted = mapping(message.get("usage_metadata") or metadata.get("usage_metadata"))
     settings = mapping(dig(run, "extra", "invocation_params"))

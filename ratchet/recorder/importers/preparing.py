@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ratchet.metadata import unchecked
 from ratchet.recorder.calls import Call
-from ratchet.recorder.importers.base import Found, Note, Reading
+from ratchet.recorder.importers.base import FoundEpisode, Note, Reading
 from ratchet.recorder.importers.detect import detect
 from ratchet.recorder.importers.doubts import Recognised, recognised
 from ratchet.recorder.importers.json_records import Item
@@ -78,20 +78,27 @@ def prepare(outer: Item) -> Iterator[tuple[str, Prepared]]:
 
 
 def prepared(format: str, found: Reading, record: object = None) -> Prepared:
-    """A log's episode has no one `record`. One that grows is known by its session and by how it starts."""
+    """`record` tells an episode from others when it is imported again. A log's episode has none."""
     if isinstance(found, Span):
         return PreparedSpan(format, found.trace, found.kind != "other", encode(found), recognised(found))
-    if not isinstance(found, Found):
+    if not isinstance(found, FoundEpisode):
         return found
     episode = found.episode
     if record is None:
-        record = [episode.case_id, episode.started_at, episode.input] if found.growing else episode
+        record = _opening(episode) if found.growing else episode
     content = hashlib.sha256(encode(record, canonical=True)).digest()
     if found.growing:
         episode = replace(episode, revision=len(encode(episode)))
     return PreparedEpisode(
         format, found.system, found.name, found.growing, found.call, content, encoded(episode)
     )
+
+
+def _opening(episode: Episode) -> list[object]:
+    """A log that grows is known by its session and its start. A resumed stream has only its first reply."""
+    replies = [(step.content, [call.id for call in step.calls]) for step in episode.steps[:1]]
+    opening = episode.input if episode.started_at or episode.input else replies
+    return [episode.case_id, episode.started_at, opening]
 
 
 def encoded(episode: Episode) -> EncodedEpisode:

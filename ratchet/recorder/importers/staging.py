@@ -169,8 +169,8 @@ class Stage:
             for note, *more in kinds.values()
         ]
 
-    def beside(self, path: Path) -> list[Path]:
-        return self._folders[path.parent]
+    def inside(self, folder: Path) -> list[Path]:
+        return self._folders[folder]
 
     def join(self, path: Path) -> list[Json]:
         found = self._unjoined.pop(path.parent / path.name.removesuffix(".gz"), None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ratchet.recorder.importers.base import Found, repeat_of
+from ratchet.recorder.importers.base import FoundEpisode, repeat_of
 from ratchet.records import Episode
 from ratchet.values import BadRecord, Json, first, label, objects, outcome, text
 
@@ -18,9 +18,9 @@ def accepts(record: Json, header: Json) -> bool:
     return row and not any(map(objects, record.values()))
 
 
-def read(record: Json, header: Json) -> Iterator[Found]:
+def read(record: Json, header: Json) -> Iterator[FoundEpisode]:
     case, system = label(first(record, *_CASE)), label(record.get("system"))
     if case is None or (system is None and "system" in record):
         raise BadRecord(f"`{'system' if case else 'case_id'}` is empty")
     episode = Episode("", case_id=case, repeat=repeat_of(record), scores=outcome(record))
-    yield Found(episode, text(system), name=system)
+    yield FoundEpisode(episode, text(system), name=system)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ratchet.llm.wire import messages
-from ratchet.recorder.importers.base import Found, repeat_of
+from ratchet.recorder.importers.base import FoundEpisode, repeat_of
 from ratchet.recorder.importers.chat import reference_calls
 from ratchet.records import Episode, Step, StopReason
 from ratchet.values import (
@@ -41,7 +41,7 @@ def accepts(record: Json, header: Json) -> bool:
     return "task_id" in record and "termination_reason" in record and "messages" in record
 
 
-def read(record: Json, header: Json) -> Iterator[Found]:
+def read(record: Json, header: Json) -> Iterator[FoundEpisode]:
     environment = mapping(dig(header, "info", "environment_info"))
     model = label(dig(header, "info", "agent_info", "llm"))
     steps = list(_steps(objects(record["messages"], "messages"), model))
@@ -76,7 +76,7 @@ def read(record: Json, header: Json) -> Iterator[Found]:
         cost=number(record.get("agent_cost")) or None,  # 0 stands for a model with no known price
         meta={"missing_outputs": unsaid} if unsaid else {},
     )
-    yield Found(episode, f"{domain} {text(dig(header, 'info', 'agent_info'))}")
+    yield FoundEpisode(episode, f"{domain} {text(dig(header, 'info', 'agent_info'))}")
 
 
 def _steps(listed: list[Json], model: str | None) -> Iterator[Step]:

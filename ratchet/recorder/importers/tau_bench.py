@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ratchet.llm.wire import messages
 from ratchet.metadata import unchecked
-from ratchet.recorder.importers.base import Found, repeat_of
+from ratchet.recorder.importers.base import FoundEpisode, repeat_of
 from ratchet.recorder.importers.chat import reference_calls
 from ratchet.records import Episode, StopReason
 from ratchet.values import Json, bounded, dig, label, mapping, objects, outcome, text
@@ -16,7 +16,7 @@ def accepts(record: Json, header: Json) -> bool:
     return "traj" in record
 
 
-def read(record: Json, header: Json) -> Iterator[Found]:
+def read(record: Json, header: Json) -> Iterator[FoundEpisode]:
     steps = messages.conversation(objects(record["traj"], "traj"))
     info = mapping(record.get("info"))
     task = mapping(info.get("task"))
@@ -42,4 +42,4 @@ def read(record: Json, header: Json) -> Iterator[Found]:
         expected_calls=reference_calls(task.get("actions", dig(info, "reward_info", "actions"))),
         meta=unchecked({key: value for key, value in meta.items() if value}),
     )
-    yield Found(episode)
+    yield FoundEpisode(episode)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from ratchet.llm.wire.messages import finished, last_answer, named
 from ratchet.metadata import unchecked
 from ratchet.recorder.otel.spans import Span
 from ratchet.records import Episode, Step, StopReason, ToolCall
-from ratchet.values import elapsed_ms
+from ratchet.values import elapsed_ms, unwrap
 
 _MAX_NESTING = 50  # of agents inside tools; deeper ones are read as part of the one around them
 
@@ -26,12 +26,13 @@ def assemble(spans: Sequence[Span], run_id: str, revision: int) -> Episode | Non
     scopes = _scopes(spans)
     _Conversation(steps, scopes, _refusals(spans)).read(None)
     agents = [span for span in spans if span.kind == "agent"]
-    if not any(step.kind == "user" and step.parent is None for step in steps):
-        asked = next((span.inputs for span in agents if span.inputs), ())
-        steps = [
-            *asked,
-            *(s if s.parent is None else replace(s, parent=s.parent + len(asked)) for s in steps),
-        ]
+    asked = _plain(span.inputs for span in agents if span.is_whole)
+    requests = [step.content for step in steps if step.kind == "user" and step.parent is None]
+    if not requests:
+        steps = _opened(steps, asked or next((span.inputs[0] for span in agents if span.inputs), None))
+    elif asked and asked.content not in requests and not any(step.given for step in steps):
+        steps = _opened(steps, asked)  # the model was given it inside a template, or not at all
+    given = _plain(span.outputs for span in agents if span.is_whole)
     answer = next((span.outputs for span in agents if span.outputs), ())
     if not any(span.kind == "model" for span in spans):
         steps += answer
@@ -53,7 +54,7 @@ def assemble(spans: Sequence[Span], run_id: str, revision: int) -> Episode | Non
         tuple(named(steps)),
         stop=stop,
         error=failure,
-        output=last_answer(steps) or (None if failure else last_answer(answer)),
+        output=given.content if given else last_answer(steps) or (None if failure else last_answer(answer)),
         scores=tuple(score for span in spans if _judges_all(span, outermost) for score in span.scores),
         tools=tuple({tool.name: tool for span in spans for tool in span.tools}.values()),
         model=next((step.model for step in steps if step.model), None),
@@ -64,6 +65,20 @@ def assemble(spans: Sequence[Span], run_id: str, revision: int) -> Episode | Non
         revision=revision,
         meta=unchecked(meta),
     )
+
+
+def _plain(sides: Iterable[Sequence[Step]]) -> Step | None:
+    """The first message that is text, and not a dump of the application's state."""
+    return next((s for side in sides for s in side if not isinstance(unwrap(s.content), dict | list)), None)
+
+
+def _opened(steps: list[Step], request: Step | None) -> list[Step]:
+    """With the request in front, after any system prompt."""
+    if request is None:
+        return steps
+    at = int(bool(steps) and steps[0].kind == "system")
+    rest = [s if s.parent is None else replace(s, parent=s.parent + 1) for s in steps[at:]]
+    return [*steps[:at], request, *rest]
 
 
 def _judges_all(span: Span, outermost: set[str]) -> bool:

@@ -22,6 +22,7 @@ from ratchet.values import (
     number,
     objects,
     text,
+    texts,
     unwrap,
     verdict,
 )
@@ -77,6 +78,9 @@ _META = {
     "agent": ("gen_ai.agent.name", "agent.name"),
     "service": ("service.name",),
 }
+_SIDES = ("input", "output")
+_REQUEST_NAMES = ("question", "query", "user_input", "user_message", "message", "input", "prompt", "request")
+_ANSWER_NAMES = ("answer", "final_answer", "final_output", "response", "reply", "output", "result")
 _MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
@@ -96,7 +100,7 @@ def interpret(span: Span, attributes: Json, events: list[tuple[str, Json]]) -> S
         error=span.error or label(attributes.get("error.type") or reported),
         scores=_scores(attributes, events),
         case_id=label(attributes.get("ratchet.case_id")),
-        tags=tuple(map(text, tags)) if isinstance(tags, list) else (),
+        tags=texts(tags),
         meta={key: found for key, names in _META.items() if (found := label(first(attributes, *names)))},
     )
     if span.kind == "model":
@@ -108,6 +112,12 @@ def interpret(span: Span, attributes: Json, events: list[tuple[str, Json]]) -> S
         result = mapping(said.get("gen_ai.choice")).get("message") if result is None else result
         name = label(first(attributes, *_TOOL)) or span.name.removeprefix("execute_tool ")
         return as_tool(span, name, text(first(attributes, *_CALL_ID)), arguments, result)
+    if not span.parent or attributes.get("langfuse.internal.is_app_root"):
+        asked, answer = (
+            first(attributes, f"langfuse.trace.{side}", f"langfuse.observation.{side}") for side in _SIDES
+        )
+        if asked or answer:
+            return as_whole(span, asked, answer)
     if span.kind == "other":
         return span
     return as_agent(span, first(attributes, *_HISTORY, *_INPUT), first(attributes, *_ANSWER, *_OUTPUT))
@@ -287,3 +297,21 @@ def as_agent(span: Span, asked: Any, answer: Any) -> Span:
     inputs = [step for step in messages.request_steps(asked) if step.kind == "user"][-1:]
     said = [step for step in messages.request_steps(answer) if step.content][-1:]
     return replace(span, inputs=tuple(inputs), outputs=tuple(Step("assistant", s.content) for s in said))
+
+
+def as_whole(span: Span, asked: Any, answer: Any) -> Span:
+    """A trace's root, which holds the arguments and the result of the application's own function."""
+    span = replace(span, kind="agent", is_whole=True)
+    return as_agent(span, _main_value(asked, _REQUEST_NAMES), _main_value(answer, _ANSWER_NAMES))
+
+
+def _main_value(value: Any, names: tuple[str, ...]) -> Any:
+    """The only value, or else the text under one of these names."""
+    fields = mapping(unwrap(value))
+    if fields.keys() == {"args", "kwargs"}:
+        by_position = fields["args"] if isinstance(fields["args"], list) else []
+        fields = {names[0]: by_position[0]} if by_position else mapping(fields["kwargs"])
+    if "messages" in fields or messages.is_message(fields):
+        return fields
+    named = (fields[name] for name in names if isinstance(fields.get(name), str))
+    return next(iter(fields.values()) if len(fields) == 1 else named, value)

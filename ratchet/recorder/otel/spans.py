@@ -28,6 +28,7 @@ class Span(Record, frozen=True):
     case_id: str | None = None
     tags: tuple[str, ...] = ()
     meta: dict[str, Any] = {}
+    is_whole: bool = False  # its input and output are the user's request and the answer that they got
 
 
 class _Packed(Record, frozen=True):

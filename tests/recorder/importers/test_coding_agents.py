@@ -147,6 +147,71 @@ def test_codex_exec(write):
     assert (episode.output, episode.input_tokens) == ("Gone.", 7)
 
 
+def test_codex_logs_that_were_joined_give_an_episode_for_each_thread(write):
+    def turn(thread, said, tokens):
+        yield {"type": "thread.started", "thread_id": thread}
+        yield {"type": "item.completed", "item": {"id": "0", "type": "agent_message", "text": said}}
+        yield {"type": "turn.completed", "usage": {"input_tokens": tokens, "output_tokens": 1}}
+
+    rows = [*turn("a", "One", 10), *turn("a", "Two", 25), *turn("b", "Three", 7)]
+    episodes, problems = read_file(write("s.jsonl", lines(*rows)))
+    assert ([(e.case_id, e.input_tokens) for e in episodes], problems) == ([("a", 25), ("b", 7)], [])
+
+
+def streamed(said, **more):
+    usage = {"input_tokens": 9, "output_tokens": 1}
+    message = {"id": said, "model": "m", "content": [{"type": "text", "text": said}], "usage": usage}
+    return {"type": "assistant", "session_id": "s", "message": message} | more
+
+
+def ended(cost=0.5, so_far=None, **more):
+    result = {"type": "result", "subtype": "success", "session_id": "s", "total_cost_usd": cost}
+    result |= {"usage": {"input_tokens": 9, "output_tokens": 80}, "duration_ms": 1000}
+    if so_far:
+        used = {"inputTokens": 9 * so_far, "outputTokens": 80 * so_far}
+        result["modelUsage"] = {"m": used, "small": {"inputTokens": 1, "cacheReadInputTokens": 100}}
+    return result | more
+
+
+@pytest.mark.parametrize(
+    ("rows", "totals"),
+    [
+        ([streamed("a")], (9, None, None, None)),  # cut off, and a reply's own count is a placeholder
+        ([streamed("a"), ended()], (9, 80, 0.5, 1000)),
+        ([ended(result="a")], (9, 80, 0.5, 1000)),
+        ([streamed("a"), ended(0.5, 1), streamed("b"), ended(1.0, 2)], (119, 160, 1.0, 2000)),  # one process
+        ([streamed("a"), ended(0.5, 1), streamed("b"), ended(0.5, 1)], (220, 160, 1.0, 2000)),  # two
+    ],
+)
+def test_the_totals_of_claudes_stream(write, rows, totals):
+    (e,), problems = read_file(write("s.jsonl", lines(*rows)))
+    assert ((e.input_tokens, e.output_tokens, e.cost, e.latency_ms), problems) == (totals, [])
+
+
+@pytest.mark.parametrize(
+    ("rows", "stop"),
+    [
+        ([streamed("API Error: 429", error="rate_limit"), ended(is_error=True)], "provider_error"),
+        ([ended(is_error=True, result="API Error: 529")], "provider_error"),
+        ([ended(is_error=True, result="Prompt is too long")], "context_overflow"),
+        ([ended(subtype="error_max_turns", is_error=True)], "max_steps"),
+        ([ended(subtype="error_max_budget_usd", is_error=True)], "max_cost"),
+        ([ended(subtype="error_max_structured_output_retries", is_error=True)], "invalid_output"),
+        ([ended(subtype="error_during_execution", errors=["No"])], "crashed"),
+        ([ended(subtype="error_during_execution", terminal_reason="aborted_tools")], None),
+        ([streamed("API Error: 500", error="server_error"), streamed("Done"), ended()], "answered"),
+    ],
+)
+def test_how_claudes_stream_ends(write, rows, stop):
+    (episode,), _ = read_file(write("s.jsonl", lines(streamed("Looking"), *rows)))
+    assert episode.stop == stop
+
+
+def test_each_stream_of_a_resumed_session_is_kept(write, tmp_path):
+    paths = [write(f"{said}.jsonl", lines(streamed(said), ended())) for said in ("one", "two")]
+    assert ratchet.import_traces(paths, folder=tmp_path).episodes == 2
+
+
 def test_mini_swe_agent_2(tmp_path):
     call = {"id": "c", "function": {"name": "bash", "arguments": '{"command": "ls"}'}}
     logged = [
@@ -224,3 +289,23 @@ def test_openhands(write, version, layout):
     assert outline(episode)[1] == ("assistant", "Look.", "execute_bash", "execute_bash")
     assert [error for *_, error in results(episode)] == [None, "tool_error"]
     assert episode.input_tokens == (10 if version == "0" else None)
+
+
+def test_the_folder_that_openhands_keeps_by_default(write):
+    used = {"prompt_tokens": 100, "completion_tokens": 10}
+    agent = {"accumulated_cost": 0.5, "accumulated_token_usage": used}
+    metrics = {"default": agent | {"token_usages": [used | {"response_id": "r"}]}, "condenser": agent}
+    state = {"execution_status": "stuck", "agent": {"llm": {"model": "m"}}}
+    (episode,), problems = read_file(
+        write("c/base_state.json", json.dumps(state | {"stats": {"usage_to_metrics": metrics}})),
+        write("c/meta.json", '{"id": "c"}'),
+        *(write(f"c/events/event-{n:05}-9f.json", json.dumps(e)) for n, e in enumerate(OPENHANDS["1"])),
+    )
+    assert (episode.stop, episode.model, episode.cost, problems) == ("loop", "m", 1.0, [])
+    assert (episode.input_tokens, episode.output_tokens, episode.steps[1].input_tokens) == (200, 20, 100)
+
+
+def test_an_openhands_conversation_that_never_got_a_reply_is_errored(write):
+    error = {"kind": "ConversationErrorEvent", "source": "environment", "code": "LLMRateLimitError"}
+    (episode,), _ = read_file(write("c.json", json.dumps([OPENHANDS["1"][0], error])))
+    assert episode.outcome == "errored"

@@ -91,3 +91,18 @@ def test_what_was_not_recognised_gets_one_warning(write, document, warning):
 
 def test_a_role_with_spaces(tmp_path):
     assert read_one(tmp_path, {"messages": [{"role": " User ", "content": "Hi"}]}).input == "Hi"
+
+
+def test_the_public_faults_of_other_producers(shared):
+    def read(pattern):
+        (episode,), problems = read_file(*sorted((shared.parent / "faults").glob(pattern)))
+        assert problems == []
+        return episode
+
+    claude, smith, hands = read("claude-*"), read("langsmith-*"), read("openhands-default/**/*.json")
+    assert (claude.outcome, claude.input_tokens, claude.output_tokens) == ("errored", 9, 80)
+    assert (smith.outcome, smith.output, smith.model) == ("passed", "It left today.", "gpt-x")
+    assert (smith.input_tokens, smith.cached_tokens, smith.meta["session"]) == (200, 160, "th1")
+    assert (hands.cost, hands.input_tokens, hands.output_tokens, hands.stop) == (0.5, 100, 10, "loop")
+    ran = ("code_interpreter", {"code": "print(2**8)"}, '{"outputs": [{"logs": "256"}]}', None)
+    assert results(read("otel-server-tool.json")) == [ran]

@@ -104,3 +104,45 @@ def test_the_spans_of_langfuses_sdk(tmp_path):
     }
     episode = read_one(tmp_path, [{"trace_id": "ab", "span_id": "cd", "attributes": attributes}])
     assert (episode.model, episode.input_tokens, episode.cached_tokens, episode.cost) == ("m", 100, 90, 0.75)
+
+
+def test_langsmiths_runs_with_a_list_of_parents(tmp_path):
+    runs = [{key: value for key, value in run.items() if key != "parent_run_id"} for run in LANGSMITH]
+    runs[1:] = [run | {"parent_run_ids": ["0"], "metadata": {"ls_model_name": "m"}} for run in runs[1:]]
+    runs[3] |= {
+        "feedback_stats": {"correctness": {"avg": 0}},
+        "prompt_token_details": {"raw": {"cache_read": 8}},
+    }
+    runs[0] |= {"feedback_stats": {"correctness": {"avg": 1}}, "run_type": "CHAIN", "thread_id": "t"}
+    episode = read_one(tmp_path, {"items": runs})
+    assert (episode.outcome, episode.model, episode.meta["session"]) == ("passed", "m", "t")
+    assert episode.steps[-1].cached_tokens == 8
+
+
+@pytest.mark.parametrize("layout", ["download", "rows", "spans"])
+@pytest.mark.parametrize(
+    ("asked", "answer"),
+    [
+        ("Time?", "Noon."),
+        ({"args": ["Time?"], "kwargs": {}}, {"answer": "Noon.", "sources": []}),
+        (
+            {"args": [], "kwargs": {"user": "u", "question": "Time?"}},
+            {"role": "assistant", "content": "Noon."},
+        ),
+    ],
+)
+def test_a_langfuse_trace_has_the_request_and_answer_of_its_root(tmp_path, layout, asked, answer):
+    prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Clock: 12. Time?"}]
+    rows = [
+        _observation(0, "SPAN", None, input=json.dumps(asked), output=json.dumps(answer)),
+        _observation(1, "GENERATION", "0", input=json.dumps(prompt), output="12"),
+    ]
+    spans = [
+        {"trace_id": "ab", "span_id": f"a{row['id']}", "parent_span_id": "a0" if row["id"] == "1" else None}
+        | {"attributes": {f"langfuse.observation.{key}": row[key] for key in ("type", "input", "output")}}
+        for row in rows
+    ]
+    download = {"trace": {"id": "t", "input": None}, "observations": rows}
+    episode = read_one(tmp_path, {"download": download, "rows": rows, "spans": spans}[layout])
+    assert (episode.input, episode.output) == ("Time?", "Noon.")
+    assert [step.content for step in episode.steps] == ["Be brief.", "Time?", "Clock: 12. Time?", "12"]

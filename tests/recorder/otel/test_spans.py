@@ -272,3 +272,17 @@ def test_a_failed_request_ends_the_episode_with_no_answer(tmp_path, message, sto
     spans = [span(1, AGENT | {"output.value": "Weather?"}), span(2, model([ASK], CALL), 1, **failed(message))]
     episode = read_one(tmp_path, spans)
     assert (episode.stop, episode.output) == (stop, None)
+
+
+def test_a_tool_that_the_provider_ran_keeps_its_arguments_and_result(tmp_path):
+    parts = [
+        {"type": "server_tool_call", "name": "search", "server_tool_call": {"type": "search", "query": "a"}},
+        {"type": "server_tool_call_response", "server_tool_call_response": {"type": "search", "error": "no"}},
+        {"type": "text", "content": "Sorry."},
+    ]
+    answer = json.dumps([{"role": "assistant", "parts": parts}])
+    episode = read_one(
+        tmp_path, [span(1, {"gen_ai.operation.name": "chat", "gen_ai.output.messages": answer})]
+    )
+    assert results(episode) == [("search", {"query": "a"}, '{"error": "no"}', "tool_error")]
+    assert episode.output == "Sorry."

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ratchet.llm.wire import messages
 from ratchet.llm.wire.blocks import content_text, tool_call
 from ratchet.llm.wire.usage import read_usage
-from ratchet.recorder.importers.base import Files, Found, Reading
+from ratchet.recorder.importers.base import Files, FoundEpisode, Reading, each_row
 from ratchet.recorder.importers.coding.common import MAX_NESTING, episode_of, nest
 from ratchet.recorder.importers.text_actions import command_error
 from ratchet.records import Step, ToolCall
@@ -36,11 +36,7 @@ def opens(row: Json) -> bool:
 
 
 def read_log(rows: Iterator[Json], path: Path, files: Files) -> Iterator[Reading]:
-    for row in rows:
-        try:
-            yield _Reader(path, files).episode(row)
-        except BadRecord as error:
-            yield error
+    return each_row(rows, lambda row: [_Reader(path, files).episode(row)])
 
 
 class _Reader:
@@ -55,7 +51,7 @@ class _Reader:
         paths = [self._path.parent / (start + text(name)) for start in (prefix, "")] if name else []
         return next((row for path in paths for row in self._files.join(path)), {})
 
-    def episode(self, trajectory: Json) -> Found:
+    def episode(self, trajectory: Json) -> FoundEpisode:
         steps: list[Step] = []
         self._add(steps, trajectory, 0)
         last = trajectory
@@ -82,7 +78,7 @@ class _Reader:
             cost=number(totals.get("total_cost_usd")),
             meta={"agent": label(agent.get("name")), "session": label(trajectory.get("session_id"))},
         )
-        return Found(episode, f"{text(agent.get('name'))} {text(agent.get('model_name'))}")
+        return FoundEpisode(episode, f"{text(agent.get('name'))} {text(agent.get('model_name'))}")
 
     def _add(self, steps: list[Step], trajectory: Json, depth: int) -> None:
         has_context = bool(steps) or depth > 0  # so what was copied from an earlier file is here already

@@ -7,18 +7,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ratchet.llm.wire import messages
+from ratchet.llm.wire.blocks import content_text
 from ratchet.llm.wire.usage import read_usage
-from ratchet.recorder.importers.base import Files, Found, Note, Reading
-from ratchet.recorder.importers.coding.common import episode_of, joined
+from ratchet.recorder.importers.base import Files, FoundEpisode, Reading, each_row
+from ratchet.recorder.importers.coding.common import episode_of, joined, model_error
 from ratchet.recorder.importers.text_actions import command_error
 from ratchet.records import Step, ToolCall, known_sum
-from ratchet.values import BadRecord, Json, bounded, dig, first, label, mapping, moment, text
+from ratchet.values import Json, bounded, dig, first, label, mapping, moment, text
 
 NAME = "codex"
 
 # What Codex itself writes in the user's name.
 _NOT_TYPED = re.compile(r"\s*(?:<(?:[a-z]+_[a-z_]+|skill)[ >]|# AGENTS\.md instructions)")
-_ACTIONS = ("command_execution", "file_change", "mcp_tool_call", "web_search")  # of `codex exec --json`
+# The calls that `codex exec --json` prints.
+_ACTIONS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call", "web_search")
 
 
 def opens(row: Json) -> bool:
@@ -30,15 +32,21 @@ def opens(row: Json) -> bool:
 
 def read_log(rows: Iterator[Json], path: Path, files: Files) -> Iterator[Reading]:
     session = _Session()
-    for row in rows:
-        try:
-            session.add(row)
-        except BadRecord as error:
-            yield error
-    if session.several:
-        yield Note("sessions", "it holds several sessions, read as one episode. Keep each in its own file.")
-    if any(step.kind == "assistant" or step.error for step in session.steps):
-        yield session.found()
+
+    def read(row: Json) -> Iterator[FoundEpisode]:
+        nonlocal session
+        if session.ends_at(row):
+            yield from session.found()
+            session = _Session()
+        session.add(row)
+
+    yield from each_row(rows, read)
+    yield from session.found()
+
+
+def _about_session(row: Json) -> Json:
+    is_start = row.get("type") in ("session_meta", "thread.started") or "instructions" in row
+    return (mapping(row.get("payload")) or row) if is_start else {}
 
 
 class _Session:
@@ -46,19 +54,23 @@ class _Session:
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self.several = False
         self._id: str | None = None
         self._model: str | None = None
         self._when: float | None = None
-        self._used: list[Json] = []  # tokens, by model call or by turn
+        self._used: list[Json] = []  # tokens, by model call
         self._total: object = None
         self._failed: set[str] = set()  # call ids
+
+    def ends_at(self, row: Json) -> bool:
+        """Whether another session begins, as in logs that were joined. A fork names its parent at once."""
+        other = label(first(_about_session(row), "id", "thread_id")) not in (None, self._id)
+        return other and any(step.kind == "assistant" or step.error for step in self.steps)
 
     def add(self, row: Json) -> None:
         kind, payload = row.get("type"), mapping(row.get("payload"))
         self._when = moment(row.get("timestamp"))
-        if kind in ("session_meta", "thread.started") or "instructions" in row:
-            self._start(payload or row)
+        if about := _about_session(row):
+            self._start(about)
         elif kind == "turn_context":
             self._model = label(payload.get("model"))
         elif kind == "compacted":
@@ -66,19 +78,16 @@ class _Session:
         elif kind == "item.completed":
             self._completed(mapping(row.get("item")))
         elif kind == "turn.completed":
-            self._used.append(_tokens(row.get("usage")))
+            self._used = [_tokens(row.get("usage"))]  # the whole thread's so far
         elif kind in ("event_msg", "turn.failed"):
             self._event(payload or row)
         elif kind == "response_item" or (kind and "payload" not in row and messages.is_message(row)):
             self._item(payload or row)
 
     def _start(self, about: Json) -> None:
-        found = label(first(about, "id", "thread_id"))
-        self.several |= found != self._id and any(step.kind == "assistant" for step in self.steps)
-        self._id = self._id or found
-        if not self.steps and (
-            prompt := dig(about, "base_instructions", "text") or about.get("instructions")
-        ):
+        self._id = self._id or label(first(about, "id", "thread_id"))
+        prompt = dig(about, "base_instructions", "text") or about.get("instructions")
+        if prompt and not self.steps:
             self._append(Step("system", text(prompt)))
 
     def _append(self, step: Step) -> None:
@@ -112,7 +121,7 @@ class _Session:
             self._append(Step("event", text(event.get("reason")), name="interrupted"))
         elif kind == "error" or (kind in ("task_complete", "turn.failed") and event.get("error")):
             said = text(dig(event, "error", "message") or event.get("message"))
-            self._append(Step("event", said, name="model_error", error="provider"))
+            self._append(model_error(said))
         elif kind.endswith("_end"):
             refused = event.get("success") is False or "Err" in result or dig(result, "Ok", "isError")
             if refused or event.get("exit_code"):
@@ -135,23 +144,28 @@ class _Session:
         if kind in ("agent_message", "assistant_message"):
             self._append(Step("assistant", text(item.get("text"))))
         elif kind in _ACTIONS:
-            given = {key: item[key] for key in ("command", "changes", "query") if key in item}
+            given = {key: item[key] for key in ("command", "changes", "query", "prompt") if key in item}
             call = ToolCall(
                 label(item.get("tool")) or kind, bounded(mapping(item.get("arguments")) or given), call_id
             )
             failed = item.get("exit_code") or item.get("status") in ("failed", "declined")
-            output = text(first(item, "aggregated_output", "error", "result"))
+            said = dig(item, "error", "message") or dig(item, "result", "content")
+            output = content_text(said or first(item, "aggregated_output", "error", "result"))
             self._append(Step("assistant", calls=(call,)))
             self._append(Step("tool", output, call_id=call_id, error="tool_error" if failed else None))
 
-    def found(self) -> Found:
+    def found(self) -> Iterator[FoundEpisode]:
+        if not any(step.kind == "assistant" or step.error for step in self.steps):
+            return
         steps = [
             replace(step, error=step.error or "tool_error") if step.call_id in self._failed else step
             for step in self.steps
         ]
         names = ("input_tokens", "output_tokens", "cached_tokens") if self._used else ()
         totals: Json = {name: known_sum(used.get(name) for used in self._used) for name in names}
-        return Found(episode_of(steps, case_id=self._id, meta={"session": self._id}, **totals), growing=True)
+        yield FoundEpisode(
+            episode_of(steps, case_id=self._id, meta={"session": self._id}, **totals), growing=True
+        )
 
 
 def _tokens(usage: object) -> Json:

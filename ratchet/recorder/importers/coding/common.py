@@ -22,7 +22,7 @@ _STOPS: dict[StopReason, str] = {
     "max_steps": r"limitsexceeded|max(imum)?.?(iteration|turn|step)",
     "max_seconds": r"timeexceeded|execution_time|command_timeout",
     "loop": r"stuck",
-    "invalid_output": r"formaterror|exit_format",
+    "invalid_output": r"formaterror|exit_format|structured_output",
     "provider_error": r"exit_api|retryerror|llm",
     "harness_error": r"environment|docker|calledprocesserror|runtime ?(dis|unavail|notready)",
 }
@@ -59,6 +59,10 @@ def _stop(status: str) -> StopReason | None:
     if classify_class_names(status):
         return "provider_error"
     return "crashed" if re.search("error|exception", status, re.IGNORECASE) else None
+
+
+def model_error(said: str, when: float | None = None) -> Step:
+    return Step("event", said, name="model_error", error="provider", started_at=when)
 
 
 def joined(turn: Step, more: Step) -> Step:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ratchet.llm.wire import messages
 from ratchet.llm.wire.blocks import content_text
 from ratchet.llm.wire.replies import response_steps
-from ratchet.recorder.importers.base import Found, repeat_of
+from ratchet.recorder.importers.base import FoundEpisode, repeat_of
 from ratchet.recorder.importers.coding.common import episode_of
 from ratchet.recorder.importers.text_actions import with_text_actions
 from ratchet.records import ErrorKind, Step, ToolCall
@@ -22,7 +22,7 @@ def accepts(record: Json, header: Json) -> bool:
     return "info" in record and "messages" in record and "model_stats" in mapping(record["info"])
 
 
-def read(record: Json, header: Json) -> Iterator[Found]:
+def read(record: Json, header: Json) -> Iterator[FoundEpisode]:
     logged = objects(record.get("messages"), "messages")
     if not logged:
         raise BadRecord("it has no messages")
@@ -50,7 +50,7 @@ def read(record: Json, header: Json) -> Iterator[Found]:
         repeat=repeat_of(record),
         scores=outcome(record) or outcome(info),
     )
-    yield Found(episode, text(model).rpartition("/")[2])  # whichever provider served it
+    yield FoundEpisode(episode, text(model).rpartition("/")[2])  # whichever provider served it
 
 
 def _steps(message: Json) -> list[Step]:

@@ -3,7 +3,6 @@
 Version 0 calls an event an `action` or an `observation`. The SDK of version 1 gives each a `kind`.
 """
 
-import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 
 from ratchet.llm.wire.blocks import content_text, tool_call
 from ratchet.llm.wire.replies import response_steps
-from ratchet.recorder.importers.base import Files, Found, Reading
+from ratchet.recorder.importers.base import Files, FoundEpisode, Reading, each_row
 from ratchet.recorder.importers.coding.common import episode_of, joined
 from ratchet.recorder.importers.text_actions import command_error
 from ratchet.records import ErrorKind, Step, ToolCall
@@ -34,12 +33,15 @@ from ratchet.values import (
 
 NAME = "openhands"
 
+_BOOKKEEPING = ("meta.json", "metadata.json", "TASKS.json", "init.json")  # beside the events
 _NOT_CALLS = ("null", "recall", "change_agent_state", "condensation", "condensation_request")
 
 
 def _is_event(row: Json) -> bool:
     early = ("action" in row and "args" in row) or ("observation" in row and "extras" in row)
-    return "source" in row and (early or text(row.get("kind")).endswith(("Event", "Observation")))
+    return "source" in row and (
+        early or text(row.get("kind")).endswith(("Event", "Observation", "Condensation"))
+    )
 
 
 def _history(row: Json) -> list[Json]:
@@ -58,33 +60,36 @@ def opens(row: Json) -> bool:
 
 
 def read_log(rows: Iterator[Json], path: Path, files: Files) -> Iterator[Reading]:
-    for row in rows:
-        try:
-            yield from _conversation(row, rows, path, files) if _is_event(row) else [_evaluated(row)]
-        except BadRecord as error:
-            yield error
+    return each_row(
+        rows, lambda row: _conversation(row, rows, path, files) if _is_event(row) else [_evaluated(row)]
+    )
 
 
-def _conversation(opening: Json, rest: Iterator[Json], path: Path, files: Files) -> Iterator[Found]:
-    events: Iterable[Json] = itertools.chain([opening], rest)
-    name, metrics = path.name.partition(".json")[0], {}
+def _conversation(opening: Json, rest: Iterator[Json], path: Path, files: Files) -> Iterator[FoundEpisode]:
+    events, name, state = [opening, *rest], path.name.partition(".json")[0], mapping(None)
     if path.parent.name == "events":
-        events, name = list(events), path.parent.parent.name
-        in_order = sorted(
-            files.beside(path), key=lambda file: int(re.sub(r"\D*(\d{0,9}).*", r"0\1", file.name, count=1))
-        )
+        folder = path.parent.parent
+        in_order = sorted(files.inside(path.parent), key=_event_number)
         events = [event for file in in_order for event in (events if file == path else files.join(file))]
-        for state in files.join(path.parent.with_name("base_state.json")):
-            metrics = mapping(dig(state, "stats", "usage_to_metrics", "agent"))
-    read = _Events(events)
-    if any(step.kind == "assistant" for step in read.steps):
-        measures = _totals(metrics or read.metrics)
-        yield Found(
-            episode_of(read.steps, read.status, case_id=name, output=read.answer, **measures), growing=True
-        )
+        name, state = folder.absolute().name, next(iter(files.join(folder / "base_state.json")), {})
+        for other in (*(folder / name for name in _BOOKKEEPING), *files.inside(folder / "event_cache")):
+            files.join(other)
+    # The agent's model, its condenser and its delegates each have metrics of their own.
+    metrics = [mapping(one) for one in mapping(dig(state, "stats", "usage_to_metrics")).values()]
+    read = _Events(events, metrics)
+    status = read.ended(state.get("execution_status"))
+    if status or any(step.kind == "assistant" for step in read.steps):
+        model, totals = label(dig(state, "agent", "llm", "model")), _totals(metrics or [read.metrics])
+        episode = episode_of(read.steps, status, case_id=name, output=read.answer, model=model, **totals)
+        yield FoundEpisode(episode, growing=True)
 
 
-def _evaluated(row: Json) -> Found:
+def _event_number(path: Path) -> int:
+    found = re.search("[0-9]{1,9}", path.name)
+    return int(found[0]) if found else 0
+
+
+def _evaluated(row: Json) -> FoundEpisode:
     read, result = _Events(_history(row)), mapping(row.get("test_result"))
     steps = read.steps or [Step("user", text(row.get("instruction")))]
     case = label(row.get("instance_id"))
@@ -98,37 +103,51 @@ def _evaluated(row: Json) -> Found:
         case_id=case,
         output=read.answer,
         scores=outcome(row) or outcome(mapping(row.get("report") or result.get("report"))),
-        **_totals(mapping(row.get("metrics")) or read.metrics),
+        **_totals([mapping(row.get("metrics")) or read.metrics]),
     )
-    return Found(replace(episode, model=episode.model or model), model or "")
+    return FoundEpisode(replace(episode, model=episode.model or model), model or "")
 
 
-def _totals(metrics: Json) -> Json:
-    used = mapping(metrics.get("accumulated_token_usage"))
+def _totals(metrics: list[Json]) -> Json:
+    """It writes 0 for what it did not count."""
+    used = [_tokens(mapping(one.get("accumulated_token_usage"))) for one in metrics]
+    totals: Json = {name: sum(tokens[name] or 0 for tokens in used) for name in used[0]}
+    totals["cost"] = sum(number(one.get("accumulated_cost")) or 0 for one in metrics)
     return {
-        "cost": number(metrics.get("accumulated_cost")) or None,
-        "input_tokens": count(used.get("prompt_tokens")) or None,
-        "output_tokens": count(used.get("completion_tokens")) or None,
-        "cached_tokens": count(used.get("cache_read_tokens")),
+        name: total for name, total in totals.items() if total or (totals["input_tokens"] and name != "cost")
     }
+
+
+def _tokens(used: Json) -> Json:
+    names = {"input": "prompt", "output": "completion", "cached": "cache_read"}
+    return {f"{ours}_tokens": count(used.get(f"{theirs}_tokens")) for ours, theirs in names.items()}
 
 
 class _Events:
     """The steps that events describe, how they end, and the running totals at the last of them."""
 
-    def __init__(self, events: Iterable[Json]) -> None:
+    def __init__(self, events: Iterable[Json], metrics: Iterable[Json] = ()) -> None:
         self.steps: list[Step] = []
         self.status, self.metrics = "", mapping(None)
         self.answer: str | None = None  # given to the `finish` tool
         self._replies: dict[str, int] = {}  # by response id: parallel calls are an event each
         self._calls: dict[str, str] = {}  # call ids, by the id of their action
+        self._used = {
+            text(u.get("response_id")): u for one in metrics for u in objects(one.get("token_usages"))
+        }
         for event in events:
             self.metrics = mapping(event.get("llm_metrics")) or self.metrics
-            read = (
-                self._typed if "kind" in event else self._action if "action" in event else self._observation
-            )
-            if step := read(event):
+            early = self._action if "action" in event else self._observation
+            if event.get("kind") == "ACPToolCallEvent":
+                self._delegated(event)
+            elif step := self._typed(event) if "kind" in event else early(event):
                 self._append(replace(step, started_at=moment(event.get("timestamp"))), event)
+
+    def ended(self, state: object) -> str:
+        """The status, given the SDK's own word for where the conversation stands."""
+        if state == "error" and self.status not in ("", "finished"):
+            return self.status  # which says what the error was
+        return text(state) if state in ("finished", "stuck", "error") else self.status
 
     def _append(self, step: Step, event: Json) -> None:
         reply = text(event.get("llm_response_id") or dig(event, "tool_call_metadata", "model_response", "id"))
@@ -136,6 +155,8 @@ class _Events:
             ended = next((call.arguments or {} for call in step.calls if call.name == "finish"), None)
             self.status = "" if ended is None else "finished"
             self.answer = label(first(ended or {}, "message", "final_thought"))
+            if used := reply and self._used.get(reply):
+                step = replace(step, model=label(used.get("model")), **_tokens(used))
         index = self._replies.get(reply) if step.calls else None
         if index is not None and all(call.id != step.calls[0].id for call in self.steps[index].calls):
             self.steps[index] = joined(self.steps[index], replace(step, content=""))
@@ -143,6 +164,16 @@ class _Events:
         if step.calls and reply:
             self._replies[reply] = len(self.steps)
         self.steps.append(step)
+
+    def _delegated(self, event: Json) -> None:
+        """Another agent's call, which is logged again as it proceeds, and at last with its result."""
+        if event.get("status") in ("completed", "failed"):
+            name, call_id = text(first(event, "tool_kind", "title")), text(event.get("tool_call_id"))
+            call = ToolCall(name, bounded(mapping(event.get("raw_input"))), call_id)
+            failed = event.get("is_error") or event["status"] == "failed"
+            said = content_text(event.get("raw_output"))
+            self._append(Step("assistant", calls=(call,)), event)
+            self._append(Step("tool", said, call_id=call_id, error="tool_error" if failed else None), event)
 
     def _typed(self, event: Json) -> Step | None:
         kind, call_id = event["kind"], label(event.get("tool_call_id"))
@@ -166,6 +197,10 @@ class _Events:
             return Step("tool", text(event.get("error")), call_id=call_id, error="tool_error")
         if kind == "UserRejectObservation":
             return Step("tool", text(event.get("rejection_reason")), call_id=call_id, error="denied")
+        if kind == "Condensation":
+            return Step("event", text(event.get("summary")), name="summary")
+        if kind == "ConversationStateUpdateEvent" and event.get("key") == "execution_status":
+            self.status = self.ended(event.get("value"))
         if kind == "ConversationErrorEvent":
             self.status = f"{text(event.get('code'))}: {text(event.get('detail'))}"
         return None
@@ -188,18 +223,13 @@ class _Events:
         return replace(reply, calls=(next((call for call in reply.calls if call.id == call_id), unlogged),))
 
     def _observation(self, event: Json) -> Step | None:
-        kind, said, extras = (
-            event.get("observation"),
-            text(event.get("content")),
-            mapping(event.get("extras")),
-        )
+        kind, said = event.get("observation"), text(event.get("content"))
+        extras = mapping(event.get("extras"))
         if kind == "agent_state_changed" and extras.get("agent_state") == "error":
             self.status = text(extras.get("reason")) or "error"
-        call_id = (
-            self._calls.pop(text(event.get("cause")), None)
-            if kind not in ("null", "agent_state_changed")
-            else None
-        )
+        if kind in ("null", "agent_state_changed"):
+            return None
+        call_id = self._calls.pop(text(event.get("cause")), None)
         if call_id is None:
             return Step("event", said, name="error") if kind == "error" else None
         if kind in ("error", "user_rejected"):

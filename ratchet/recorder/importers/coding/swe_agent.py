@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ratchet.llm.wire import messages
-from ratchet.recorder.importers.base import Files, Found, Reading
+from ratchet.recorder.importers.base import Files, FoundEpisode, Reading, each_row
 from ratchet.recorder.importers.coding.common import episode_of
 from ratchet.recorder.importers.text_actions import command_error, shell_call
 from ratchet.records import Step
@@ -23,14 +23,10 @@ def opens(row: Json) -> bool:
 
 
 def read_log(rows: Iterator[Json], path: Path, files: Files) -> Iterator[Reading]:
-    for row in rows:
-        try:
-            yield _episode(row, path)
-        except BadRecord as error:
-            yield error
+    return each_row(rows, lambda row: [_episode(row, path)])
 
 
-def _episode(record: Json, path: Path) -> Found:
+def _episode(record: Json, path: Path) -> FoundEpisode:
     info, config = mapping(record.get("info")), unwrap(record.get("replay_config"))
     stats = mapping(info.get("model_stats"))
     steps = _history(objects(record.get("history"))) or _trajectory(objects(record.get("trajectory")))
@@ -50,7 +46,7 @@ def _episode(record: Json, path: Path) -> Found:
         input_tokens=count(stats.get("tokens_sent")) or None,
         output_tokens=count(stats.get("tokens_received")) or None,
     )
-    return Found(episode)
+    return FoundEpisode(episode)
 
 
 def _history(history: list[Json]) -> list[Step]:
