@@ -48,7 +48,7 @@ class StepData(TypedDict, total=False):
     # Events
     id: str  # of a planned task
     answer: Any  # a person's
-    vectors: list[list[float]]  # of a request for embeddings. A trace keeps none of them
+    embedded: int  # texts, in a request for embeddings
     removed: int  # steps that a summary replaced
     error: str  # of the reply that the event records
     content: str  # this and the next: the reply that an escalation set aside

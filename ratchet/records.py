@@ -138,7 +138,7 @@ class Step(Record, frozen=True):
     @property
     def is_embedding(self) -> bool:
         """An event that holds what a request for embeddings cost. It counts as no model call."""
-        return self.kind == "event" and "vectors" in self.data
+        return self.kind == "event" and "embedded" in self.data
 
 
 HAND_PICKED = "picked"  # the name of a label on an episode that a reviewer chose, outside a random sample

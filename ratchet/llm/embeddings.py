@@ -6,25 +6,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ratchet.config import Project
 from ratchet.config.analyst import ServedModel
-from ratchet.config.prices import Prices
 from ratchet.errors import RatchetError
 from ratchet.llm.jsontext import decode
-from ratchet.llm.models import LOCAL, local_source, wrap_asked
-from ratchet.llm.request import Request, listener
+from ratchet.llm.models import LOCAL, local_source
+from ratchet.llm.request import listener
 from ratchet.llm.wire.usage import cost_of, usage_of
 from ratchet.records import Step
 from ratchet.text import shorten
-
-if TYPE_CHECKING:
-    from ratchet.llm.endpoint import Endpoint
 
 Vectors = NDArray[np.float32]
 Embed = Callable[[Sequence[str]], Awaitable[Vectors]]
@@ -39,44 +34,26 @@ async def open_embedder(project: Project, name: str) -> AsyncIterator[Embed]:
         encoder = await asyncio.to_thread(local_encoder, local_source(project, name))
         yield lambda texts: asyncio.to_thread(encoder, texts)
         return
-    from ratchet.llm.endpoint import open_endpoint
+    from ratchet.llm.endpoint import BadReply, open_endpoint
 
     async def embed(texts: Sequence[str]) -> Vectors:
-        """As a judge's request is, it is cached and put on the bill. The listener hears what it cost."""
-        wrap, request = wrap_asked.get(), Request(name, [{"role": "user", "content": text} for text in texts])
-        reply = await (wrap(served) if wrap else served).complete(request)
-        listener.get()(replace(reply, data={"vectors": []}))
-        return np.array(reply.data["vectors"], np.float32)
-
-    async with open_endpoint(project, ServedModel(model=name)) as endpoint:
-        served = _ServedEmbedder(endpoint, project.config.prices)
-        yield embed
-
-
-class _ServedEmbedder(NamedTuple):
-    """A model whose reply holds a vector for each message."""
-
-    endpoint: "Endpoint"
-    prices: Prices
-
-    async def complete(self, request: Request) -> Step:
-        from ratchet.llm.endpoint import BadReply
-
-        name, texts = request.model, [message["content"] for message in request.messages]
-
-        async def read(response: Any) -> Step:
+        async def read(response: Any) -> Vectors:
             try:
                 document = decode(response.content)
                 items = sorted(document["data"], key=lambda item: item.get("index", 0))
-                vectors = np.array([item["embedding"] for item in items], float).reshape(len(texts), -1)
+                vectors = np.array([item["embedding"] for item in items], np.float32).reshape(len(texts), -1)
             except (ValueError, LookupError, TypeError, AttributeError):
                 raise BadReply("it holds no embeddings") from None
-            cost = cost_of({"completion_tokens": 0} | usage_of(document), self.prices.get(name), self.prices)
-            return Step("event", name, name="embedding", cost=cost, data={"vectors": vectors.tolist()})
+            prices = project.config.prices
+            cost = cost_of({"completion_tokens": 0} | usage_of(document), prices.get(name), prices)
+            listener.get()(Step("event", name, name="embedding", cost=cost, data={"embedded": len(texts)}))
+            return vectors
 
         body = {"model": name, "input": texts, "encoding_format": "float"}
-        url = self.endpoint.address.openai_url("/embeddings", name)
-        return (await self.endpoint.post(url, body, read))[0]
+        return (await endpoint.post(endpoint.address.openai_url("/embeddings", name), body, read))[0]
+
+    async with open_endpoint(project, ServedModel(model=name)) as endpoint:
+        yield embed
 
 
 def is_downloaded(source: str) -> bool:

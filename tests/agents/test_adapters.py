@@ -10,6 +10,7 @@ from ratchet.errors import RatchetError
 from ratchet.spec import Example, ToolText
 from tests.evalsets.projects import echo_cases, make_project
 from tests.evalsets.running.test_runner import opened, play
+from tests.support.docs import run_page
 from tests.support.server import reply
 
 WEATHER = {"id": "c0", "input": "Rain in Oslo?", "expected": "yes"} | {
@@ -382,3 +383,15 @@ async def test_retrieved_passages_are_kept(entry):
     episode = await entry("def run(q): return {'output': q, 'contexts': ['a', {'page': 2}]}")
     assert episode.meta["contexts"] == ["a", '{"page":2}']
     assert (await entry("def run(q): return {'output': q, 'contexts': []}")).meta["contexts"] == []
+
+
+@pytest.mark.slow
+def test_the_manuals_example(folder, serve):
+    def script(request):
+        is_answered = request["messages"][-1]["role"] == "tool"
+        return reply("Yes.") if is_answered else reply(None, ("forecast", {"city": "Oslo"}))
+
+    (printed,) = run_page(
+        "agents.md", folder, {"OPENAI_BASE_URL": serve(script).url, "OPENAI_API_KEY": "none"}
+    )
+    assert "1 passed" in printed and '{"city":"Oslo"}' in printed

@@ -301,15 +301,7 @@ def test_a_secret_that_a_stream_cuts_in_two_stays_out_of_the_cache(project, cli)
     assert ["fine" in path.read_text() for path in Path("cache").iterdir()] == [True]
 
 
-def test_a_scorers_embeddings_count_against_the_cap_and_are_replayed(project, cli, monkeypatch):
-    def script(request):
-        vectors = {"data": [{"embedding": [1, 0]}] * 2, "usage": {"prompt_tokens": 20, "total_tokens": 20}}
-        return vectors if "input" in request else echo(request)
-
-    prices = {"prices": PRICES["prices"] | {"e": {"input": 1e5, "output": 0}}}
-    cases = [case | {"scorers": [{"similarity": {"model": "e"}}]} for case in echo_cases(3)]
-    server = project(PLAIN, script, cases, settings=prices)
-    assert (cli("eval", "--max-cost", "3").status, len(server.requests)) == (3, 2)
-    cli("eval", "--cache", "cache")
-    server.requests.clear()
-    assert (cli("eval", "--cache", "cache", "--replay", "--json").json["passed"], server.requests) == (3, [])
+def test_what_a_crashed_episode_is_known_to_have_cost_counts_against_the_cap(project, cli):
+    source = "def run(q): return chat(q) and post('/embeddings', {'model': 'unpriced', 'input': q}) and 1 / 0"
+    server = project(source, embeddings_too, echo_cases(10))
+    assert (cli("eval", "--max-cost", "2").status, len(server.requests)) == (3, 4)

@@ -4,6 +4,8 @@ import math
 
 from ratchet.records import Episode
 
+CUT_SHORT = ("provider_error", "harness_error", "crashed", "max_seconds")  # the last cost may be unknown
+
 
 class CostCap:
     """Lets episodes start only while those in flight, at the dearest price yet, would fit under the cap."""
@@ -19,7 +21,7 @@ class CostCap:
             self.spent += spent
             if spent or episode.outcome != "errored":
                 self._dearest = max(self._dearest or 0.0, spent)
-        elif episode.stop not in ("provider_error", "harness_error", "crashed", "max_seconds"):
+        elif episode.stop not in CUT_SHORT:
             self._unknown = True
 
     def room(self, concurrency: int) -> int:
