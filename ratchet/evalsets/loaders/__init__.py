@@ -145,12 +145,12 @@ def _by_field(root: Path, rows: list[Row], source: Source, columns: Columns) -> 
         return read_rows(root, beside, promptfoo_config.AnyColumns(beside))
 
     def configured(config: dict[str, Any]) -> list[Row]:
-        return list(promptfoo_config.Config(root, source, columns, read_tests, config).rows())
+        return list(promptfoo_config.PromptfooTests(root, source, columns, read_tests, config).rows())
 
     if promptfoo_config.is_config(rows[0]):
         return _at(source.name, configured, rows[0].fields)
     if promptfoo_config.is_test(rows[0]):
-        tests = promptfoo_config.Config(root, source, columns, read_tests, {})
+        tests = promptfoo_config.PromptfooTests(root, source, columns, read_tests, {})
         return [case for row in rows for case in tests.rows_of(row)]
     columns.check_mapping(rows)
     fields_of = _dialect(root, rows[0], source, columns)

@@ -38,7 +38,7 @@ class AnyColumns(Columns):
         return 1
 
 
-class Config:
+class PromptfooTests:
     """Turns a configuration's tests into the fields of cases. `read` gives the rows of another file."""
 
     def __init__(

@@ -100,6 +100,7 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
         steps = [replace(s, data=s.data | sent) if s.kind == "assistant" else s for s in steps]
     metadata = mapping(record.get("metadata"))
     about = metadata | record
+    when = first(about, "started_at", "timestamp", "created_at", "created", "startTime")
     others = {k: v for k, v in record.items() if k not in _READ and isinstance(v, str | int | float)}
     episode = Episode(
         "",
@@ -115,9 +116,7 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
         tags=texts(about.get("tags")),
         expected=bounded(about.get("expected")),
         expected_calls=reference_calls(about.get("expected_calls")),
-        started_at=moment(first(about, "started_at", "timestamp", "created_at", "created", "startTime"))
-        or moment(dig(response, "created"))
-        or steps[0].started_at,
+        started_at=moment(when) or moment(dig(response, "created")) or steps[0].started_at,
         latency_ms=_latency_ms(about),
         cost=_cost(about, response),
         meta=others | bounded(metadata),
@@ -125,10 +124,20 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
     )
     is_case = episode.scores or first(about, *_OWN_CASE, "expected", "expected_calls") is not None
     yield FoundEpisode(episode, call=None if is_case else _call(record, request, response, given, episode))
-    if not episode.input and (roles := {text(s.name) for s in steps if s.kind == "event" and not s.error}):
+    yield from _notes(episode, about.get("label"), when)
+
+
+def _notes(episode: Episode, said: Any, when: Any) -> Iterator[Note]:
+    """`said` is the record's label."""
+    if when and episode.started_at is None:
+        fix = "Write times as 2026-03-14 10:00."
+        yield Note("time", f"the time {text(when)[:40]!r} has no one reading, and was left out. {fix}")
+    if not episode.input and (
+        roles := {text(s.name) for s in episode.steps if s.kind == "event" and not s.error}
+    ):
         unknown = shorten(", ".join(sorted(roles)), 80)
         yield Note("roles", f"no message is the user's. Call the roles user and assistant, not {unknown}.")
-    if (said := about.get("label")) not in (None, ""):
+    if said not in (None, ""):
         if not episode.scores:
             fix = "If it is the right answer, call it `expected`."
             yield Note(

@@ -7,6 +7,7 @@ import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,8 +25,8 @@ else:
     from backports.zstd import ZstdError, zipfile
 
 BLOCK = 1 << 20
-_JSON = re.compile(r'\A\s*[{\[]|^\{"[^"]', re.MULTILINE)
-_DAMAGE = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile)
+_JSON = re.compile(r'\A\s*[{\[]|\A(?:(?://|#).*\n\s*)+[{\[]\s*["{]|^\{"[^"]', re.MULTILINE)
+DAMAGE = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile)
 
 
 class _Unzipped(io.RawIOBase):
@@ -54,7 +55,7 @@ def _archive(path: Path) -> Iterator[Item]:
             return BadRecord(TOO_LARGE)
         try:
             return loaded(archive.read(name))
-        except (*_DAMAGE, RuntimeError, ZstdError) as error:
+        except (*DAMAGE, RuntimeError, ZstdError) as error:
             return BadRecord(f"it is damaged ({shorten(str(error), 200)})")
 
     with zipfile.ZipFile(path) as archive:
@@ -80,7 +81,7 @@ def _blocks(binary: IO[bytes]) -> Iterator[bytes]:
     yield rest
 
 
-def _lines(blocks: Iterable[str]) -> Iterator[str]:
+def lines_of(blocks: Iterable[str]) -> Iterator[str]:
     rest = ""
     for block in blocks:
         *lines, rest = (rest + block).split("\n")
@@ -90,8 +91,16 @@ def _lines(blocks: Iterable[str]) -> Iterator[str]:
     yield rest
 
 
-def _text_items(binary: IO[bytes], is_header: tabular.IsHeader, warn: Warn) -> Iterator[Item]:
-    decoded = decode_blocks(_blocks(binary), "its text", warn=warn)
+@contextmanager
+def text_blocks(binary: io.BufferedReader, warn: Warn = lambda _: None) -> Iterator[Iterator[str]]:
+    """The file's text, unzipped if need be. Damage to a gzip is raised last, so what precedes it is kept."""
+    unzipped = _Unzipped(binary) if binary.peek(2).startswith(b"\x1f\x8b") else None
+    yield decode_blocks(_blocks(io.BufferedReader(unzipped) if unzipped else binary), "its text", warn=warn)
+    if unzipped and unzipped.damage:
+        raise unzipped.damage
+
+
+def _text_items(decoded: Iterator[str], is_header: tabular.IsHeader) -> Iterator[Item]:
     start = "".join(itertools.islice(decoded, 2))
     if start.lstrip().startswith("```"):
         start = unfenced(start + "".join(itertools.islice(decoded, MAX_RECORD // BLOCK)))
@@ -99,7 +108,7 @@ def _text_items(binary: IO[bytes], is_header: tabular.IsHeader, warn: Warn) -> I
     if _JSON.search(start, 0, 1 << 16):
         yield from json_items(blocks)
     elif start.strip():
-        yield from _items(tabular.csv_rows(_lines(blocks), is_header, MAX_RECORD))
+        yield from _items(tabular.csv_rows(lines_of(blocks), is_header, MAX_RECORD))
 
 
 def _items(rows: Iterator[tuple[Any, str]]) -> Iterator[Item]:
@@ -117,17 +126,13 @@ def read_items(path: Path, is_header: tabular.IsHeader, warn: Warn = lambda _: N
                 yield from _archive(path)
             elif mark.startswith(b"PAR1"):
                 yield from _items(tabular.parquet_rows(binary))
-            elif mark.startswith(b"\x1f\x8b"):
-                unzipped = _Unzipped(binary)
-                yield from _text_items(io.BufferedReader(unzipped), is_header, warn)
-                if unzipped.damage:
-                    raise unzipped.damage
             else:
-                yield from _text_items(binary, is_header, warn)
+                with text_blocks(binary, warn) as blocks:
+                    yield from _text_items(blocks, is_header)
     except BadRecord as error:
         yield Item(error, "", {})
     except NotText:
         yield Item(BadRecord(NOT_TEXT), "", {})
-    except (*_DAMAGE, NotImplementedError) as error:
+    except (*DAMAGE, NotImplementedError) as error:
         cause = getattr(error, "strerror", None) or error
         yield Item(BadRecord(f"it cannot be read to its end ({cause})"), "", {})

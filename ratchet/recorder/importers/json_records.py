@@ -75,7 +75,7 @@ def json_items(blocks: Iterable[str]) -> Iterator[Item]:
         reader.hold_latest()
         if line := _whole_object(piece.text):
             yield Item(line, f"line {piece.line}", {})
-        elif piece.text.strip():
+        elif piece.text.strip() and not piece.text.startswith(("//", "#")):
             reader.go_back()
             yield from reader.documents()
 

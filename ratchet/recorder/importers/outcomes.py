@@ -1,6 +1,7 @@
 """`--outcomes`: joins a table of outcomes that were kept elsewhere to the imported episodes."""
 
 import time
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -63,7 +64,7 @@ class Outcomes:
             )
         if not text(case):
             raise BadRecord("the case id is empty")
-        attempt = _Attempt(unpadded(text(case)), repeat_of(row), label(row.get("system")))
+        attempt = _Attempt(_case(text(case)), repeat_of(row), label(row.get("system")))
         if self._values.setdefault(attempt, value) != value:
             raise BadRecord(
                 f"{attempt.case} has two different outcomes. Tell them apart in a column `trial` or `system`"
@@ -82,7 +83,7 @@ class Outcomes:
         scores, unmatched = [], []
         for episode in episodes:
             candidates = (
-                _Attempt(unpadded(case), trial, system)
+                _Attempt(_case(case), trial, system)
                 for case in (episode["case_id"] or "", episode["id"])
                 for trial in (episode["repeat"], UNNUMBERED)
                 for system in (names[episode["run_id"]], None)
@@ -111,6 +112,11 @@ class Outcomes:
                 f"{self._path}: several episodes got the one outcome of {listed(shared, 3)}. "
                 "If they differ, tell them apart in a column `trial` or `system`."
             )
+
+
+def _case(written: str) -> str:
+    """Without what a spreadsheet or another system may have done to an id."""
+    return unpadded(unicodedata.normalize("NFC", written))
 
 
 def _rows(path: Path) -> Iterator[tuple[Json | BadRecord, str]]:

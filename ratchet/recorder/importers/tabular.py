@@ -11,14 +11,14 @@ from typing import IO, Any
 import msgspec
 
 from ratchet.files import UNDECODED
+from ratchet.recorder.importers.cells import Rows, plain_cells
 from ratchet.recorder.importers.json_records import NOT_TEXT
 from ratchet.values import BadRecord, Json
 
 IsHeader = Callable[[list[str]], bool]
-Rows = Iterator[tuple[Json | BadRecord, str]]  # each with its place
 
 _TITLE_ROWS = 20
-_NUMBERS = ("passed", "success", "reward", "score", "label", "cost", "latency_ms")
+_NEEDED = ("passed", "success", "reward", "score", "label", "case_id", "task_id", "system")
 
 
 class NoHeader(BadRecord):
@@ -48,7 +48,7 @@ def csv_rows(lines: Iterator[str], is_header: IsHeader, most: int) -> Rows:
                 if names := _header(cells, is_header):
                     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
                     body = ((row, f"line {offset + reader.line_num}") for row in reader)
-                    yield from _records(body, names, decimal_commas=separator != ",")
+                    yield from plain_cells(_records(body, names), separator)
                     return
     except csv.Error as error:
         raise BadRecord(f"it is not valid CSV ({error})") from None
@@ -71,7 +71,8 @@ def workbook_rows(file: IO[bytes], is_header: IsHeader) -> Rows:
             for cells, _ in itertools.islice(rows, _TITLE_ROWS):
                 if names := _header(cells, is_header):
                     found = True
-                    yield from _records(((cells + [""] * len(names), place) for cells, place in rows), names)
+                    padded = ((cells + [""] * len(names), place) for cells, place in rows)
+                    yield from plain_cells(_records(padded, names))
                     break
     except BadRecord:
         raise
@@ -81,13 +82,11 @@ def workbook_rows(file: IO[bytes], is_header: IsHeader) -> Rows:
         raise NoHeader
 
 
-def _records(
-    rows: Iterable[tuple[list[str], str]], names: list[str], *, decimal_commas: bool = False
-) -> Rows:
+def _records(rows: Iterable[tuple[list[str], str]], names: list[str]) -> Rows:
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise BadRecord(f"it has two columns called {twice}. Remove one")
     # Only cells after the last of these may be left out.
-    known = [i for i, name in enumerate(names) if name in (*_NUMBERS[:5], "case_id", "task_id", "system")]
+    known = [i for i, name in enumerate(names) if name in _NEEDED]
     needed = max(known, default=1) + 1
     for row, place in rows:
         cells = [cell.strip() for cell in row]
@@ -99,10 +98,7 @@ def _records(
         if any(UNDECODED in cell for cell in cells):
             yield BadRecord(NOT_TEXT), place
             continue
-        record = {name: cell for name, cell in zip(names, cells, strict=False) if name}
-        if decimal_commas:
-            record |= {name: record[name].replace(",", ".") for name in _NUMBERS if name in record}
-        yield record, place
+        yield {name: cell for name, cell in zip(names, cells, strict=False) if name}, place
 
 
 def parquet_rows(file: IO[bytes], most: float = math.inf) -> Iterator[tuple[Json, str]]:

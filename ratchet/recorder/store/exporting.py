@@ -5,24 +5,26 @@ its `outcome`, its `run` and, the first time that it is used, the agent's `spec`
 """
 
 import gzip
-import zlib
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any, Literal
 
 import msgspec
 
 from ratchet.errors import RatchetError
-from ratchet.files import replacing
+from ratchet.files import NotText, replacing
+from ratchet.recorder.importers.files import DAMAGE, lines_of, text_blocks
 from ratchet.recorder.store.spool import encode
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode, Record, Run
+from ratchet.values import BadRecord
 
-_MARK = b'{"ratchet":'
+_MARK = re.compile(r'\s*\{"ratchet":')
 
 
-class Line(Record, frozen=True):
+class ExportLine(Record, frozen=True):
     ratchet: Literal[1]
     run: Run
     outcome: str | None = None  # None on the one line of a run that has no episodes
@@ -81,7 +83,7 @@ def _view(store: Store, file: IO[bytes], run: Run | None, view: str, parquet: bo
     return count
 
 
-def lines(store: Store, runs: Sequence[Run]) -> Iterator[tuple[Line, Episode | None]]:
+def lines(store: Store, runs: Sequence[Run]) -> Iterator[tuple[ExportLine, Episode | None]]:
     """The counted episodes of the runs, as an export holds them."""
     described: set[str | None] = {None}
     for run in runs:
@@ -89,36 +91,29 @@ def lines(store: Store, runs: Sequence[Run]) -> Iterator[tuple[Line, Episode | N
         for episode in store.run_episodes(run.id):
             spec = None if episode.agent_hash in described else store.spec(episode.agent_hash or "")
             described.add(episode.agent_hash)
-            yield Line(1, run, episode.outcome, spec.to_dict() if spec else None), episode
+            yield ExportLine(1, run, episode.outcome, spec.to_dict() if spec else None), episode
         if episode is None:
-            yield Line(1, run), None
-
-
-def _open(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if zipped else path.open("rb")  # type: ignore[return-value]
+            yield ExportLine(1, run), None
 
 
 def is_export(path: Path) -> bool:
-    try:
-        if not path.is_file():  # a pipe can be read only once
-            return False
-        with _open(path) as file:
-            return file.read(64).removeprefix(b"\xef\xbb\xbf").lstrip().startswith(_MARK)
-    except (OSError, EOFError, zlib.error):
+    if not path.is_file():  # a pipe can be read only once
         return False
+    start = ""
+    with suppress(*DAMAGE, NotText), path.open("rb") as file, text_blocks(file) as blocks:
+        start = next(blocks)
+    return bool(_MARK.match(start))
 
 
-def read_export(path: Path) -> Iterator[tuple[Line, Episode | None]]:
-    number = 0
+def read_export(path: Path) -> Iterator[tuple[ExportLine, Episode | None]]:
+    number = 1
     try:
-        with _open(path) as file:
-            for number, raw in enumerate(file, 1):  # noqa: B007
-                if data := raw.removeprefix(b"\xef\xbb\xbf").strip():
-                    line = msgspec.json.decode(data, type=Line)
+        with path.open("rb") as file, text_blocks(file) as blocks:
+            for number, written in enumerate(lines_of(blocks), 1):  # noqa: B007
+                if data := written.removeprefix("\ufeff").strip():
+                    line = msgspec.json.decode(data, type=ExportLine)
                     yield line, msgspec.json.decode(data, type=Episode) if line.outcome else None
-    except (ValueError, RecursionError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (*DAMAGE, BadRecord, RecursionError) as error:
         raise RatchetError(
-            f"{path}, line {number or 1}: this is no line of an export ({error}). Export it again."
+            f"{path}, line {number}: this is no line of an export ({error}). Export it again."
         ) from None

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from ratchet.config import Config, Project
 from ratchet.errors import RatchetError
 from ratchet.files import state_path
-from ratchet.recorder.store.exporting import Line, is_export, lines, read_export
+from ratchet.recorder.store.exporting import ExportLine, is_export, lines, read_export
 from ratchet.recorder.store.spool import Batch
 from ratchet.recorder.store.store import FILE_NAME, Store
 from ratchet.records import Episode, Run
 from ratchet.text import digest
 
-Source = Callable[[], Iterator[tuple[Line, Episode | None]]]
+Source = Callable[[], Iterator[tuple[ExportLine, Episode | None]]]
 
 _MAX_SHARDS = 100_000
 

@@ -97,10 +97,12 @@ def test_ragas(load, row):
         assert (case.input, case.expected, case.contexts) == ("Q", "A", ("It's here", "b"))
 
 
-def test_columns_that_were_variables_or_unread_leave_a_case_as_it_was(load):
+def test_columns_that_are_unread_leave_a_case_as_it_is(load):
     row = {"input": "Q", "answer": "A", "reference": "p. 3", "context": "C", "options": {"fast": True}}
     (case,), _ = load("a.jsonl", [row], variables=["context"])
-    (plain,), _ = load("b.jsonl", [{"input": "Q", "expected": "A", "vars": {"context": "C"}}])
+    (plain,), _ = load(
+        "b.jsonl", [{"input": "Q", "expected": "A", "vars": {"context": "C"}, "contexts": ["C"]}]
+    )
     assert (case.hash, case.contexts) == (plain.hash, ("C",))
 
 

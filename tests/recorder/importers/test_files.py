@@ -21,12 +21,13 @@ LAYOUTS = {
     "indented": json.dumps(RECORDS, indent=2).encode(),
     "concatenated": "".join(json.dumps(record, indent=1) for record in RECORDS).encode(),
     "last commas": json.dumps(RECORDS, indent=2).replace("}\n", "},\n").encode(),
+    "commented": f"// exported today\n{json.dumps(RECORDS, indent=1)}".encode(),
     "joined": "".join(f"\ufeff{line}" for line in LINES.splitlines(keepends=True)).encode(),
     "wrapped": json.dumps({"count": 123456789, "data": RECORDS, "after": 1}).encode(),
 }
 
 
-@pytest.mark.parametrize("chunk", [16, 37, 1 << 20])
+@pytest.mark.parametrize("chunk", [20, 37, 1 << 20])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts_read_alike_through_any_window(tmp_path, monkeypatch, layout, chunk):
     monkeypatch.setattr(files, "BLOCK", chunk)

@@ -4,6 +4,7 @@ import copy
 import gzip
 import json
 import random
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from ratchet.recorder.store.spool import Batch, checked
 from tests.recorder.importers.test_coding_agents import CLAUDE, OPENHANDS
 from tests.recorder.importers.test_services import LANGFUSE_ROWS, LANGSMITH
 from tests.recorder.otel.test_spans import CONVENTIONS, NEW, as_otlp
-from tests.recorder.reading import read_file
+from tests.recorder.reading import chat, read_file
 
 JUNK = [
     None,
@@ -43,6 +44,7 @@ JUNK += [
     [{"role": "tool"}],
     "tool",
 ]
+MARKS = [b'"', b"{", b"]", b"\0", b"\n"]
 CALL = {"id": "1", "function": {"name": "f", "arguments": '{"a": 1}'}}
 MESSAGES = [
     {"role": "user", "content": [{"type": "text", "text": "Hi"}], "timestamp": "2025-01-01T00:00:00"},
@@ -140,7 +142,7 @@ def survive(path, data):
     path.write_bytes(data)
     episodes, problems = read_file(path)
     assert all(problem.startswith(str(path)) and len(problem) < 600 for problem in problems)
-    return checked(Batch(episodes=episodes))[0].episodes
+    return checked(Batch(episodes=episodes))[0].episodes, problems
 
 
 def test_mutated_values(tmp_path, store):
@@ -149,10 +151,26 @@ def test_mutated_values(tmp_path, store):
         document = json.loads(json.dumps(SEEDS[number % len(SEEDS)]))
         for _ in range(rng.randint(1, 4)):
             mutate(document, rng)
-        episodes += survive(tmp_path / "f.json", json.dumps(document).encode())
+        episodes += survive(tmp_path / "f.json", json.dumps(document).encode())[0]
     assert len(episodes) > 750
     store.write(episodes=[replace(episode, id=str(number)) for number, episode in enumerate(episodes)])
     assert store.query("SELECT count(*) AS n FROM episodes") == [{"n": len(episodes)}]
+
+
+def damaged(original, rng):
+    data = bytearray(original)
+    for _ in range(rng.randint(1, 4)):
+        at = rng.randrange(len(data))
+        data[at : at + rng.choice([1, 1, 1, 9])] = rng.choice([rng.randbytes(1), *MARKS])
+    return bytes(data)
+
+
+def is_json(data):
+    try:
+        json.loads(re.sub(r",\s*(?=[\]}])", "", data.decode("latin-1")))
+    except ValueError:
+        return False
+    return True
 
 
 @pytest.mark.parametrize("kind", ["json", "gzip", "csv", "eval"])
@@ -160,22 +178,30 @@ def test_mutated_bytes(tmp_path, kind, request):
     original = json.dumps(SEEDS[:3], indent=1).encode()
     if kind == "eval":
         original = (request.getfixturevalue("shared") / "traces/inspect/popularity.eval").read_bytes()
-    original = {"gzip": gzip.compress(original), "csv": b'case_id,system,passed\n"1",a,1\n' * 3}.get(
-        kind, original
-    )
+    elif kind == "csv":
+        original = b'case_id,system,passed\n"1",a,1\n' * 3
+    elif kind == "gzip":
+        original = gzip.compress(original, mtime=0)
     rng, path = random.Random(kind), tmp_path / "f"
-    whole = len(survive(path, original))
-    reported = 0
-    for _ in range(120):
-        data = bytearray(original)
-        for _ in range(rng.randint(1, 4)):
-            at = rng.randrange(len(data))
-            data[at : at + rng.choice([1, 1, 1, 9])] = rng.choice(
-                [rng.randbytes(1), b'"', b"{", b"]", b"\0", b"\n"]
-            )
-        kept, problems = len(survive(path, bytes(data))), read_file(path)[1]
+    whole, problems = survive(path, original)
+    assert whole and not problems
+    for data in (damaged(original, rng) for _ in range(120)):
+        kept, problems = survive(path, data)
         assert kept or problems, data
-        if kind == "gzip":  # which has a checksum, so that no loss can go unnoticed
+        if kind == "gzip":  # which has a checksum, so that no change can go unnoticed
             assert kept == whole or problems, data
-        reported += bool(problems)
-    assert whole and reported > 30
+        elif kind == "json":
+            assert is_json(data) or problems, data
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_damage_to_one_record_is_reported_and_costs_no_other(tmp_path, indent):
+    records = [json.dumps(chat(f"q{n}", case_id=f"c{n}"), indent=indent).encode() for n in range(5)]
+    rng = random.Random(0)
+    for number in range(200):
+        hit = 1 + number % 4
+        data = damaged(records[hit], rng)
+        kept, problems = survive(tmp_path / "f", b"\n".join([*records[:hit], data, *records[hit + 1 :]]))
+        read = [(episode.case_id, episode.input) for episode in kept]
+        assert all(read.count((f"c{n}", f"q{n}")) == 1 for n in range(5) if n != hit), data
+        assert is_json(data) or problems, data

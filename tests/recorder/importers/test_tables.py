@@ -126,3 +126,25 @@ def test_outcomes_from_pandas_or_from_a_chat(write, cli, store, logged, table):
     write("review.txt", table)
     assert cli("import", "log.csv", "--outcomes", "review.txt").status == 0
     assert store.query("SELECT outcome FROM episodes") == [{"outcome": "passed"}]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ['q,a,$0.25,"1,200",03/04/2026 10:00', "q,a,1,1,03/14/2026"],
+        ["q,a,0.25,1200 ms,04/03/2026 10:00", "q,a,1,1,", "q,a,1,1,14/03/2026"],
+        ["q;a;0,25;1.200;04.03.2026 10:00"],
+        ["q;a;0,25 $;1\xa0200;2026/03/04 10:00"],
+        ["q\ta\t０．２５\t1200.000\t4 Mar 2026 10:00"],
+        ["q,a,0.25,1200,46085.4166666667"],
+    ],
+)
+def test_numbers_and_times_as_spreadsheets_write_them(write, rows):
+    header = rows[0][1].join(["question", "answer", "cost", "latency_ms", "timestamp"])
+    (episode, *_), problems = read_file(write("log.csv", "\n".join([header, *rows])))
+    assert (episode.cost, episode.latency_ms, episode.started_at, problems) == (0.25, 1200, 1772618400, [])
+
+
+def test_a_date_that_could_be_either_way_round_is_not_guessed(write):
+    (episode,), (note,) = read_file(write("log.csv", "question,answer,timestamp\nq,a,03/04/2026"))
+    assert episode.started_at is None and "'03/04/2026' has no one reading" in note

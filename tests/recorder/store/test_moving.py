@@ -105,3 +105,16 @@ def test_prune_leaves_no_trace_and_splits_no_eval(cli, store):
     assert store.episodes([e.id for e in episodes] + ["after"]) == [*episodes[1:4], Episode("after", "live")]
     assert store.query("SELECT count(*) AS n FROM scores") == [{"n": 3}]
     assert {path.name for path in store.folder.iterdir()} == {".gitignore", "spool", "traces.duckdb"}
+
+
+def test_an_export_that_windows_saved_again_is_still_one(cli, store, folder, monkeypatch):
+    store.write(runs=[Run("r", "mine")], episodes=[Episode("e", "r", output="Café")])
+    cli("export", "all.jsonl")
+    (folder / "there").mkdir()
+    (folder / "there/all.jsonl").write_text(
+        (folder / "all.jsonl").read_text("utf-8"), "utf-16", newline="\r\n"
+    )
+    monkeypatch.chdir(folder / "there")
+    assert cli("import", "all.jsonl", "--json").json["by_run"] == [
+        {"run_id": "r", "name": "mine", "episodes": 1}
+    ]
