@@ -213,8 +213,11 @@ class Suite:
         state = episode.meta.get("state") if state is None else state
         attempt = Attempt(self.project, case, episode, state)
         at = time.time()
-        scores = []
+        scores, is_open = [], False
         for name, scorer in self.scorers(case).items():
+            if episode.stop == "held_back" and scorer.needs_ending(attempt):
+                is_open = True
+                continue
             try:
                 verdict = await scorer.check(attempt)
                 parts = {f"{name}.{part}": one for part, one in verdict.parts.items()}
@@ -228,6 +231,12 @@ class Suite:
                 reason = f"The scorer crashed: {type(error).__name__}: {shorten(str(error), 300)}"
                 scores.append(Score(name, reason=reason, error=True, at=at))
             after_each(scores[-1])
+        if is_open and all(score.passed for score in scores):
+            return (
+                Score(
+                    LEFT, reason="A call was held back, and the verdict depends on what follows it.", at=at
+                ),
+            )
         return tuple(scores)
 
 

@@ -11,7 +11,7 @@ def warnings(found: Adopted) -> Iterator[str]:
     for text in found.unplaced:
         yield f'Warning: this prompt is in no file or string that could be found: "{shorten(text, 80)}"'
     for same in found.repeated:
-        places = listed([str(prompt.place) for prompt in same], 5)
+        places = ", ".join(str(prompt.place) for prompt in same[:5])
         yield f'Warning: "{shorten(same[0].text, 50)}" is left out, being written more than once: {places}.'
     if not found.prompts:
         yield "Warning: with no prompt under agent.prompts, it can be evaluated but no prompt can be patched."

@@ -132,6 +132,21 @@ async def test_recorded_and_real_results_make_one_conversation(project, kind, te
     assert (len(server.requests), found.input_tokens) == (len(text.split()) + 1, 10 * len(server.requests))
 
 
+@pytest.mark.parametrize(
+    ("case", "outcome"),
+    [
+        ({"expected": "Refunded."}, "unscored"),
+        ({"expected_calls": [{"name": "refund"}, {"name": "track"}]}, "unscored"),
+        ({"expected": "Refunded.", "expected_calls": [{"name": "refund"}]}, "unscored"),
+        ({"expected": "Refunded.", "expected_calls": [{"name": "track"}]}, "failed"),
+        ({"expected": "No.", "scorers": [{"forbidden": ["refund"]}]}, "failed"),
+    ],
+)
+async def test_an_agent_does_not_fail_for_what_it_was_not_allowed_to_finish(project, case, outcome):
+    project("built-in", "refund track", **case)
+    assert (await episode()).outcome == outcome
+
+
 @both_kinds
 async def test_a_name_that_sounds_harmless_is_no_permission(project, kind):
     project(kind, "get_stock")

@@ -59,7 +59,7 @@ class HeldTools:
         if self._ended:
             counts = [f"{name} ({plural(count, 'episode')})" for name, count in self._ended.most_common()]
             log.warning(
-                "Ended at a held-back call, and scored on what came before it: %s. %s",
+                "Ended at a held-back call, and scored only if the calls so far settle it: %s. %s",
                 *(listed(counts, 10), self._how_to_allow()),
             )
 

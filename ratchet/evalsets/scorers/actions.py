@@ -48,13 +48,18 @@ class Calls(Scorer):
     def sees(self, attempt: Attempt) -> Any:
         return [made.call for made in attempt.episode.calls() if made.call.name not in self.ignore]
 
-    async def check(self, attempt: Attempt) -> Verdict:
-        actual = self.sees(attempt)
+    def needs_ending(self, attempt: Attempt) -> bool:
+        return {diff.kind for diff in self._compared(attempt)[1]} == {"missing"}
+
+    def _compared(self, attempt: Attempt) -> tuple[list[ExpectedCall], list[CallDiff]]:
+        """The expected calls that count, and how the agent's differ from them."""
         expected = [call for call in attempt.case.expected_calls or () if call.name not in self.ignore]
-        diffs = diff_calls(actual, expected)
-        # An empty list asks for no call at all, whatever the mode.
-        if expected and self.mode != "exact":
-            diffs = [diff for diff in diffs if diff.kind != "extra"]
+        allows_others = expected and self.mode != "exact"  # an empty list asks for no call, whatever the mode
+        diffs = diff_calls(self.sees(attempt), expected)
+        return expected, [diff for diff in diffs if not (allows_others and diff.kind == "extra")]
+
+    async def check(self, attempt: Attempt) -> Verdict:
+        actual, (expected, diffs) = self.sees(attempt), self._compared(attempt)
         if diffs:
             return Verdict(False, _sentence([_describe(diff) for diff in diffs]))
         if not expected and any(step.error == "unparseable" for step in attempt.episode.steps):
@@ -83,6 +88,9 @@ class Forbidden(Scorer):
     def sees(self, attempt: Attempt) -> Any:
         by_argument = {banned.name for banned in self.calls if banned.arguments}
         return [made.call for made in attempt.episode.calls() if made.call.name in by_argument]
+
+    def needs_ending(self, attempt: Attempt) -> bool:
+        return False
 
     async def check(self, attempt: Attempt) -> Verdict:
         for made in attempt.episode.calls():
@@ -146,6 +154,9 @@ class Budget(Scorer):
 
     def sees(self, attempt: Attempt) -> Any:
         return None
+
+    def needs_ending(self, attempt: Attempt) -> bool:
+        return False
 
     async def check(self, attempt: Attempt) -> Verdict:
         episode = attempt.episode.totalled()

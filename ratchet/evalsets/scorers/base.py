@@ -86,6 +86,10 @@ class Scorer(Section):
         """The part of the episode that the verdict rests on."""
         return attempt.output
 
+    def needs_ending(self, attempt: Attempt) -> bool:
+        """Whether its verdict on an episode that ended at a held-back call depends on what would follow."""
+        return True
+
     def load(self, project: Project, suite: SuiteConfig) -> Any:
         """Called once. Returns what decides the verdict apart from the options, such as source code."""
         return None

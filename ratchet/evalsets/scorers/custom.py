@@ -55,6 +55,9 @@ class Python(Scorer):
     def sees(self, attempt: Attempt) -> Any:
         return {name: _PARAMETERS[name](attempt) for name in self._wants}
 
+    def needs_ending(self, attempt: Attempt) -> bool:
+        return "output" in self._wants or "state" in self._wants
+
     @classmethod
     def of(cls, function: Callable[..., Any]) -> "Python":
         """For a function that is given in Python."""
