@@ -30,8 +30,10 @@ LISTS = (
 _RECORD_LINE = re.compile(r"\n(?=[^\s\]}]|[ \t]*\{)")  # on which a record may begin
 _LAST_OBJECT = re.compile(r'.+(?=\{"\w)', re.DOTALL)  # that mark cannot stand inside a string
 _OPENING = re.compile(r"[ \t]*[{\[]")
-_STRING_OR_SLIP = re.compile(r'("(?:[^"\\]++|\\.)*+")|(NaN|-?Infinity)|,(?=\s*[\]}])')
-_TRAILING_COMMA = re.compile(r",\s*[\]}]")
+_HUGE = r"(?<![\d.])(?:\d{1000}[\d.eE+-]*|[\d.]++[eE][+-]?\d{12,})"  # which crash ijson's C parser
+_DIGITS = bytes.maketrans(b"123456789+-E", b"00000000000e")
+_STRING_OR_SLIP = re.compile(rf'("(?:[^"\\]++|\\.)*+"?)|(NaN|-?(?:Infinity|{_HUGE}))|,(?=\s*+[\]}}])')
+_TRAILING_COMMA = re.compile(r",\s*+[\]}]")
 _SURROGATES = re.compile(r"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F]..))")
 
 _Event = tuple[str, Any]
@@ -117,7 +119,9 @@ def _cut(blocks: Iterable[str]) -> Iterator[str]:
 
 def _standard(text: str) -> str:
     """Without what Python, JavaScript and people write but JSON lacks: NaN, half characters, a last comma."""
-    if "NaN" in text or "Infinity" in text or _TRAILING_COMMA.search(text):
+    digits = text.encode().translate(_DIGITS)
+    may_be_huge = b"0" * 1000 in digits or b"0e" + b"0" * 12 in digits
+    if may_be_huge or "NaN" in text or "Infinity" in text or _TRAILING_COMMA.search(text):
         text = _STRING_OR_SLIP.sub(lambda found: found[1] or ("null" if found[2] else ""), text)
     if "\\ud" in text or "\\uD" in text:
         text = _SURROGATES.sub(lambda found: "\ufffd" if found[1] else found[0], text)
@@ -190,8 +194,8 @@ class _Reader:
             except ijson.JSONError as error:
                 cause = re.split(r"[.\n\\]", str(error).partition(": ")[2])[0]
                 problem = f"it is not valid JSON ({cause}, near line {piece.line})"
-            except (ValueError, ArithmeticError):
-                problem = "it holds a number with too many digits"
+            except UnicodeDecodeError:  # an escape that names no character
+                problem = f"it is not valid JSON (near line {piece.line})"
             self._unread, self._broken = iter(found), bool(problem)
             yield from self._unread
             if problem:

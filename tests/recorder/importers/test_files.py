@@ -63,6 +63,13 @@ def test_what_python_and_javascript_write_beyond_json(write, indent, listed):
     assert (episode.expected, problems) == ([2**70, 0.1, None], [])
 
 
+@pytest.mark.parametrize("number", ["9" * 5000, "-1e" + "9" * 30, "1.5E-" + "9" * 30])
+def test_a_number_that_nothing_can_hold_is_unknown(write, number):
+    written = json.dumps([chat(number, cost=0)]).replace('"cost": 0', f'"cost": {number}')
+    (episode,), problems = read_file(write("f.json", written))
+    assert (episode.input, episode.cost, problems) == (number, None, [])
+
+
 def test_what_explains_the_records_may_come_after_them(write, monkeypatch):
     monkeypatch.setattr(json_records, "SMALL", 64)
     runs = [chat("Hi", task_id=str(n), termination_reason="user_stop") for n in range(3)]
