@@ -77,9 +77,9 @@ def show(outcome: "OptimizeResult", as_json: bool) -> None:
         return
     for reason, count in outcome.refused.items():
         say(f"Refused {'an edit' if count == 1 else f'{count:,} edits, each'} because {reason}.")
-    cost = "" if outcome.cost is None else f" (cost {amounts.cost(outcome.cost)})"
-    raced = f" and raced {plural(outcome.candidates, 'candidate')}" if outcome.candidates else ""
-    say(f"Spent {plural(outcome.episodes, 'episode')}{cost}{raced}. {outcome.ended}".strip() + "\n")
+    if outcome.candidates:
+        say(f"Raced {plural(outcome.candidates, 'candidate')}. {outcome.ended}")
+    say(f"Spent {amounts.spent(outcome.episodes, outcome.cost)}.\n")
     if not outcome.proposals:
         say(outcome.message)
     for proposal in outcome.proposals:

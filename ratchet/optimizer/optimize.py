@@ -21,6 +21,7 @@ from ratchet.gating.allowance import Allowance
 from ratchet.gating.arms.copies import Tree
 from ratchet.gating.changes import git_patch
 from ratchet.gating.evaluator import Progress, StoreEvaluator
+from ratchet.gating.forecast import forecast
 from ratchet.gating.ledger import Ledger, one_look_at_a_time
 from ratchet.gating.look import take_look
 from ratchet.gating.resuming import Checkpoint, fingerprints
@@ -249,7 +250,10 @@ class Optimizer:
             cases = f"every split is held out, which makes {cases}"
         else:
             cases = f"{len(splits.train)} train, {len(splits.validation)} validation and {cases}"
-        self.say(f"Suite {self.suite.name}: {cases}. Budget: {plural(limit, 'episode')}.")
+        self.say(f"Suite {self.suite.name}: {cases}.")
+        cap = self.options.max_cost or self.config.max_cost
+        capped = f" It stops before the cost passes {cap:g}." if cap else ""
+        self.say(forecast(self.store, self.suite, self.base, limit) + capped)
         if leaks := describe_leaks(self.suite.cases):
             self.say(leaks)
         if splits.worn:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -110,6 +111,11 @@ def test_the_cost_limit_is_hard_and_needs_prices(shop, cli, folder):
     result = cli("optimize", "--max-cost", 1.4)
     assert "Better by" in result.out, result
     assert len(server.requests) * 0.015 <= 1.4
+    assert re.search(
+        r"episodes will run, and cost about [\d.]+, .* before the cost passes 1\.4\.", result.err
+    )
+    total = re.search(r"Spent \d+ episodes, at a cost of ([\d.]+)\.\n", result.out)[1]
+    assert float(total) == pytest.approx(len(server.requests) * 0.015, abs=0.005)
 
 
 def test_guardrails_stop_a_patch_that_wins(shop, cli):
@@ -295,7 +301,7 @@ def test_a_model_that_ignores_its_prompt_gives_no_gain(shop, cli):
 def test_a_seed_fixes_the_order_of_the_episodes(shop, cli, folder):
     def requests():
         server = shop(ignores_its_prompt(1), extra=EXAMPLES)
-        cli("optimize", "--concurrency", 1, "--seed", 3)
+        cli("optimize", "--concurrency", 1, "--seed", 3, "--budget", 70)
         shutil.rmtree(folder / ".ratchet")
         shutil.rmtree(folder / "proposals", ignore_errors=True)
         return server.requests
