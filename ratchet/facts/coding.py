@@ -105,9 +105,14 @@ def program(command: str) -> str:
     return clip(name, 40)
 
 
+@lru_cache(256)
+def _is_edit_tool(name: str) -> bool:
+    return bool(_EDIT_TOOL.search(name))
+
+
 def is_edit(call: ToolCall) -> bool:
     if (command := command_of(call)) is None:
-        return bool(_EDIT_TOOL.search(call.name)) and (call.arguments or {}).get("command") != "view"
+        return _is_edit_tool(call.name) and (call.arguments or {}).get("command") != "view"
     return any(map(_EDITS.match, _statements(command))) or bool(_WRITES_FILE.search(command))
 
 

@@ -151,7 +151,7 @@ def _agent_signals(
     questions: list[set[str]] = []
     for index, step in replies:
         text = _plain(step)
-        if _REFUSAL.search(text):
+        if ("'t " in text or "cannot" in text or "able to" in text) and _REFUSAL.search(text):
             yield "refused", index
         if len(replies) > 1 and "?" in text and "anything else" not in text and _repeats(text, questions):
             yield "stalled", index

@@ -24,6 +24,8 @@ _LARGE, _FEW = 8 << 20, 100  # bytes, and episodes
 _PIECE, _LONGEST_CLUE = 1 << 20, 10_000
 _T = TypeVar("_T")
 
+RedactMany = Callable[[list[Episode], Sequence[bytes]], list[Episode]]  # takes their JSON too
+
 
 # Fields that records are joined or grouped by.
 _KEPT = {"id", "run_id", "call_id", "case_id", "case_hash", "group", "agent_hash", "supersedes", "trace"}
@@ -58,9 +60,9 @@ class Redactor:
         cleaned: _T = _clean(value, self._current())
         return cleaned
 
-    def for_many(self) -> Callable[[list[Episode]], list[Episode]]:
+    def for_many(self) -> RedactMany:
         """A function that cleans many episodes at once. It can be sent to another process."""
-        return partial(_episodes, rules=self._current(), large=True)
+        return partial(_episodes, self._current(), True)
 
     def finds(self, value: object) -> bool:
         """Whether anything in it would be blanked."""
@@ -78,7 +80,7 @@ class Redactor:
         cleaned = replace(
             batch,
             runs=_clean(batch.runs, built_in),
-            episodes=_episodes(batch.episodes, rules, large),
+            episodes=_episodes(rules, large, batch.episodes),
             scores=[(episode_id, _clean(score, rules)) for episode_id, score in batch.scores],
             specs={key: _clean(spec, rules) for key, spec in batch.specs.items()},
             spans={run_id: _each(spans, rules, large) for run_id, spans in batch.spans.items()},
@@ -86,8 +88,10 @@ class Redactor:
         return batch if cleaned == batch else cleaned
 
 
-def _episodes(episodes: list[Episode], rules: tuple[Rule, ...], large: bool) -> list[Episode]:
-    return list(map(_marked, episodes, _each(episodes, rules, large)))
+def _episodes(
+    rules: tuple[Rule, ...], large: bool, episodes: list[Episode], encoded: Sequence[bytes] = ()
+) -> list[Episode]:
+    return list(map(_marked, episodes, _each(episodes, rules, large, encoded)))
 
 
 def _marked(original: Episode, cleaned: Episode) -> Episode:
@@ -107,10 +111,10 @@ def _suspected(rules: Sequence[Rule], encoded: bytes) -> tuple[Rule, ...]:
     return tuple(rule for rule in rules if not rule.clues or rule in found)
 
 
-def _each(records: list[_T], rules: tuple[Rule, ...], large: bool) -> list[_T]:
+def _each(records: list[_T], rules: tuple[Rule, ...], large: bool, encoded: Sequence[bytes] = ()) -> list[_T]:
     if len(records) == 1 and not large:
         return [_clean(records[0], rules)]
-    encoded = [encode(record) for record in records]
+    encoded = encoded or [encode(record) for record in records]
     hits = [True] * len(records)
     if large:  # Arrow looks for all the clues in one pass, which repays loading it
         import pyarrow as pa

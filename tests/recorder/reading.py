@@ -1,23 +1,31 @@
 """Reads a file as `import` does, without a store."""
 
-import io
 import json
+import tempfile
 from collections import defaultdict
+from contextlib import contextmanager
 
 from ratchet.config.prices import Prices
+from ratchet.recorder.importers.scratch import Scratch
 from ratchet.recorder.importers.staging import Stage
 from ratchet.recorder.otel.assembly import assemble
 from ratchet.recorder.store.helpers import Helpers
 
 
+@contextmanager
+def staged(*paths):
+    with tempfile.TemporaryFile() as file:
+        yield Stage(Scratch(file.fileno()), paths, Prices({}), Helpers(False))
+
+
 def read_file(*paths):
     """The episodes, and what was said about the file."""
-    stage = Stage(io.BytesIO(), paths, Prices({}), Helpers(wanted=False))
     episodes, traces = [], defaultdict(list)
-    for part in stage.parts:
-        episodes += [staged.episode().totalled() for staged in stage.episodes(part, part.episodes)]
-        for span, _ in stage.spans(part):
-            traces[span.trace].append(span)
+    with staged(*paths) as stage:
+        for part in stage.parts:
+            episodes += [one.episode().totalled() for one in stage.episodes(part, part.episodes)]
+            for span, _ in stage.spans(part):
+                traces[span.trace].append(span)
     episodes += [e.totalled() for spans in traces.values() if (e := assemble(spans, "", 0))]
     return episodes, stage.problems + stage.notes
 

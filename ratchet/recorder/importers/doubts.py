@@ -1,10 +1,8 @@
 """Notices a file whose text plainly holds calls or errors, when none was recognised."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
-
-import msgspec
 
 from ratchet.recorder.importers.base import Note
 from ratchet.recorder.otel.spans import Span
@@ -54,12 +52,11 @@ class Doubts:
         self._call = self._error = ""  # text that looks like one
         self._left = _LOOKED_AT
 
-    def see(self, found: Recognised, data: bytes, kind: type[Episode | Span]) -> None:
-        """`data` is the record, encoded."""
+    def see(self, found: Recognised, load: Callable[[], Episode | Span]) -> None:
         self._has_call |= found.call
         self._has_error |= found.error
         if self._left > 0 and not (self._has_call and self._has_error):
-            record = msgspec.json.decode(data, type=kind)
+            record = load()
             steps = record.outputs if isinstance(record, Span) else record.steps
             self._left -= len(steps) or 1
             for step in steps:

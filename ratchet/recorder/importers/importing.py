@@ -23,6 +23,7 @@ from ratchet.collector import without_collector
 from ratchet.errors import RatchetError
 from ratchet.metadata import RunMeta
 from ratchet.recorder.importers.outcomes import Outcomes
+from ratchet.recorder.importers.scratch import Scratch
 from ratchet.recorder.importers.staging import Converter, Part, Stage
 from ratchet.recorder.store.exporting import is_export
 from ratchet.recorder.store.helpers import Helpers
@@ -77,8 +78,11 @@ def import_files(
     exports = [path for path in files if not convert and is_export(path)]
     files = [path for path in files if path not in exports]
     size = sum(path.stat().st_size * (5 if path.suffix in _PACKED else 1) for path in files)
-    with tempfile.TemporaryFile() as scratch, closing(Helpers(wanted=size > _SHARED_BYTES)) as helpers:
-        stage = Stage(scratch, files, store.project.config.prices, helpers, convert)
+    with (
+        tempfile.TemporaryFile() as scratch,
+        closing(Helpers(size > _SHARED_BYTES, [scratch.fileno()])) as helpers,
+    ):
+        stage = Stage(Scratch(scratch.fileno()), files, store.project.config.prices, helpers, convert)
         parts = stage.parts
         result = Imported(skipped=stage.skipped, problems=stage.problems, notes=stage.notes)
         for part in _outcome_tables(parts) if not (outcomes or convert) else ():
@@ -278,7 +282,7 @@ def _write(store: Store, parts: Sequence[Part], stage: Stage, helpers: Helpers) 
         new = (staged for part in parts for staged in stage.episodes(part, part.episodes))
         added = bulk.add_new(store, helpers, ids, new)
     left = (stage.episodes(part, part.updates if added else part.episodes | part.updates) for part in parts)
-    for episodes in _batches((one.episode(), len(one.data)) for staged in left for one in staged):
+    for episodes in _batches((one.episode(), one.size) for staged in left for one in staged):
         store.append(Batch(episodes=episodes), is_plain=True)
     for spans in _batches(pair for part in parts for pair in stage.spans(part)):
         store.append(Batch(spans={parts[0].run_id: spans}), is_plain=True)

@@ -13,6 +13,7 @@ from ratchet.recorder.importers.base import FoundEpisode, Note, Reading
 from ratchet.recorder.importers.detect import detect
 from ratchet.recorder.importers.doubts import Recognised, recognised
 from ratchet.recorder.importers.json_records import Item
+from ratchet.recorder.importers.scratch import Extent, Scratch
 from ratchet.recorder.otel.spans import Span
 from ratchet.recorder.store.spool import encode
 from ratchet.records import Episode
@@ -22,7 +23,7 @@ from ratchet.values import TOO_DEEP, BadRecord
 class EncodedEpisode(NamedTuple):
     """With all that the import must know of it before it is stored."""
 
-    data: bytes
+    extent: Extent
     case_id: str | None
     repeat: int
     scored: bool
@@ -44,7 +45,7 @@ class PreparedSpan(NamedTuple):
     format: str
     trace: str
     is_agent: bool
-    data: bytes
+    extent: Extent
     recognised: Recognised
 
 
@@ -58,17 +59,17 @@ class LogStart(NamedTuple):
 Prepared = PreparedEpisode | PreparedSpan | LogStart | Note | BadRecord
 
 
-def prepare_all(items: list[Item]) -> list[list[tuple[str, Prepared]]]:
-    return [list(prepare(item)) for item in items]
+def prepare_all(scratch: Scratch, items: list[Item]) -> list[list[tuple[str, Prepared]]]:
+    return [list(prepare(scratch, item)) for item in items]
 
 
-def prepare(outer: Item) -> Iterator[tuple[str, Prepared]]:
+def prepare(scratch: Scratch, outer: Item) -> Iterator[tuple[str, Prepared]]:
     """What the item holds, each with its place."""
     for item, importer, log in detect(outer):
         try:
             if importer:
                 for reading in importer.read(item.value, item.header):
-                    yield item.place, prepared(importer.NAME, reading, item.value)
+                    yield item.place, prepared(scratch, importer.NAME, reading, item.value)
             else:
                 yield item.place, LogStart(log.NAME, item) if log else item.value
         except BadRecord as error:
@@ -77,10 +78,11 @@ def prepare(outer: Item) -> Iterator[tuple[str, Prepared]]:
             yield item.place, BadRecord(TOO_DEEP)
 
 
-def prepared(format: str, found: Reading, record: object = None) -> Prepared:
+def prepared(scratch: Scratch, format: str, found: Reading, record: object = None) -> Prepared:
     """`record` tells an episode from others when it is imported again. A log's episode has none."""
     if isinstance(found, Span):
-        return PreparedSpan(format, found.trace, found.kind != "other", encode(found), recognised(found))
+        extent = scratch.put(encode(found))
+        return PreparedSpan(format, found.trace, found.kind != "other", extent, recognised(found))
     if not isinstance(found, FoundEpisode):
         return found
     episode = found.episode
@@ -90,7 +92,7 @@ def prepared(format: str, found: Reading, record: object = None) -> Prepared:
     if found.growing:
         episode = replace(episode, revision=len(encode(episode)))
     return PreparedEpisode(
-        format, found.system, found.name, found.growing, found.call, content, encoded(episode)
+        format, found.system, found.name, found.growing, found.call, content, encoded(scratch, episode)
     )
 
 
@@ -101,25 +103,34 @@ def _opening(episode: Episode) -> list[object]:
     return [episode.case_id, episode.started_at, opening]
 
 
-def encoded(episode: Episode) -> EncodedEpisode:
+def encoded(scratch: Scratch, episode: Episode) -> EncodedEpisode:
     off_scale = [s.name for s in episode.scores if s.value is not None and not 0 <= s.value <= 1]
+    extent = scratch.put(encode(episode))
     return EncodedEpisode(
-        encode(episode), episode.case_id, episode.repeat, bool(episode.scores), off_scale, recognised(episode)
+        extent, episode.case_id, episode.repeat, bool(episode.scores), off_scale, recognised(episode)
     )
 
 
 class StagedEpisode(NamedTuple):
     """An encoded episode, and what could be known of it only when all the files had been read."""
 
-    data: bytes
+    scratch: Scratch
+    extent: Extent
     id: str
     run_id: str
     repeat: int
     off_scale: Collection[str]  # of its whole file
 
-    def episode(self) -> Episode:
+    @property
+    def size(self) -> int:
+        return self.extent.size
+
+    def data(self) -> bytes:
+        return self.scratch.get(self.extent)
+
+    def episode(self, data: bytes | None = None) -> Episode:
         """Only full marks pass. A number on an unknown scale is no verdict."""
-        episode = msgspec.json.decode(self.data, type=Episode)
+        episode = msgspec.json.decode(data or self.data(), type=Episode)
         scores, meta = [], episode.meta
         for score in episode.scores:
             if score.passed is not None or score.value is None:

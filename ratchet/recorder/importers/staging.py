@@ -3,13 +3,13 @@
 import hashlib
 import itertools
 import json
-import os
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -31,6 +31,7 @@ from ratchet.recorder.importers.preparing import (
     prepared,
 )
 from ratchet.recorder.importers.request_log import RequestLog, described
+from ratchet.recorder.importers.scratch import Extent, Scratch
 from ratchet.recorder.otel.spans import Span
 from ratchet.recorder.store.helpers import Helpers
 from ratchet.recorder.store.spool import encode
@@ -40,6 +41,8 @@ from ratchet.values import TOO_DEEP, BadRecord, Json
 
 Converter = Callable[[Path], Iterable[Any]]  # the user's own importer: from a file to records that we read
 
+_T = TypeVar("_T")
+
 _KEPT_PROBLEMS = 100
 _FLAGGED = ("claude-code", "mini-swe-agent")  # formats that mark every error themselves
 _OPEN_CONVERSATIONS = 1000  # of a request log, before they are put in the scratch file
@@ -47,12 +50,11 @@ _READ_ALONE = 200  # records at the start of a file
 _HOPELESS = 1000  # bad records at the start of a file
 
 
-class Extent(NamedTuple):
-    """Where a record is in the scratch file."""
+class Waiting(NamedTuple):
+    """An episode in the scratch file."""
 
-    start: int
-    size: int
-    repeat: int = 0  # an episode's, which may come from counting those before it
+    extent: Extent
+    repeat: int  # which may come from counting those before it
 
 
 @dataclass
@@ -67,9 +69,9 @@ class Part:
     format: str
     system: str = ""
     name: str | None = None
-    episodes: dict[str, Extent] = field(default_factory=dict)  # by key
+    episodes: dict[str, Waiting] = field(default_factory=dict)  # by key
     growing: set[str] = field(default_factory=set)  # the keys of logs that may get longer
-    updates: dict[str, Extent] = field(default_factory=dict)  # those of them that are stored already
+    updates: dict[str, Waiting] = field(default_factory=dict)  # those of them that are stored already
     attempts: set[tuple[str, int]] = field(default_factory=set)  # case and repeat
     cases: Counter[str] = field(default_factory=Counter)
     off_scale: set[str] = field(default_factory=set)  # scores that do not run from 0 to 1
@@ -129,7 +131,7 @@ class Stage:
 
     def __init__(
         self,
-        scratch: IO[bytes],
+        scratch: Scratch,
         paths: Sequence[Path],
         prices: Prices,
         helpers: Helpers,
@@ -185,10 +187,9 @@ class Stage:
         """A log must be read in order by one process, and the first records show whether the file is one."""
         items = _converted(self._convert, file.path) if self._convert else file.items()
         for item in itertools.islice(items, _READ_ALONE):
-            self._take(file, prepare(item), items)
-        shared = (
-            pair for batch in self._helpers.map(prepare_all, items) for pair in zip(*batch, strict=True)
-        )
+            self._take(file, prepare(self._scratch, item), items)
+        batches = self._helpers.map(partial(prepare_all, self._scratch), items)
+        shared = (pair for batch in batches for pair in zip(*batch, strict=True))
         for _, found in shared:
             self._take(file, found, (item for item, _ in shared))
             if not file.parts and file.skipped >= _HOPELESS:
@@ -204,7 +205,7 @@ class Stage:
             log = next(log for log in LOGS if one.format == log.NAME)
             try:
                 for reading in log.read_log(file.rows(itertools.chain([one.item], rest)), file.path, self):
-                    self._keep(file, prepared(log.NAME, reading))
+                    self._keep(file, prepared(self._scratch, log.NAME, reading))
             except (BadRecord, RecursionError) as error:
                 file.skip(error)
 
@@ -229,9 +230,9 @@ class Stage:
             self._keep_episode(file, file.part(found.format, found.system, found.name), found)
         elif isinstance(found, PreparedSpan):
             part = file.part(found.format)
-            part.spans.append(self._put(found.data))
+            part.spans.append(found.extent)
             part.traces[found.trace] = part.traces.get(found.trace) or found.is_agent
-            file.doubts.see(found.recognised, found.data, Span)
+            file.doubts.see(found.recognised, partial(self._load, found.extent, Span))
         elif isinstance(found, Note):
             file.note(*found)
         else:
@@ -242,16 +243,16 @@ class Stage:
         key = hashlib.sha256(b"%b %d %a" % (found.content, earlier, part.system)).hexdigest()[:16]
         file.seen[found.content] += 1
         if part.format not in _FLAGGED:
-            file.doubts.see(episode.recognised, episode.data, Episode)
+            file.doubts.see(episode.recognised, partial(self._load, episode.extent, Episode))
         if found.call:
-            opening = file.requests.add(key, msgspec.json.decode(episode.data, type=Episode), found.call)
+            opening = file.requests.add(key, self._load(episode.extent, Episode), found.call)
             if len(file.requests.continued) > _OPEN_CONVERSATIONS:
                 self._keep_conversations(file)
             if not opening:
                 return
-            episode = encoded(opening)
+            episode = encoded(self._scratch, opening)
         repeat = part.cases[episode.case_id or ""] if episode.repeat == UNNUMBERED else episode.repeat
-        part.episodes[key] = self._put(episode.data)._replace(repeat=repeat)
+        part.episodes[key] = Waiting(episode.extent, repeat)
         if found.growing:
             part.growing.add(key)
         if episode.case_id:
@@ -264,25 +265,23 @@ class Stage:
         """Each takes the place of its first row. It may be longer when the file is imported again."""
         for key, whole in file.requests.take():
             part = next(part for part in file.parts.values() if key in part.episodes)
-            first_row = msgspec.json.decode(self._get(part.episodes[key]), type=Episode)
-            extent = self._put(encode(described(whole, first_row)))
-            part.episodes[key] = extent._replace(repeat=part.episodes[key].repeat)
+            first_row, repeat = part.episodes[key]
+            data = encode(described(whole, self._load(first_row, Episode)))
+            part.episodes[key] = Waiting(self._scratch.put(data), repeat)
             part.growing.add(key)
 
-    def _put(self, data: bytes) -> Extent:
-        return Extent(self._scratch.seek(0, os.SEEK_END), self._scratch.write(data))
+    def _load(self, extent: Extent, kind: type[_T]) -> _T:
+        return msgspec.json.decode(self._scratch.get(extent), type=kind)
 
-    def _get(self, extent: Extent) -> bytes:
-        self._scratch.seek(extent.start)
-        return self._scratch.read(extent.size)
-
-    def episodes(self, part: Part, extents: dict[str, Extent]) -> Iterator[StagedEpisode]:
-        for key, at in extents.items():
-            yield StagedEpisode(self._get(at), part.episode_id(key), part.run_id, at.repeat, part.off_scale)
+    def episodes(self, part: Part, waiting: dict[str, Waiting]) -> Iterator[StagedEpisode]:
+        for key, (extent, repeat) in waiting.items():
+            yield StagedEpisode(
+                self._scratch, extent, part.episode_id(key), part.run_id, repeat, part.off_scale
+            )
 
     def spans(self, part: Part) -> Iterator[tuple[Span, int]]:
         """Each with its size."""
-        return ((msgspec.json.decode(self._get(at), type=Span), at.size) for at in part.spans)
+        return ((self._load(extent, Span), extent.size) for extent in part.spans)
 
 
 def _converted(convert: Converter, path: Path) -> Iterator[Item]:

@@ -1,7 +1,7 @@
 """Stores very many new episodes at once. Helpers make their rows, which go past the spool into the file."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from ratchet.errors import CannotJudge
+from ratchet.recorder.redaction import RedactMany
 from ratchet.recorder.store import rows
 from ratchet.recorder.store.helpers import Helpers
 from ratchet.recorder.store.store import Store
@@ -21,7 +22,13 @@ _INSERT_BYTES = 16 << 20
 class Packed(Protocol):
     """An episode in a form that is cheap to send to another process."""
 
-    def episode(self) -> Episode: ...
+    @property
+    def size(self) -> int: ...
+
+    def data(self) -> bytes:
+        """JSON that holds all of its text."""
+
+    def episode(self, data: bytes) -> Episode: ...
 
 
 def add_new(store: Store, helpers: Helpers, ids: Sequence[str], episodes: Iterable[Packed]) -> bool:
@@ -42,7 +49,7 @@ def _insert(
     connection: DuckDBPyConnection,
     helpers: Helpers,
     episodes: Iterable[Packed],
-    redact: Callable[[list[Episode]], list[Episode]],
+    redact: RedactMany,
 ) -> None:
     schemas = {table: arrow_schema(connection, table) for table in rows.STATEMENTS}
     waiting: dict[str, list[pa.Table]] = defaultdict(list)
@@ -53,7 +60,7 @@ def _insert(
             add_arrow(connection, table, pa.concat_tables(parts), rows.STATEMENTS[table])
 
     numbered = enumerate(episodes, rows.next_number(connection))
-    for _, tables in helpers.map(partial(_tables, schemas, redact), numbered):
+    for _, tables in helpers.map(partial(_tables, schemas, redact), numbered, lambda pair: pair[1].size):
         for table, part in tables.items():
             waiting[table].append(part)
         if sum(part.nbytes for parts in waiting.values() for part in parts) > _INSERT_BYTES:
@@ -63,8 +70,10 @@ def _insert(
 
 def _tables(
     schemas: dict[str, Any],
-    redact: Callable[[list[Episode]], list[Episode]],
+    redact: RedactMany,
     numbered: list[tuple[int, Packed]],
 ) -> dict[str, pa.Table]:
-    made = rows.episode_rows(redact([packed.episode() for _, packed in numbered]), first=numbered[0][0])
+    encoded = [packed.data() for _, packed in numbered]
+    episodes = [packed.episode(data) for (_, packed), data in zip(numbered, encoded, strict=True)]
+    made = rows.episode_rows(redact(episodes, encoded), first=numbered[0][0])
     return {table: as_arrow(found, schemas[table]) for table, found in made.items() if found}

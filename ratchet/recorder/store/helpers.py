@@ -11,10 +11,11 @@ import pickle
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
+from subprocess import DEVNULL, PIPE
 from typing import Any, TypeVar
 
 _MOST = 4  # the process that feeds them cannot keep more busy
@@ -27,15 +28,16 @@ _R = TypeVar("_R")
 class Helpers:
     """One for each core, or none if `wanted` is false. What they cannot do is done in this process."""
 
-    def __init__(self, *, wanted: bool) -> None:
+    def __init__(self, wanted: bool, descriptors: Sequence[int] = ()) -> None:
+        """They inherit the `descriptors`, which Windows cannot do."""
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         self._all: list[subprocess.Popen[bytes]] = []
         self._idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
-        command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+        command = [sys.executable, "-P", "-m", __name__]
         with suppress(OSError):
-            for _ in range(min(cores, _MOST) if wanted else 0):
+            for _ in range(min(cores, _MOST) if wanted and os.name == "posix" else 0):
                 self._all.append(
-                    subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+                    subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, pass_fds=descriptors)
                 )
                 self._idle.put(self._all[-1])
         self._threads = ThreadPoolExecutor(len(self._all) or 1)
@@ -51,13 +53,21 @@ class Helpers:
             with suppress(OSError), process:  # closes its pipes and waits
                 pass
 
-    def map(self, function: Callable[[list[_T]], _R], items: Iterable[_T]) -> Iterator[tuple[list[_T], _R]]:
-        """The items in batches, in order, each with what the function gives for it."""
+    def map(
+        self,
+        function: Callable[[list[_T]], _R],
+        items: Iterable[_T],
+        weight: Callable[[_T], int] = lambda _: 0,
+    ) -> Iterator[tuple[list[_T], _R]]:
+        """The items in batches, in order, each with what the function gives for it.
+
+        `weight` is the number of bytes that an item stands for, beyond its own.
+        """
         if not self._all:
             yield from (([item], function([item])) for item in items)
             return
         running: deque[tuple[list[_T], Future[_R]]] = deque()
-        for batch, data in _batches(function, items):
+        for batch, data in _batches(function, items, weight):
             running.append((batch, self._threads.submit(self._run, function, batch, data)))
             if len(running) > 2 * len(self._all):
                 done, result = running.popleft()
@@ -70,7 +80,7 @@ class Helpers:
         try:
             pickle.dump(data, process.stdin)
             process.stdin.flush()
-            result: _R = pickle.loads(pickle.load(process.stdout))
+            result: _R = pickle.load(process.stdout)
             return result
         except (OSError, EOFError, pickle.UnpicklingError):  # it died
             return function(batch)
@@ -78,7 +88,9 @@ class Helpers:
             self._idle.put(process)
 
 
-def _batches(function: Callable[..., Any], items: Iterable[_T]) -> Iterator[tuple[list[_T], bytes]]:
+def _batches(
+    function: Callable[..., Any], items: Iterable[_T], weight: Callable[[_T], int]
+) -> Iterator[tuple[list[_T], bytes]]:
     """Each with its pickle, which holds what the items share only once."""
     source = iter(items)
     for first in source:
@@ -86,10 +98,11 @@ def _batches(function: Callable[..., Any], items: Iterable[_T]) -> Iterator[tupl
         pickler = pickle.Pickler(buffer)
         pickler.dump(function)
         pickler.dump(first)
-        full = _BATCH_BYTES + buffer.tell()
+        full = _BATCH_BYTES + buffer.tell() - weight(first)
         for item in source:
             batch.append(item)
             pickler.dump(item)
+            full -= weight(item)
             if buffer.tell() > full:
                 break
         yield batch, buffer.getvalue()
@@ -98,6 +111,8 @@ def _batches(function: Callable[..., Any], items: Iterable[_T]) -> Iterator[tupl
 def _serve() -> None:
     """Ends with an error when its input does, and so never outlives the import."""
     gc.set_threshold(1_000_000)
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that nothing printed gets among them
     while True:
         data = pickle.load(sys.stdin.buffer)
         buffer, batch = io.BytesIO(data), []
@@ -105,8 +120,8 @@ def _serve() -> None:
         function = unpickler.load()
         while buffer.tell() < len(data):
             batch.append(unpickler.load())
-        pickle.dump(pickle.dumps(function(batch)), sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+        pickle.dump(function(batch), replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
 
 
 if __name__ == "__main__":

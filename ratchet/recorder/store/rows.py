@@ -162,7 +162,8 @@ def _add_episode(tables: dict[str, Rows], hashes: dict[str, str], ep: int, e: Ep
         ep, index, positions[index], s.kind, None if s.kind == "system" else s.content,
         once(s.content) if s.kind == "system" else None, s.name, s.call_id, s.error, s.parent, s.given,
         s.is_model_call, s.started_at, s.latency_ms, s.first_token_ms, s.retries, s.model, s.finish_reason,
-        s.input_tokens, s.output_tokens, s.cached_tokens, s.cost, s.source_index, _json(s.data or None),
+        s.input_tokens, s.output_tokens, s.cached_tokens, s.cost, s.source_index,
+        _json(s.data) if s.data else None,
     ) for index, s in enumerate(e.steps)]
     for number, (call, step, result) in enumerate(pairs):
         r = None if result is None else e.steps[result]

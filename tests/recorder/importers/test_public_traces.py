@@ -1,20 +1,16 @@
 """The counts that the public files' README gives."""
 
-import io
 import json
 from collections import Counter
 
 import pytest
 
 from ratchet.config import Project
-from ratchet.config.prices import Prices
 from ratchet.recorder.importers.importing import import_files
-from ratchet.recorder.importers.staging import Stage
-from ratchet.recorder.store.helpers import Helpers
 from ratchet.recorder.store.store import Store
 from ratchet.records import message_indexes
 from ratchet.stats.rates import pass_hat_k
-from tests.recorder.reading import outline, read_file, results
+from tests.recorder.reading import outline, read_file, results, staged
 
 
 @pytest.fixture(scope="module")
@@ -112,9 +108,9 @@ def test_counts(shared, name, episodes, passed, unscored, calls, errors):
     ],
 )
 def test_span_counts(shared, name, spans, tools):
-    stage = Stage(io.BytesIO(), [next((shared / "traces").glob(name))], Prices({}), Helpers(wanted=False))
-    (part,) = stage.parts
-    kinds = [span.kind for span, _ in stage.spans(part)]
+    with staged(next((shared / "traces").glob(name))) as stage:
+        (part,) = stage.parts
+        kinds = [span.kind for span, _ in stage.spans(part)]
     assert (len(part.traces), len(kinds), kinds.count("tool")) == (1, spans, tools)
 
 
