@@ -20,7 +20,7 @@ STRONG_LIFT = 3.0  # below this it is only a hint
 
 class Diagnosis(NamedTuple):
     patterns: list[Pattern]  # those whose fix could remove the most failures come first
-    failures: list[Failure]
+    failures: Any  # an Arrow table with the fields of `Failure`
     marks: Any  # an Arrow table: each pattern's place in each episode, with `primary`
 
 
@@ -133,16 +133,19 @@ def diagnose(connection: "DuckDBPyConnection", by_frequency: bool) -> Diagnosis:
     patterns = _patterns(connection, evidence)
     if by_frequency:  # the few outcomes are of episodes that someone picked, often for their patterns
         patterns = {key: replace(pattern, harmless=False) for key, pattern in patterns.items()}
-    ids = {key: pattern.id for key, pattern in patterns.items()}
-    select = f"SELECT id, case_id, if(force < {CATCH_ALL}, key, NULL), step, message_index, detail FROM scope"
-    failed = rows(connection, f"{select} LEFT JOIN best USING (ep) WHERE outcome = 'failed' ORDER BY ep")
-    failures = [Failure(episode, case, ids.get(key), *place) for episode, case, key, *place in failed]
+    create_table(
+        connection, "named", "key UBIGINT, pattern VARCHAR", [(k, p.id) for k, p in patterns.items()]
+    )
+    failures = connection.sql(
+        f"""SELECT id AS episode, case_id AS "case", if(force < {CATCH_ALL}, pattern, NULL) AS pattern, step,
+            message_index, detail
+        FROM scope LEFT JOIN best USING (ep) LEFT JOIN named USING (key)
+        WHERE outcome = 'failed' ORDER BY ep"""
+    ).to_arrow_table()
     marks = connection.sql(
         """SELECT ep, id AS episode, case_id AS "case", outcome, pattern, m.step, m.message_index, m.detail,
             coalesce("primary", false) AS "primary", strength
-        FROM marks m LEFT JOIN causes USING (ep, key)
-            JOIN (SELECT unnest(?::UBIGINT[]) AS key, unnest(?::VARCHAR[]) AS pattern) USING (key)""",
-        params=[list(ids), list(ids.values())],
+        FROM marks m LEFT JOIN causes USING (ep, key) JOIN named USING (key)"""
     ).to_arrow_table()
     seen = [pattern for pattern in patterns.values() if pattern.failed or pattern.unscored]
     seen.sort(key=lambda p: (-p.unexplained, p.passed - p.failed, -p.unscored, p.id))

@@ -42,6 +42,10 @@ class Finding:
     primary: bool
 
 
+def _as_failures(table: Any) -> list[Failure]:
+    return list(map(Failure, *(table[name].to_pylist() for name in Failure.__annotations__)))
+
+
 class Report:
     """Why a fixed set of episodes failed. A part is computed when first read; no connection is kept."""
 
@@ -65,9 +69,9 @@ class Report:
         self._sizes: dict[trends.By, dict[str, int]] = {}
         self._pattern_trends: dict[trends.By, dict[str, dict[str, int]]] = {}
 
-    def with_tool(self, tool: str) -> "Report":
-        """On the episodes that called it. They keep the findings that they have here."""
-        return Report(self._store, Scope(tool=tool), self._config, within=self)
+    def narrowed(self, scope: Scope) -> "Report":
+        """On those of its episodes that are in `scope`. They keep the findings that they have here."""
+        return Report(self._store, scope, self._config, within=self)
 
     def _compute(self, part: Callable[..., _Part], *arguments: Any) -> _Part:
         with self._selection.open() as connection:
@@ -101,9 +105,9 @@ class Report:
     def patterns(self) -> list[Pattern]:
         return self.diagnosis.patterns
 
-    @property
+    @cached_property
     def failures(self) -> list[Failure]:
-        return self.diagnosis.failures
+        return _as_failures(self.diagnosis.failures)
 
     @property
     def headline(self) -> Pattern | None:
@@ -119,9 +123,10 @@ class Report:
         audited = (pattern.id for pattern in self.patterns if pattern.basis == "model")
         return [found for name in audited for found in self.episodes_with(name, "unscored")]
 
-    @property
+    @cached_property
     def unexplained(self) -> list[Failure]:
-        return [failure for failure in self.failures if failure.pattern is None]
+        failures = self.diagnosis.failures
+        return _as_failures(failures.filter(failures["pattern"].is_null()))
 
     @property
     def without_cause(self) -> list[Failure]:
@@ -203,8 +208,7 @@ class Report:
     def episodes_with(self, pattern_id: str, outcome: Outcome | None = None) -> list[Failure]:
         """The episodes that show a pattern, each with its place; those that it explains come first."""
         order = [("primary", "descending"), ("outcome", "ascending"), ("ep", "ascending")]
-        marks = self._marks(order, pattern=pattern_id, outcome=outcome)
-        return list(map(Failure, *(marks[name].to_pylist() for name in Failure.__annotations__)))
+        return _as_failures(self._marks(order, pattern=pattern_id, outcome=outcome))
 
     def faulty(self, pattern_id: str) -> list[str]:
         """The ids of the episodes that show a pattern and failed, or that the audit flagged for it."""

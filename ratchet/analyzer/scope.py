@@ -65,12 +65,18 @@ class Selection:
     """
 
     def __init__(self, store: Store, scope: Scope, within: "Selection | None" = None) -> None:
-        """`within` another selection, the scope can only name a tool."""
         self._store = store
         where, parameters = scope.where()
         with within.open() if within else store.read() as connection:
-            parameters = parameters if within else [*rate_basis(store), *parameters]
-            select = f"{'FROM scope e' if within else _SELECT} WHERE {where} ORDER BY e.ep"
+            if within:
+                select = (
+                    f"FROM scope SEMI JOIN (SELECT ep FROM episodes e WHERE {where}) USING (ep) ORDER BY ep"
+                )
+            else:
+                select, parameters = (
+                    f"{_SELECT} WHERE {where} ORDER BY e.ep",
+                    [*rate_basis(store), *parameters],
+                )
             self._table = connection.sql(select, params=parameters or None).to_arrow_table()
 
     @contextmanager

@@ -14,7 +14,7 @@ from ratchet.analyzer import browse
 from ratchet.analyzer.browse import Facets, RunState
 from ratchet.analyzer.compare import previous_run
 from ratchet.analyzer.health import Measure
-from ratchet.analyzer.report import Finding, Pattern, Report, Scope, analyze
+from ratchet.analyzer.report import Finding, Pattern, Report, Scope
 from ratchet.analyzer.trends import By, Point
 from ratchet.config import Project
 from ratchet.evalsets.judges.labels import scorer_names
@@ -157,10 +157,10 @@ class Workspace:
     def report(self, scope: Scope, *, every_label: bool = True) -> Report:
         """What shows no rate can do without the latest labels, which keeps labelling a big run quick."""
         scope = replace(scope, runs=tuple(sorted(scope.runs)))
-        if scope.tool:
-            whole = self.report(replace(scope, tool=None), every_label=every_label)
-            return self.memo.keep("report", scope, (whole,), partial(whole.with_tool, scope.tool))
-        compute = partial(analyze, self.store, scope, self.project.config)
+        if scope != (unfiltered := Scope(runs=scope.runs, episodes=scope.episodes)):
+            whole = self.report(unfiltered, every_label=every_label)
+            return self.memo.keep("report", scope, (whole,), partial(whole.narrowed, scope))
+        compute = partial(Report, self.store, scope, self.project.config)
         return self.memo.keep("report", scope, self._version(scope.runs), compute, None if every_label else 2)
 
     def _version(self, runs: Sequence[str]) -> tuple[Hashable, ...]:

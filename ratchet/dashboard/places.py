@@ -154,5 +154,5 @@ def _tabs(visit: Visit) -> Html | None:
 
 def warm(site: Site) -> None:
     """Compute what each place shows at first, while the browser starts."""
-    for path in ("", "failures", "episodes", "review", "tools", "compare"):
+    for path in ("", "failures", "episodes", "review", "tools", "audit", "compare"):
         draw(site, url.PageAddress(path, {}), {}, lambda page: None)

@@ -1,6 +1,7 @@
 """Serves the dashboard. `ratchet dashboard` runs this file by its path, in the project's folder."""
 
 import errno
+import gc
 import ipaddress
 import json
 import os
@@ -112,6 +113,7 @@ def serve(host: str, port: int | None, allow_writes: bool) -> None:
     from ratchet.dashboard import app, places, routes
     from ratchet.dashboard.visit import Site
 
+    gc.set_threshold(100_000)  # or each page of a large run would walk the kept reports again and again
     site = Site(root, is_writable(address, allow_writes))
 
     @asynccontextmanager

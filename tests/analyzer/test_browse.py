@@ -70,7 +70,7 @@ def test_a_search_can_stop_early_and_folds_any_alphabet(filled, store):
 def test_a_report_on_one_tools_episodes_agrees_with_a_fresh_analysis(store):
     write_refunds(store)
     config = store.project.config
-    narrowed = Report(store, Scope(), config).with_tool("get_user")
+    narrowed = Report(store, Scope(), config).narrowed(Scope(tool="get_user"))
     fresh = Report(store, Scope(tool="get_user"), config)
     assert narrowed.summary.episodes == 20
     assert narrowed.patterns and (narrowed.patterns, narrowed.failures) == (fresh.patterns, fresh.failures)

@@ -1,12 +1,15 @@
 """In a browser: a decision acts on the proposal as the person saw it."""
 
 import json
+import re
 import shutil
 import subprocess
 
 from playwright.sync_api import expect
 
-from tests.support.browser import IN_BROWSER, drawn, follow, go, move
+from ratchet.records import Run
+from tests.dashboard.traces import attempt
+from tests.support.browser import IN_BROWSER, cells, drawn, follow, go, move
 
 pytestmark = IN_BROWSER
 
@@ -73,3 +76,38 @@ def test_the_list_marks_stale_proposals_and_survives_a_damaged_one(shop, start, 
     expect(page.locator("tbody .badge")).to_have_text(["passed", "open", "stale"])
     follow(page, "Stale")
     expect(button(page, "Accept")).to_be_disabled()
+
+
+def test_a_proposal_that_did_not_pass_leads_with_that(shop, start, folder):
+    path = folder / "proposals" / shop / "proposal.json"
+    broken = [{"name": "cost", "ok": False, "detail": "it doubled"}]
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"guardrails": broken}))
+    page = start("/changes")
+    assert cells(page)[0].startswith("Blocked: the cost guardrail failed")
+    follow(page, "Blocked")
+    expect(page.locator("h1")).to_contain_text("did not pass")
+    expect(page.locator(".verdict.bad")).to_have_text(re.compile("^Blocked: .* Overall it was better"))
+    expect(page.locator(".badge.good, .notice.good")).to_have_count(0)
+    expect(button(page, "Accept")).to_be_disabled()
+
+
+def test_a_stale_proposal_is_not_green_in_its_report(shop, start, folder, write, cli):
+    write("prompts/system.md", "Edited since the test.")
+    cli("proposals", "show", shop, "--html", "report.html")
+    report = start("/changes").context.new_page()
+    report.set_content((folder / "report.html").read_text())
+    expect(report.locator(".verdict.warn")).to_have_text(re.compile("^Stale: "))
+    expect(report.locator(".notice.good")).to_have_count(0)
+
+
+def test_compare_gives_the_commands_verdict_and_shows_slices(start, store, cli):
+    for at, run in enumerate(("old", "new"), 1):
+        episodes = [
+            attempt(f"{run}{n}", run, f"c{n}", (n < 10) == (run == "old"), tags=("billing",) * (n < 10))
+            for n in range(50)
+        ]
+        store.write(runs=[Run(run, run, suite="s", created_at=at, finished_at=at)], episodes=episodes)
+    page = start("/compare")
+    assert page.locator(".verdict").inner_text() in " ".join(cli("compare", "old", "new").out.split())
+    expect(page.get_by_role("figure", name="Slices")).to_contain_text("billing, clearly worse")
+    expect(page.locator(".card", has_text="Broken 10 cases")).to_contain_text("Refund order A1 for case c0")
