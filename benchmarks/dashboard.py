@@ -5,7 +5,7 @@
 
 A time runs from following a link until the whole page is drawn. `first` is the first visit to an address,
 starting 5 seconds after the first page was drawn; `again` is the median of the later ones. `new_tab` opens
-an episode in a new tab, so it includes starting Streamlit's JavaScript. Compare and Proposals are empty
+an episode in a new tab, so it includes starting Streamlit's JavaScript. Compare and Changes are empty
 unless the folder has two runs of the same cases and a proposal. A search in every message of a large run
 shows its first results while it goes on counting; `first_results` is the time until then.
 """
@@ -22,7 +22,7 @@ from ratchet.config import Project
 from ratchet.recorder.store.store import Store
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
-from tests.support.browser import chromium, dashboard, drawn
+from tests.support.browser import chromium, dashboard, drawn, move
 
 READING_SECONDS = 5
 FOLLOW = "to => { history.pushState(null, '', to); dispatchEvent(new Event('popstate')) }"
@@ -40,9 +40,10 @@ def seconds(page, action, *arguments):
 
 def first_results(page, address):
     """Also gives the time until the search has ended."""
+    move(page, "/")
     began = time.perf_counter()
     page.evaluate(FOLLOW, address)
-    page.wait_for_selector(".st-key-page-episodes .r h2", timeout=90_000)
+    page.wait_for_selector(".r tbody mark", timeout=90_000)
     shown = time.perf_counter() - began
     drawn(page)
     return {"first_results": round(shown, 2), "first": round(time.perf_counter() - began, 2)}
@@ -67,8 +68,13 @@ def addresses(store, page):
         "failures, filtered by the commonest tool": "/failures?" + urlencode({"tool": commonest["name"]}),
         "overview, filtered by tool": "/?" + urlencode({"tool": tool["name"] or ""}),
         "episodes, filtered by tool": "/episodes?" + urlencode({"tool": tool["name"] or ""}),
+        "failures, filtered by date": "/failures?since=2000-01-01",
+        "episodes, sorted": "/episodes?sort=request",
+        "audit": "/audit",
+        "review": "/review",
+        "review, an episode": "/review?queue=failed",
         "compare": "/compare",
-        "proposals": "/proposals",
+        "changes": "/changes",
         "overview": "/",
     }
 

@@ -32,9 +32,11 @@ _EPISODES, _CALLS, _STEPS = (
 _ALWAYS_SEARCHED = f"""
 SELECT ep, concat_ws(chr(10), id, case_id, input, output, error) AS text FROM {_EPISODES}
 UNION ALL SELECT ep, reason FROM data.scores JOIN listed ON id = episode_id WHERE source <> 'scorer'"""
-# `tool_calls` has the first 500 characters of an error. The steps, which are slow to read, have the rest.
-_TOOL_ERRORS = f"""
-SELECT ep, error_message FROM {_CALLS} WHERE NOT ok
+# The tables have the first 500 characters of a request or an error. The steps, slow to read, have the rest.
+_REQUESTS_AND_ERRORS = f"""
+SELECT ep, arg_min(content, step) FROM data.steps WHERE kind = 'user'
+    AND ep IN (SELECT ep FROM {_EPISODES} WHERE length(input) >= 500) GROUP BY ep
+UNION ALL SELECT ep, error_message FROM {_CALLS} WHERE NOT ok
 UNION ALL SELECT ep, content FROM data.steps WHERE error IS NOT NULL
     AND ep IN (SELECT ep FROM {_CALLS} WHERE NOT ok AND length(error_message) >= 500)"""
 _MESSAGES = f"""
@@ -94,7 +96,7 @@ def find(store: Store, scope: Scope, search: EpisodeSearch, among_first: int | N
     key = _SORTED_BY[search.sort] if search.sort else "ep"
     direction = "DESC" if search.descending else "ASC"
     first = f"ORDER BY ep LIMIT {among_first}" if among_first else ""
-    texts = f"{_ALWAYS_SEARCHED} UNION ALL {_MESSAGES if search.deep else _TOOL_ERRORS}"
+    texts = f"{_ALWAYS_SEARCHED} UNION ALL {_MESSAGES if search.deep else _REQUESTS_AND_ERRORS}"
     with store.read() as connection:
         connection.execute(
             f"CREATE TEMP TABLE listed AS SELECT ep, id, {key} AS key FROM episodes e WHERE {where} {first}",

@@ -18,7 +18,7 @@ def command(
     allow_writes: Annotated[
         bool,
         typer.Option(
-            "--allow-writes", help="Let everyone who can reach --host label episodes and apply patches."
+            "--allow-writes", help="Let everyone who can reach --host label, start audits and apply patches."
         ),
     ] = False,
 ) -> None:

@@ -93,7 +93,7 @@ def field(label: str, name: str, value: str, *, grow: bool = False) -> Html:
 def choice(label: str, name: str, options: Mapping[str, str]) -> Html:
     """A field of `Typed`. `options` maps its values to their labels."""
     choices = (tag("option", text, value=option or True) for option, text in options.items())
-    return tag("label.grow", label, tag("select", choices, data_field=name))
+    return tag("label", label, tag("select", choices, data_field=name))
 
 
 def legend(keys: Mapping[str, str]) -> Html:

@@ -51,7 +51,7 @@ class View(NamedTuple):
 
 
 def _two_runs(visit: Visit) -> bool:
-    return sum(state.whole for state in visit.runs.values()) > 1
+    return sum(state.whole and bool(state.run.suite or state.cases) for state in visit.runs.values()) > 1
 
 
 def _live(visit: Visit) -> bool:
@@ -78,7 +78,7 @@ VIEWS = {
     "changes": View("Changes", changes.view, "Tested changes", needs_runs=False, slow=True),
     "compare": View("Changes", compare.view, "Compare runs", _two_runs),
     "models": View("Changes", models.view, "Compare models", models.offered),
-    "watch": View("Changes", watching.view, "Alerts, and what held", needs_runs=False),
+    "watch": View("Changes", watching.view, "Watching", needs_runs=False),
     "backtests": View("Changes", changes.view, needs_runs=False, slow=True),
     "proposals": View("Changes", changes.view, needs_runs=False, slow=True),
     "gate": View("Changes", changes.view, needs_runs=False, slow=True),

@@ -125,7 +125,7 @@ def serve(host: str, port: int | None, allow_writes: bool) -> None:
             can = "read the traces and change the project" if site.writable else "read the traces"
             print(f"There is no login: anyone who can reach {host} can {can}.")
         if not site.writable:
-            print("It is read-only. To allow labels and patches, add --allow-writes.")
+            print("It is read-only. To allow labels, audits and patches, add --allow-writes.")
         sys.stdout.flush()
         yield
 

@@ -98,7 +98,8 @@ def shifts_html(shifts: Sequence[Shift], step_address: StepAddress | None) -> Co
 
     def example(one: ChangedDecision) -> Content:
         logged = step_address and muted(link(step_address(one.episode, one.step), "Open the conversation"))
-        return (
+        return tag(
+            ".example",
             tag(".step.user", tag(".who", tag("b", "User"), logged), tag(".prose", one.asked)),
             tag(".pair", map(side, ("Before", "After"), *_sides(one))),
         )

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ratchet.recorder.store.reviews import FEWEST_LABELS, Verdict
-from ratchet.reporting.amounts import between, percent
-from ratchet.stats.rates import Interval
+from ratchet.reporting.amounts import percent, rate
 from ratchet.text import listed, plural
 
 if TYPE_CHECKING:
@@ -24,13 +23,9 @@ CELLS = {
 CELLS_BY_LABEL = {"pass": ("true_pass", "false_fail"), "fail": ("false_pass", "true_fail")}
 
 
-def _rate(rate: float, interval: Interval | None) -> str:
-    return f"{percent(rate)} ({between(interval)})" if interval else percent(rate)
-
-
 def agrees(found: "Agreement", name: str) -> str:
     kappa = "undefined without both verdicts" if found.kappa is None else f"{found.kappa:.2f}"
-    agreed = _rate(found.agreement, found.interval)
+    agreed = rate(found.agreement, found.interval)
     return f"{name} agrees on {agreed} of {plural(found.episodes, 'episode')}. Cohen's kappa is {kappa}."
 
 
@@ -60,13 +55,13 @@ def differences(found: "Agreement") -> Iterator[str]:
 
 
 def corrected(found: "Agreement") -> Iterator[str]:
-    if rate := found.corrected:
+    if fixed := found.corrected:
         yield (
-            f"Pass rate of {plural(rate.episodes, 'episode')}, corrected with {rate.labels} random labels: "
-            f"{_rate(rate.rate, rate.interval)}."
+            f"Pass rate of {plural(fixed.episodes, 'episode')}, corrected with {fixed.labels} random labels: "
+            f"{rate(fixed.rate, fixed.interval)}."
         )
-        alone = _rate(rate.labels_rate, rate.labels_interval)
-        yield f"By {found.scorer} alone it is {percent(rate.judge_rate)}, and by the labels alone {alone}."
+        alone = rate(fixed.labels_rate, fixed.labels_interval)
+        yield f"By {found.scorer} alone it is {percent(fixed.judge_rate)}, and by the labels alone {alone}."
     else:
         yield f"A corrected pass rate needs {FEWEST_LABELS} labels from a random sample."
 
@@ -81,7 +76,7 @@ def drafted(draft: "Draft") -> str:
 def draft_baselines(draft: "Draft") -> Iterator[str]:
     yield f"Always giving the commoner label would agree on {percent(draft.majority)}."
     if draft.current:
-        yield f"The run's present judge agrees on {_rate(draft.current.agreement, draft.current.interval)}."
+        yield f"The run's present judge agrees on {rate(draft.current.agreement, draft.current.interval)}."
 
 
 def preferred(found: "Preference", before: str, after: str) -> Iterator[str]:

@@ -84,6 +84,12 @@ def test_search_reaches_the_end_of_a_long_error(store):
     assert ids(store, text="keyerror") == (1, ["x"])
 
 
+def test_search_reaches_the_end_of_a_long_request(store):
+    steps = (Step("user", "Read this. " * 100 + "Refund the kettle."), Step("user", "And the toaster."))
+    store.write(runs=[Run("a")], episodes=[attempt("x", "a", "c", False, steps=steps)])
+    assert (ids(store, text="kettle"), ids(store, text="toaster")) == ((1, ["x"]), (0, []))
+
+
 def test_a_request_that_only_starts_alike_is_another_task(store):
     def asked(episode_id, passed, end):
         return attempt(episode_id, episode_id, "c", passed, steps=(Step("user", "x" * 600 + end),))

@@ -32,7 +32,7 @@ from ratchet.reporting.markup import (
 )
 from ratchet.text import plural, shorten
 
-_KINDS = {"proposals": "Proposed patch", "gate": "Your change", "backtests": "Your change, on logs"}
+_KINDS = {"proposals": "Proposed patch", "gate": "Your change", "backtests": "Your backtest"}
 _FROM_CASES = empty(
     "No change has been tested yet",
     "A change is tested on cases that its author has not seen. Its verdict and its diff are kept here.",
@@ -117,7 +117,7 @@ def _cells(change: Tested) -> list[Content]:
     return [
         (verdict, tag(".muted.small", shorten(files, 130))),
         _status(change),
-        (_KINDS[change.kind], muted(" for ", shorten(result.suite, 30))),
+        (_KINDS[change.kind], muted(" on ", shorten(result.suite, 30))),
         muted(amounts.moment(result.created_at)),
     ]
 

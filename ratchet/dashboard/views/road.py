@@ -36,8 +36,8 @@ def steps(visit: Visit, state: RunState) -> Content:
     )
     holding = (
         tag("code", f"ratchet watch {run}"),
-        " says so ",
-        link(url.filtered("watch"), "under Changes"),
+        " checks new traffic. See ",
+        link(url.filtered("watch"), "what it found"),
         ".",
     )
     road = {

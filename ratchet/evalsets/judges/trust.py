@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ratchet.evalsets.judges.agreement import Agreement, Judged, agreement_of
-from ratchet.evalsets.judges.labels import score_of, stored_labels, unit_of
+from ratchet.evalsets.judges.labels import known_labels, score_of, unit_of
 from ratchet.evalsets.scorers.judge import Judge
 from ratchet.evalsets.suite import Suite
 from ratchet.recorder.store.reviews import load_review
@@ -41,12 +41,11 @@ def _labelled(store: Store, suite: Suite, run: Run, scorer: str) -> Iterator[Jud
         return
     review = load_review(store, run.id)
     in_store = [row["episode_id"] for row in store.query(_LABELLED, [run.id])]
-    episodes = store.episodes(sorted({*in_store, *review.from_file}))
-    labels = review.from_file | {name: label.passed for name, label in stored_labels(episodes).items()}
-    for episode in episodes:
-        score = score_of(episode, scorer)
-        if episode.id in labels and score and score.at >= since and not review.taught(episode.id, score):
-            yield Judged(episode.id, unit_of(episode), labels[episode.id], score.passed)
+    episodes = {episode.id: episode for episode in store.episodes(sorted({*in_store, *review.from_file}))}
+    for name, label in known_labels(episodes, review).items():
+        score = score_of(episodes[name], scorer)
+        if score and score.at >= since and not review.taught(name, score):
+            yield Judged(name, unit_of(episodes[name]), label.passed, score.passed)
 
 
 def _scored_since(run: Run, suite: Suite) -> float | None:

@@ -51,6 +51,15 @@ async def test_the_judge_sees_the_rubric_the_conversation_and_the_reference(proj
     assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize(("results", "whole"), [(3, True), (30, False)])
+async def test_long_tool_results_are_cut_only_if_they_are_too_much_together(project, results, whole):
+    server, result = project(lambda _: reply("pass")), "A row. " * 4000 + "The refund was refused."
+    suite = load_suite(Project.load())
+    await suite.score(suite.cases[0], Episode(steps=(Step("tool", result),) * results, output="Refunded."))
+    shown = [message["content"] for message in json.loads(last_user(server.requests[0]))["conversation"]]
+    assert shown == [result if whole else f"{result[:4000]} [cut]"] * results
+
+
 async def test_no_verdict_is_an_error_and_never_a_wrong_answer(project):
     answers = [
         (reply('```json\n{"reason": "It would not pass.", "verdict": "FAIL"}\n```'), False),
