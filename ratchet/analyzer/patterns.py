@@ -84,7 +84,8 @@ class Pattern:
                 " that were read" if self.read else ""
             )
             seen = f"In {self.failed + self.unscored:,} of {among}"
-            return f"{seen}: {self.failed:,} failed and {self.unscored:,} with no outcome."
+            judged = f": {self.failed:,} failed and {self.unscored:,} with no outcome" if self.failed else ""
+            return f"{seen}{judged}."
         if self.unexplained:
             return f"All that is known of {self.unexplained:,} of {plural(summary.failed, 'failure')}."
         role = "best clue to" if self.weak else "main cause of"

@@ -178,7 +178,7 @@ def test_the_optimizers_runs_stay_out_of_the_figures(visit, shop, store):
     raced = [run.id for run in store.runs() if run.meta.get("stage") == "validation"]
     assert "measure no gain" in visit(f"/?run={raced[0]}").text
     compared = visit(f"/compare?base=before&new={raced[0]}").text
-    assert "No verdict" in compared
+    assert "No verdict" in compared and "Invalid" not in compared
     assert "points" not in compared
     assert "failed held out" in visit("/episodes").text
 

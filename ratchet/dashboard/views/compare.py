@@ -15,11 +15,13 @@ from ratchet.records import Outcome
 from ratchet.reporting.markup import (
     Content,
     Html,
+    Tone,
     badge,
     empty,
     heading,
     link,
     muted,
+    notice,
     outcome_badge,
     split_badge,
     table,
@@ -39,6 +41,12 @@ _ONE_RUN = empty(
     "A comparison takes two runs",
     "Choose two that share cases, or change the agent and run it again.",
     "ratchet eval --name after",
+)
+_OF_A_TEST = notice(
+    "plain",
+    "No verdict is given here, since a test picks its runs by their scores or stops them early. ",
+    link("/changes", "A tested change has its own"),
+    ".",
 )
 _NO_SHARED_CASES = empty(
     "Run both agents on the same cases", "Then choose those two runs.", "ratchet eval --name after"
@@ -73,9 +81,10 @@ def view(visit: Visit) -> Content:
     if not result.cases:
         return bar, report.banner(), _NO_SHARED_CASES
     requests = distinct_parts({case: result.requests[case] for case in result.fixed + result.broken})
+    of_a_test = any(visit.runs[run].run.kind == "optimize" for run in runs)
     return (
         bar,
-        report.banner(),
+        _OF_A_TEST if of_a_test else report.banner(),
         report.evidence(),
         tag(".pair", _cases("broken", result.broken, requests), _cases("fixed", result.fixed, requests)),
         bool(requests)
@@ -94,11 +103,10 @@ def _cases(name: str, cases: Sequence[str], requests: dict[str, str]) -> Html:
         [link(url.here(case=_in_address(case)), shorten_middle(requests[case] or case, 120))]
         for case in cases[start : start + _CASES]
     )
+    tone: Tone = "plain" if not cases else "good" if name == "fixed" else "bad"
     return tag(
         ".card",
-        tag(
-            "h2", f"{name.title()} ", badge(plural(len(cases), "case"), "good" if name == "fixed" else "bad")
-        ),
+        tag("h2", f"{name.title()} ", badge(plural(len(cases), "case"), tone)),
         table(["*"], rows) if cases else muted("None."),
         controls.pager(len(cases), start, _CASES, name),
     )

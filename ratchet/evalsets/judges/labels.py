@@ -1,7 +1,6 @@
 """People's labels on a run's episodes, from the store or from a file."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
@@ -72,21 +71,15 @@ def score_of(episode: Episode, scorer: str) -> Score | None:
     return next((score for score in episode.current_scores() if score.name == scorer), None)
 
 
-def stored_labels(episodes: Iterable[Episode]) -> dict[str, Label]:
-    """By episode id. Comments left beside a label count as its own."""
-    labels = {}
-    for episode in episodes:
+def known_labels(episodes: dict[str, Episode], review: Review) -> dict[str, Label]:
+    """Those in the store, with the comments beside them, and those that earlier commands read from files."""
+    labels = {name: Label(passed) for name, passed in review.from_file.items() if name in episodes}
+    for episode in episodes.values():
         if given := [score for score in episode.scores if score.source == "label"]:
             latest = episode.label() or given[-1]
             comments = [score.reason for score in episode.scores if score.name == "comment"]
             labels[episode.id] = Label(latest.passed, " ".join([latest.reason, *comments]).strip())
     return labels
-
-
-def known_labels(episodes: dict[str, Episode], review: Review) -> dict[str, Label]:
-    """Those in the store, and those that earlier commands read from files."""
-    from_file = {name: Label(passed) for name, passed in review.from_file.items() if name in episodes}
-    return from_file | stored_labels(episodes.values())
 
 
 def scorer_names(store: Store, run_id: str) -> list[str]:
