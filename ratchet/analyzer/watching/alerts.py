@@ -62,6 +62,11 @@ class Alert(Record, frozen=True, omit_defaults=False):
     def is_of_one_pattern(self) -> bool:
         return self.kind == "pattern" and self.name != ANY_FAULT
 
+    def covers(self, one: Sides) -> bool:
+        """One of the audit's patterns also accounts for a rise in its findings as a whole."""
+        is_part = one.name == ANY_FAULT and self.name.startswith(ANY_FAULT)
+        return self.kind == one.kind and (self.name == one.name or is_part)
+
 
 def looks_a_month(window: float) -> float:
     return _LOOKS_A_WINDOW * MONTH / window
@@ -82,12 +87,10 @@ def decide(known: Sequence[Alert], measures: Sequence[Sides], looks: float, at: 
 
 def _still_to_test(measures: Sequence[Sides], alerts: Sequence[Alert]) -> Iterator[Sides]:
     """Not those with an open alert. After one has ended, only later conversations can raise the next."""
-    latest = {(alert.kind, alert.name): alert for alert in alerts}
     for one in measures:
-        if alert := latest.get((one.kind, one.name)):
-            if alert.ended is None:
-                continue
-            one = one._replace(now=one.now[one.now["time"] > (alert.quiet_until or alert.ended)])
+        if earlier := [alert for alert in alerts if alert.covers(one)]:
+            after = max(alert.quiet_until or alert.ended or math.inf for alert in earlier)
+            one = one._replace(now=one.now[one.now["time"] > after])
         events = one.now["part"].sum() + one.before["part"].sum()
         if len(one.now) and len(one.before) and (one.kind in AMOUNTS or events >= _FEWEST_EVENTS):
             yield one

@@ -2,6 +2,7 @@
 
 import json
 import time
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -209,6 +210,13 @@ def test_a_file_that_cannot_be_read(site, write, text, said):
     assert said in site.watch().err
 
 
+def test_a_file_of_the_first_format_opens(store, write):
+    write(".ratchet/watch.json", (Path(__file__).parents[2] / "fixtures/watch-1.json").read_text())
+    (record,) = stored_watches(store.project)
+    assert (record.run, record.window) == ("production", DAY)
+    assert [(alert.now, alert.message) for alert in record.alerts] == [((30, 90), "sent")]
+
+
 def refunding(every):
     return lambda n: auditor.talk(f"n{time.time() + n:.0f}", "Gladly" if n % every else "Gift card refunded")
 
@@ -241,6 +249,14 @@ def test_the_analyst_reads_only_what_is_new(site, analyst):
     assert site.watch().status == 1 and len(analyst.requests) == 162 and len(site.messages) == 1
     site.cli("audit", "--not-a-fault", alert["name"])
     assert site.watch().status == 0
+
+
+def test_a_pattern_that_is_over_does_not_come_back_as_faults_of_any_kind(site, analyst):
+    site.add(refunding(1000), 40)
+    site.add(refunding(1), 40)
+    assert site.watch().status == 1
+    site.add(refunding(1000), 40, HOUR)
+    assert site.watch().status == site.watch().status == 0 and len(site.messages) == 1
 
 
 def test_a_pattern_is_not_new_if_its_question_finds_it_in_the_baseline(site, analyst):
