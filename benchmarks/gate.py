@@ -27,6 +27,7 @@ from ratchet.optimizer.search.race import Candidate, Race
 from ratchet.spec import AgentSpec
 from ratchet.splits import leaks
 from ratchet.stats import bounded, sequential
+from ratchet.stats.paired import differences
 
 BASE, NEW = AgentSpec(prompt="base"), AgentSpec(prompt="new")
 NO_LEDGER = SimpleNamespace(record=lambda look: None)
@@ -207,7 +208,8 @@ def reworded_units(count):
     return units_of(case for case in cases if case.split == "holdout" and case.id not in leaked)
 
 
-async def simulate(scenario, trials):
+async def simulate(scenario, trials, *, with_bounds=True):
+    """Checking the interval too takes several times as long as the verdicts."""
     config = OptimizeConfig(goal="cheaper", margin=scenario.margin) if scenario.margin else OptimizeConfig()
     holdout, validation = units("h", scenario.cases, scenario.group, scenario.tags), units("v", 40)
     if scenario.reworded:
@@ -228,18 +230,20 @@ async def simulate(scenario, trials):
         order = random.Random(seed).sample(holdout, len(holdout)) if scenario.tags else holdout
         plan = HoldoutPlan(look_id="", suite="", units=order, config=config, spare=spare)
         test = await take_look(evaluator, BASE, finalist, plan, NO_LEDGER)
-        result = sequential.evidence(test.pairs, len(holdout))
+        delta = differences(test.pairs).delta
         # Simulated episodes have no cost, so the check for a saving would block every test with a margin.
         blocked = any(not guard.ok for guard in test.guardrails if guard.name != "cheaper")
         passed = test.verdict in ("better", "equivalent") and not blocked
         total["looks"] += 1
         total["accepted"] += passed
         total["blocked"] += blocked
-        total["cases"] += result.cases
-        total["delta"] += result.delta
-        total["accepted delta"] += result.delta * passed
-        total["lower bound too high"] += result.interval[0] > scenario.gain
-        total["upper bound too low"] += result.interval[1] < scenario.gain
+        total["cases"] += len(test.pairs)
+        total["delta"] += delta
+        total["accepted delta"] += delta * passed
+        if with_bounds:
+            low, high = sequential.evidence(test.pairs, len(holdout)).interval
+            total["lower bound too high"] += low > scenario.gain
+            total["upper bound too low"] += high < scenario.gain
     return {
         "scenario": scenario.name,
         "trials": trials,
@@ -255,7 +259,7 @@ async def simulate(scenario, trials):
     }
 
 
-def remember_p_values():
+def remembered_p_values():
     """Pass/fail trials keep giving the same tallies, so this saves time and changes no result."""
     work_out, known = bounded._chance_not_positive, {}
 
@@ -265,7 +269,7 @@ def remember_p_values():
             known[key] = work_out(values, counts)
         return known[key]
 
-    bounded._chance_not_positive = remembered
+    return remembered
 
 
 def end_to_end(seed):
@@ -299,7 +303,7 @@ if __name__ == "__main__":
             )
         )
         raise SystemExit
-    remember_p_values()
+    bounded._chance_not_positive = remembered_p_values()
     for chosen in SCENARIOS:
         if options.only in chosen.name:
             trials = max(1, options.trials // 4) if chosen.tags else options.trials  # slices are slow

@@ -22,30 +22,30 @@ from ratchet.spec import AgentSpec
 from ratchet.text import plural
 
 
-class Check(NamedTuple):
+class Diagnostic(NamedTuple):
     name: str
     status: Literal["ok", "warning", "problem"]
     detail: str
     exit_status: int = 0
 
 
-class _Checks(list[Check]):
+class _Checks(list[Diagnostic]):
     @contextmanager
     def of(self, name: str) -> Iterator[None]:
         self._name = name
         try:
             yield
         except (RatchetError, ToolFailure, OSError) as error:
-            self.append(Check(name, "problem", str(error), getattr(error, "exit_status", 3)))
+            self.append(Diagnostic(name, "problem", str(error), getattr(error, "exit_status", 3)))
 
     def ok(self, detail: str) -> None:
-        self.append(Check(self._name, "ok", detail))
+        self.append(Diagnostic(self._name, "ok", detail))
 
     def warn(self, detail: str) -> None:
-        self.append(Check(self._name, "warning", detail))
+        self.append(Diagnostic(self._name, "warning", detail))
 
 
-async def examine(offline: bool) -> list[Check]:
+async def examine(offline: bool) -> list[Diagnostic]:
     checks = _Checks()
     with checks.of("settings"):
         project = Project.load()

@@ -12,7 +12,7 @@ import pytest
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.gating.arms.copies import Tree
-from ratchet.gating.arms.relocation import environment_for, move_dotenv_files
+from ratchet.gating.arms.relocation import environment_for, move_dotenv_files, moved_project
 from ratchet.gating.arms.scratch import scratch_folder
 from tests.support.repository import commit, git
 
@@ -113,6 +113,15 @@ def test_absolute_paths_in_variables_lead_into_the_copy(write, folder, copies, m
     assert (variables["PLACES"], "GIT_DIR" in variables) == (f"{folder}/.venv/bin:{old}/bin:{old}", False)
     move_dotenv_files(tree, old)
     assert (old / ".env").read_text() == f"DB=sqlite:///{old}/shop.db\nOTHER={folder}-2/shop.db\n"
+
+
+def test_an_mcp_server_gets_the_arms_own_database(write, folder, outside):
+    write(
+        "ratchet.yaml", f"agent: {{model: m, mcp: {{shop: {{command: [serve, '--db={folder}/shop.db']}}}}}}"
+    )
+    project = Project.load()
+    agent = moved_project(project, Tree.around(project), outside).config.agent
+    assert (agent.mcp["shop"].command, agent.command) == (("serve", f"--db={outside}/shop.db"), None)
 
 
 HOLDS_A_COPY = """

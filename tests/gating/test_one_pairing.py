@@ -7,10 +7,12 @@ import pytest
 import ratchet
 from ratchet.analyzer.model_runs import against_first
 from ratchet.cases import Case
-from ratchet.config.optimize import OptimizeConfig
-from ratchet.gating.trials import Trial, units_of
-from ratchet.optimizer.search.race import Candidate, race
+from ratchet.dashboard.visit import Site
+from ratchet.gating.trials import Trial, cases_of, pair, units_of
+from ratchet.optimizer.search.race import Candidate, Race
 from ratchet.spec import AgentSpec
+from ratchet.stats.paired import differences
+from tests.dashboard.page import Page
 from tests.support.repository import commit
 
 CASES = [
@@ -23,7 +25,9 @@ COUNTS = {"cases": 22, "wins": 1, "losses": 11, "delta": pytest.approx((1 - 9 - 
 
 
 def agent(version):
-    return f"def answer(text):\n    return 'no' if int(text.split()[1]) in {WRONG[version]} else 'yes'\n"
+    return (
+        f"def answer(text, model):\n    return 'no' if int(text.split()[1]) in {WRONG[version]} else 'yes'\n"
+    )
 
 
 def counts(found):
@@ -31,26 +35,32 @@ def counts(found):
 
 
 @pytest.mark.slow
-def test_every_command_and_page_agrees(write, cli, store):
+def test_every_command_and_page_agrees(write, cli, store, folder):
     write("ratchet.yaml", "agent: {entry: 'app:answer'}\nsuites: {main: {cases: cases.jsonl}}\n")
     write("cases.jsonl", CASES)
     write("app.py", agent("old"))
     commit()
-    cli("eval", "--name", "old", "--save-baseline", ".ratchet/old.json")
+    cli("eval", "--name", "old", "--model", "large", "--save-baseline", ".ratchet/old.json")
     write("app.py", agent("new"))
     write("cases.jsonl", [case | {"id": f"renamed-{case['id']}"} for case in CASES])
     for baseline in ("old", ".ratchet/old.json"):
-        build = cli("eval", "--name", "new", "--baseline", baseline, "--json")
+        build = cli("eval", "--name", "new", "--model", "small", "--baseline", baseline, "--json")
         assert (build.status, counts(build.json["baseline"])) == (1, COUNTS)
     old, new = store.run("old"), store.run("new")
     verdicts = [
         cli("compare", "old", "new", "--json").json,
-        ratchet.compare("old", "new").to_dict(),  # as on the Compare page
-        against_first(store, [old, new, *[old] * 10], 0.05)[0].to_dict(),  # as on the Models page
+        ratchet.compare("old", "new").to_dict(),
+        against_first(store, [old, new, *[old] * 10], 0.05)[0].to_dict(),
         cli("gate", "--json").json,
     ]
     assert [(found["verdict"], counts(found)) for found in verdicts] == [("worse", COUNTS)] * 4
     assert "Among 11 comparisons" in json.dumps(verdicts[2]["warnings"])
+    cli("compare", "old", "new", "--html", ".ratchet/page.html")
+    said, visit = cli("compare", "old", "new").out.splitlines()[0], Page(Site(folder, writable=False)).visit
+    assert said.startswith("Worse: -39.4 points on 22 groups")
+    assert said in (folder / ".ratchet/page.html").read_text()
+    assert said in visit(f"/compare?base={old.id}&new={new.id}").text
+    assert said in visit("/models").html
 
 
 async def test_the_race_measures_the_same_difference():
@@ -64,6 +74,12 @@ async def test_the_race_measures_the_same_difference():
             ]
 
     units = units_of(Case(case["id"], case["input"], group=case.get("group")) for case in CASES)
-    old, new = (Candidate(AgentSpec(prompt=version)) for version in WRONG)
-    (standing,) = await race(Recorded(), old, [new], units=units, episodes=1000, config=OptimizeConfig())
-    assert (standing.rank[0], len(standing.fixed)) == (COUNTS["delta"], COUNTS["wins"])
+    old, new = (AgentSpec(prompt=version) for version in WRONG)
+    race = Race(Recorded(), old, units)
+    race.enter([Candidate(new)])
+    await race.run(1000)
+    run = units[: min(len(entrant.scores) for entrant in race.field)]
+    arms = await Recorded().measure("holdout", [old, new], cases_of(run))
+    by_the_gate = differences([pair(*arms, unit) for unit in run]).delta
+    assert race.started[0].gain_on(race.current) == pytest.approx(by_the_gate)
+    assert by_the_gate < 0

@@ -7,21 +7,28 @@ import site
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from ratchet.config import Project
+from ratchet.config.agent import AgentConfig
 from ratchet.files import write
 from ratchet.gating.arms.copies import Tree, is_installed
 from ratchet.gating.git import plain_environment
+from ratchet.spec import McpServer
+
+_Runs = TypeVar("_Runs", AgentConfig, McpServer)
 
 
 def moved_project(project: Project, tree: Tree, copy: Path) -> Project:
-    """With absolute paths in the agent's command leading into the copy."""
+    """With absolute paths in the commands of the agent and its MCP servers leading into the copy."""
+
+    def moved(section: _Runs) -> _Runs:
+        command = section.command and tuple(_moved(part, tree, copy) for part in section.command)
+        return section.model_copy(update={"command": command})
+
     agent = project.config.agent
-    if not agent.command:
-        return project
-    command = tuple(_moved(part, tree, copy) for part in agent.command)
-    settings = {"agent": agent.model_copy(update={"command": command})}
-    return replace(project, config=project.config.model_copy(update=settings))
+    agent = moved(agent).model_copy(update={"mcp": {name: moved(one) for name, one in agent.mcp.items()}})
+    return replace(project, config=project.config.model_copy(update={"agent": agent}))
 
 
 def environment_for(project: Project, tree: Tree, copy: Path) -> dict[str, str]:

@@ -22,7 +22,7 @@ from ratchet.gating.resuming import fingerprints
 from ratchet.optimizer import edits
 from ratchet.optimizer.proposals import of_logs, proposals
 from ratchet.optimizer.proposals.files import changes_for, is_inside
-from ratchet.optimizer.proposals.proposals import Decision, Proposal
+from ratchet.optimizer.proposals.proposals import Proposal, StatusChange
 from ratchet.spec import AgentSpec
 from ratchet.text import digest
 
@@ -84,7 +84,7 @@ def accept(project: Project, reference: str, *, force: bool = False, seen: int |
         except edits.Refused as why:
             raise RatchetError(f"Proposal {proposal.id} cannot be applied: {why}.") from None
         return _decide(
-            project, proposal, Decision("accepted", time.time(), "", not proposal.passed, files), files
+            project, proposal, StatusChange("accepted", time.time(), "", not proposal.passed, files), files
         )
 
 
@@ -117,7 +117,7 @@ def revert(project: Project, reference: str, *, seen: int | None = None) -> Prop
                     "Revert later proposals first, "
                     f"or run `git apply -R proposals/{proposal.id}/change.patch`."
                 )
-        return _decide(project, proposal, Decision("reverted", time.time()), files)
+        return _decide(project, proposal, StatusChange("reverted", time.time()), files)
 
 
 def reject(project: Project, reference: str, reason: str = "", *, seen: int | None = None) -> Proposal:
@@ -129,7 +129,7 @@ def reject(project: Project, reference: str, reason: str = "", *, seen: int | No
                 f"Proposal {proposal.id} is applied. Run `ratchet proposals revert {proposal.id}` first."
             )
         reason = reason.encode(errors="replace").decode()
-        return _decide(project, proposal, Decision("rejected", time.time(), reason), {})
+        return _decide(project, proposal, StatusChange("rejected", time.time(), reason), {})
 
 
 def _may_write(project: Project, name: str) -> bool:
@@ -159,7 +159,9 @@ def _exclusive(project: Project) -> Iterator[Project]:
         yield Project.load(project.root, required=False)
 
 
-def _decide(project: Project, proposal: Proposal, decision: Decision, files: dict[str, Change]) -> Proposal:
+def _decide(
+    project: Project, proposal: Proposal, decision: StatusChange, files: dict[str, Change]
+) -> Proposal:
     """Write the files and the record of the decision, all or none."""
     decided = replace(proposal, history=(*proposal.history, decision))
     record = proposals.path_of(project, proposal.id)

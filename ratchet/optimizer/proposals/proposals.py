@@ -32,7 +32,7 @@ class Target(Record, frozen=True):
     after: int
 
 
-class Decision(Record, frozen=True):
+class StatusChange(Record, frozen=True):
     status: Status
     at: float
     reason: str = ""
@@ -47,7 +47,7 @@ class Proposal(HoldoutResult, frozen=True, omit_defaults=False, kw_only=True):
     edits: tuple[Edit, ...]
     targets: tuple[Target, ...]
     new_prompts: tuple[str, ...] = ()  # files in its folder, if it was made from logs with no source to edit
-    history: tuple[Decision, ...] = ()
+    history: tuple[StatusChange, ...] = ()
 
     @property
     def state(self) -> int:
@@ -80,7 +80,7 @@ def _as_it_stands(project: Project, proposal: Proposal) -> Proposal:
     accepted = proposal.history[-1]
     if not accepted.files or not all(_undone(project.root / n, c) for n, c in accepted.files.items()):
         return proposal
-    return replace(proposal, history=(*proposal.history, Decision("reverted", accepted.at, UNDONE)))
+    return replace(proposal, history=(*proposal.history, StatusChange("reverted", accepted.at, UNDONE)))
 
 
 def _undone(path: Path, change: Change) -> bool:
