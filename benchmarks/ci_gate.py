@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ratchet.errors import CannotJudge
-from ratchet.evalsets.running.checks import Check, check_errors, exit_status
+from ratchet.evalsets.running.run_checks import Check, check_errors, exit_status
 from ratchet.gating.ci import drops
 from ratchet.gating.ci.broken_slices import check_slices
 from ratchet.gating.ci.build import check_must_pass

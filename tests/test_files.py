@@ -3,7 +3,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ratchet import files
-from ratchet.gating.changes import read_exact, write_exact
+from ratchet.gating.file_changes import read_exact, write_exact
 
 TEXT = "Grüße from the café: it costs €5.\nBye\n"
 

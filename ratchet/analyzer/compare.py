@@ -12,8 +12,8 @@ from ratchet.results import frame_of, plain
 from ratchet.stats.paired import Pair, Paired, compare_pairs, difference, differences, mean, p_greater, rates
 from ratchet.stats.power import cases_to_settle
 from ratchet.stats.regression import LARGE_DROP
-from ratchet.stats.slices import Slice, compare_slices
-from ratchet.stats.usage import Usage, usage_of
+from ratchet.stats.slice_drops import Slice, compare_slices
+from ratchet.stats.spending import Usage, usage_of
 from ratchet.text import plural
 
 if TYPE_CHECKING:

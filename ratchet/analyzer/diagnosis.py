@@ -8,7 +8,7 @@ from ratchet.analyzer.detectors import DETECTORS
 from ratchet.analyzer.detectors.base import CATCH_ALL, HINT, PASSING_ATTEMPTS, SIGNAL
 from ratchet.analyzer.patterns import Failure, Pattern, pattern_id, title
 from ratchet.analyzer.scope import create_table, rows
-from ratchet.stats.association import FALSE_DISCOVERY_RATE, Case, Population, q_values
+from ratchet.stats.association import FALSE_DISCOVERY_RATE, CaseAttempts, Population, q_values
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -222,17 +222,17 @@ def _patterns(connection: "DuckDBPyConnection", evidence: dict[int, dict[str, An
 
 def _evidence(connection: "DuckDBPyConnection") -> dict[int, dict[str, Any]]:
     """Lift and significance. Patterns seen only in passes count as tests too, or the rate would not hold."""
-    shapes: dict[int, dict[Case, int]] = defaultdict(dict)
+    shapes: dict[int, dict[CaseAttempts, int]] = defaultdict(dict)
     for population, *case, times in rows(
         connection, "SELECT population, failures, passes, count(*) FROM units GROUP BY ALL ORDER BY ALL"
     ):
-        shapes[population][Case(*case)] = times
+        shapes[population][CaseAttempts(*case)] = times
     populations = {
         population: Population(cases)
         for population, cases in shapes.items()
         if any(case[0] for case in cases) and any(case[1] for case in cases)
     }
-    showing: dict[tuple[int, int], dict[Case, int]] = defaultdict(dict)
+    showing: dict[tuple[int, int], dict[CaseAttempts, int]] = defaultdict(dict)
     for key, number, population, *case, times in rows(
         connection,
         """SELECT key, detector, population, failures, passes, failed, passed, count(*) FROM units JOIN (
@@ -243,7 +243,7 @@ def _evidence(connection: "DuckDBPyConnection") -> dict[int, dict[str, Any]]:
     ):
         # A scorer's own verdict is absent from passes by definition, so there is nothing to test.
         if DETECTORS[number].basis != "scorer" and population in populations:
-            showing[key, population][Case(*case)] = times
+            showing[key, population][CaseAttempts(*case)] = times
     tests = [populations[population].associate(cases) for (_, population), cases in showing.items()]
     return {
         key: {

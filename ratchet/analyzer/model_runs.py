@@ -6,7 +6,7 @@ from ratchet.analyzer.compare import Comparison, compare_runs
 from ratchet.analyzer.scope import rows
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
-from ratchet.stats.usage import Spent, Usage, usage_of
+from ratchet.stats.spending import Spent, Usage, usage_of
 
 
 def against_first(store: Store, runs: Sequence[Run], max_errored: float) -> list[Comparison]:

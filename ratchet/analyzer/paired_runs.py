@@ -13,7 +13,7 @@ from ratchet.records import Episode, ExpectedCall, Outcome, Run
 from ratchet.slices import slices_of
 from ratchet.stats.paired import Pair
 from ratchet.stats.pairing import by_unit, match_cases, without_errors
-from ratchet.stats.usage import Spent
+from ratchet.stats.spending import Spent
 
 Metric = Literal["pass", "score"]
 

@@ -12,7 +12,7 @@ from ratchet.analyzer.roles import Role
 from ratchet.analyzer.scope import rows
 from ratchet.facts.errors import REJECTIONS
 from ratchet.facts.fact import as_json, clip, leaves
-from ratchet.stats.association import FALSE_DISCOVERY_RATE, Case, Population, q_values
+from ratchet.stats.association import FALSE_DISCOVERY_RATE, CaseAttempts, Population, q_values
 from ratchet.stats.rates import Interval, clustered_wilson
 
 if TYPE_CHECKING:
@@ -200,9 +200,9 @@ def _separating(sample: list[Any]) -> tuple[TellingArgument, ...]:
         for feature in (*_features(arguments), *((name, "left out") for name in names - set(arguments))):
             showing[feature].append((unit, ok))
 
-    def cases(counts: Counter[tuple[int, bool]]) -> Counter[Case]:
+    def cases(counts: Counter[tuple[int, bool]]) -> Counter[CaseAttempts]:
         return Counter(
-            Case(sizes[unit, False], sizes[unit, True], counts[unit, False], counts[unit, True])
+            CaseAttempts(sizes[unit, False], sizes[unit, True], counts[unit, False], counts[unit, True])
             for unit in {unit for unit, _ in counts}
         )
 

@@ -22,7 +22,7 @@ from ratchet.optimizer.proposals.proposals import Proposal, load_all
 from ratchet.reporting.comparison import of_comparison
 from ratchet.reporting.verdict import VerdictReport
 from ratchet.reporting.verdict_wording import of_holdout
-from ratchet.stats.usage import Usage
+from ratchet.stats.spending import Usage
 from ratchet.text import shorten
 
 __all__ = ["Comparison", "ModelRun", "Proposal", "Tested"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ratchet.cases import Case
 from ratchet.gating.arms.versions import Versions, agent_files
-from ratchet.gating.changes import Change
+from ratchet.gating.file_changes import Change
 from ratchet.grouping.words import words_of
 from ratchet.recorder.store.store import Store
 

@@ -10,7 +10,7 @@ from ratchet.gating.trials import Evaluator, OutOfBudget, Trial, Unit, cases_of,
 from ratchet.spec import AgentSpec
 from ratchet.stats import sequential
 from ratchet.stats.paired import Pair, Verdict, differences
-from ratchet.stats.slices import Slice
+from ratchet.stats.slice_drops import Slice
 from ratchet.text import shorten
 
 

@@ -14,7 +14,7 @@ from ratchet.records import Record
 from ratchet.stats.paired import Verdict
 from ratchet.stats.rates import Interval
 from ratchet.stats.sequential import Peek
-from ratchet.stats.slices import Slice
+from ratchet.stats.slice_drops import Slice
 
 FORMAT = 1
 FILE_NAME = "proposal.json"

@@ -8,7 +8,7 @@ from ratchet.gating.holdout import HoldoutTest
 from ratchet.gating.trials import Evaluator, OutOfBudget, Stage, Unit, cases_of, pair, units_of
 from ratchet.slices import slices_of
 from ratchet.stats.paired import Pair, differences, rates
-from ratchet.stats.slices import Slice, compare_slices, could_be_worse
+from ratchet.stats.slice_drops import Slice, compare_slices, could_be_worse
 
 _ENOUGH = 20  # units of a slice that, with no net loss among them, need no more
 _RARE = 15  # a slice that has collapsed is filled up to this many units

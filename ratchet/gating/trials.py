@@ -10,7 +10,7 @@ from ratchet.records import known_sum
 from ratchet.spec import AgentSpec
 from ratchet.stats.paired import Pair
 from ratchet.stats.pairing import pooled
-from ratchet.stats.usage import Usage
+from ratchet.stats.spending import Usage
 from ratchet.text import digest
 
 Stage = Literal["train", "validation", "holdout", "guard"]

@@ -33,7 +33,7 @@ from ratchet.recorder.store.store import Store
 from ratchet.splits import describe_leaks
 from ratchet.stats.paired import Verdict, differences
 from ratchet.stats.rates import Interval
-from ratchet.stats.slices import Slice
+from ratchet.stats.slice_drops import Slice
 from ratchet.text import listed, plural
 
 _TRIES = 3  # of an episode at most, so that the default budget covers every retry

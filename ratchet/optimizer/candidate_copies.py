@@ -15,8 +15,8 @@ from ratchet.evalsets.suite import Suite
 from ratchet.gating.arms.copies import Tree
 from ratchet.gating.arms.executor import ArmExecutor, Copy
 from ratchet.gating.arms.scratch import scratch_folder
-from ratchet.gating.changes import write_exact
-from ratchet.optimizer.proposals.files import changes_for
+from ratchet.gating.file_changes import write_exact
+from ratchet.optimizer.proposals.spec_changes import changes_for
 from ratchet.spec import AgentSpec
 
 

@@ -19,8 +19,8 @@ from ratchet.evalsets.templating import refuse_unfilled
 from ratchet.gating import design
 from ratchet.gating.allowance import Allowance
 from ratchet.gating.arms.copies import Tree
-from ratchet.gating.changes import git_patch
 from ratchet.gating.evaluator import Progress, StoreEvaluator
+from ratchet.gating.file_changes import git_patch
 from ratchet.gating.forecast import forecast
 from ratchet.gating.ledger import Ledger, one_look_at_a_time
 from ratchet.gating.look import take_look
@@ -29,8 +29,8 @@ from ratchet.gating.trials import Stage, Unit
 from ratchet.gating.write_up import write_up
 from ratchet.optimizer import candidate_copies, plan, proposers
 from ratchet.optimizer.proposals import proposals
-from ratchet.optimizer.proposals.files import changes_for
 from ratchet.optimizer.proposals.proposals import Proposal
+from ratchet.optimizer.proposals.spec_changes import changes_for
 from ratchet.optimizer.proposals.targets import targets_of
 from ratchet.optimizer.proposers import Proposer
 from ratchet.optimizer.proposers.command import Command

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
-from ratchet.evalsets.running.checks import STATUS
 from ratchet.evalsets.running.evaluation import Evaluation
 from ratchet.evalsets.running.report_rows import ReportRow
 from ratchet.evalsets.running.result import EvalResult
+from ratchet.evalsets.running.run_checks import STATUS
 from ratchet.personal import disguise
 from ratchet.text import markdown_text, printable, shorten, spreadsheet_cell
 

@@ -7,7 +7,7 @@ from ratchet.evalsets.running.result import EvalResult
 from ratchet.evalsets.running.tally import SliceRate
 from ratchet.reporting import amounts
 from ratchet.reporting.summary import summary_line
-from ratchet.stats.usage import Usage
+from ratchet.stats.spending import Usage
 from ratchet.text import listed, plural, quoted_request, shorten
 
 _SLICES = 8

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ratchet.analyzer.compare import Comparison
-from ratchet.evalsets.running.checks import exit_status
 from ratchet.evalsets.running.result import EvalResult
+from ratchet.evalsets.running.run_checks import exit_status
 from ratchet.reporting import amounts
 from ratchet.reporting.comparison import gain
 from ratchet.reporting.eval_wording import usage_figures

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from ratchet.analyzer.compare import Comparison
 from ratchet.analyzer.report import Report, Scope
 from ratchet.config import Config
-from ratchet.evalsets.running.checks import STATUS
 from ratchet.evalsets.running.classification import Classification
 from ratchet.evalsets.running.result import EvalResult
+from ratchet.evalsets.running.run_checks import STATUS
 from ratchet.gating.holdout_result import HoldoutResult
 from ratchet.recorder.store.store import Store
 from ratchet.reporting import amounts, comparison, eval_wording, example_episodes

@@ -9,7 +9,7 @@ from ratchet.reporting.backtest import StepAddress, shifts_html, shifts_markdown
 from ratchet.reporting.diff import diff_html
 from ratchet.reporting.markup import Content, Html, Tone, facts, notice, tag, ticked
 from ratchet.reporting.plots import PlotRow, plot
-from ratchet.stats.slices import Slice
+from ratchet.stats.slice_drops import Slice
 from ratchet.text import fenced, markdown_text, shorten
 
 _MOST_SLICES = 8  # in the terminal

@@ -20,7 +20,7 @@ class Share(NamedTuple):
         return self.part / self.total if self.total else 0.0
 
 
-class Case(NamedTuple):
+class CaseAttempts(NamedTuple):
     """The attempts at one case, and how many of them show the thing in question."""
 
     failed: int
@@ -37,9 +37,9 @@ class Association(NamedTuple):
 
 
 class Population:
-    """All the cases, as {Case: how many are like it}. It needs a failure and a pass."""
+    """All the cases, as {CaseAttempts: how many are like it}. It needs a failure and a pass."""
 
-    def __init__(self, cases: Mapping[Case, int]) -> None:
+    def __init__(self, cases: Mapping[CaseAttempts, int]) -> None:
         self.size = sum(cases.values())
         self.failures = sum(times * case.failed for case, times in cases.items())
         self.passes = sum(times * case.passed for case, times in cases.items())
@@ -47,7 +47,7 @@ class Population:
         self.rate = sum(rate * times for rate, times in rates) / self.size
         self.spread = sum((rate - self.rate) ** 2 * times for rate, times in rates)
 
-    def associate(self, showing: Mapping[Case, int]) -> Association:
+    def associate(self, showing: Mapping[CaseAttempts, int]) -> Association:
         """Fisher's exact test at the effective sample size. `showing` holds the cases that show the thing.
 
         Each case weighs 1 in the 2x2 table, which is right for identical repeats. The table then grows by

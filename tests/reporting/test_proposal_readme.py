@@ -11,7 +11,7 @@ from ratchet.optimizer.proposals.proposals import Target, load
 from ratchet.reporting.proposal_readme import readme
 from ratchet.reporting.verdict import prose
 from ratchet.reporting.verdict_wording import headline
-from ratchet.stats.slices import Slice
+from ratchet.stats.slice_drops import Slice
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.llm.patching import Patch
 from ratchet.optimizer.edits import Edit, apply
-from ratchet.optimizer.proposals.files import changes_for
+from ratchet.optimizer.proposals.spec_changes import changes_for
 from ratchet.source import prompts
 from ratchet.source.discovery import find_prompts
 from ratchet.source.prompts import Place

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from scipy import stats
 
-from ratchet.stats.association import Association, Case, Population, Share, p_more_common, q_values
+from ratchet.stats.association import Association, CaseAttempts, Population, Share, p_more_common, q_values
 
 
 def associate(cases):
@@ -15,7 +15,12 @@ def associate(cases):
 def table(a, b, c, d, repeats=1):
     """a failures and b passes show it; c failures and d passes do not."""
     r = repeats
-    return [Case(r, 0, r, 0)] * a + [Case(0, r, 0, r)] * b + [Case(r, 0)] * c + [Case(0, r)] * d
+    return (
+        [CaseAttempts(r, 0, r, 0)] * a
+        + [CaseAttempts(0, r, 0, r)] * b
+        + [CaseAttempts(r, 0)] * c
+        + [CaseAttempts(0, r)] * d
+    )
 
 
 @pytest.mark.parametrize("counts", [(8, 1, 4, 12), (3, 0, 10, 10), (400, 300, 5000, 5100), (5, 0, 0, 5)])
@@ -38,7 +43,7 @@ def test_lift_is_the_ratio_of_the_two_shares():
 
 
 def test_one_huge_case_is_still_one_case():
-    cases = [Case(0, 1000), *table(5, 5, 20, 20)]
+    cases = [CaseAttempts(0, 1000), *table(5, 5, 20, 20)]
     assert associate(cases).p_value > 0.3
 
 
@@ -70,7 +75,7 @@ def test_unrelated_things_are_rarely_discoveries(sameness, sizes):
                 shown = [
                     f for f, s in zip(failed, draw(rng, len(failed), sameness, chance), strict=True) if s
                 ]
-                cases.append(Case(sum(failed), failed.count(False), sum(shown), shown.count(False)))
+                cases.append(CaseAttempts(sum(failed), failed.count(False), sum(shown), shown.count(False)))
             tests.append(associate(cases))
         alarms += min(q_values(tests)) <= 0.05
     assert alarms <= 0.1 * sets
@@ -88,7 +93,7 @@ def test_the_lift_interval_covers_the_truth(sameness):
                 for f in failed
                 if (own if rng.random() < sameness else rng.random()) < (0.45 if f else 0.15)
             ]
-            cases.append(Case(sum(failed), failed.count(False), sum(shown), shown.count(False)))
+            cases.append(CaseAttempts(sum(failed), failed.count(False), sum(shown), shown.count(False)))
         low, high = associate(cases).interval
         covered += low <= 3 <= (high or 3)
     assert covered >= 0.92 * sets

@@ -13,7 +13,7 @@ from ratchet.config.analysis import ENGLISH_MODEL
 from ratchet.errors import RatchetError
 from ratchet.grouping.clustering import SAMPLE, Group, group_texts
 from ratchet.recorder.store.store import Store
-from ratchet.stats.association import FALSE_DISCOVERY_RATE, Case, Population, q_values
+from ratchet.stats.association import FALSE_DISCOVERY_RATE, CaseAttempts, Population, q_values
 from ratchet.stats.rates import Interval, clustered_wilson
 from ratchet.text import digest, plural, shorten
 
@@ -116,9 +116,11 @@ def _fail_more(grouped: Sequence[Sequence[Request]]) -> list[bool]:
     everything = _cases([request for inside in grouped for request in inside])
     if not (any(failed for failed, _ in everything.values()) and any(p for _, p in everything.values())):
         return [False] * len(grouped)
-    population = Population(Counter(Case(*counts) for counts in everything.values()))
+    population = Population(Counter(CaseAttempts(*counts) for counts in everything.values()))
     tests = [
-        population.associate(Counter(Case(*everything[unit], *own) for unit, own in _cases(inside).items()))
+        population.associate(
+            Counter(CaseAttempts(*everything[unit], *own) for unit, own in _cases(inside).items())
+        )
         for inside in grouped
     ]
     return [q <= FALSE_DISCOVERY_RATE for q in q_values(tests)]

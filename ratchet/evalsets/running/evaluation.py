@@ -7,14 +7,14 @@ from typing import Any
 
 import msgspec
 
-from ratchet.evalsets.running.checks import Check, check_errors, check_path
 from ratchet.evalsets.running.eval_plan import Plan
 from ratchet.evalsets.running.experiment import Finished
 from ratchet.evalsets.running.result import EvalResult
+from ratchet.evalsets.running.run_checks import Check, check_errors, check_path
 from ratchet.evalsets.running.runner import Runner, Stopped
 from ratchet.evalsets.running.tally import Tally
 from ratchet.recorder.store.store import Store
-from ratchet.stats.usage import usage_of
+from ratchet.stats.spending import usage_of
 from ratchet.text import listed, plural
 
 FLUSH_STEPS = 10_000

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
-from ratchet.evalsets.running.checks import Check, exit_status
 from ratchet.evalsets.running.classification import Classification
 from ratchet.evalsets.running.report_rows import ReportRow
+from ratchet.evalsets.running.run_checks import Check, exit_status
 from ratchet.evalsets.running.tally import ScorerRate, SliceRate
 from ratchet.recorder.store.store import Store
 from ratchet.results import frame_of, plain
+from ratchet.stats.spending import Usage
 from ratchet.stats.summary import Summary
-from ratchet.stats.usage import Usage
 
 if TYPE_CHECKING:
     from pandas import DataFrame

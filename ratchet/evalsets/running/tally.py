@@ -11,8 +11,8 @@ from ratchet.evalsets.running.report_rows import ReportRow
 from ratchet.records import Episode, Score
 from ratchet.slices import slices_of
 from ratchet.stats.rates import Interval
+from ratchet.stats.spending import Spent
 from ratchet.stats.summary import CaseCounts, Summary, summarise
-from ratchet.stats.usage import Spent
 
 _EXAMPLES = 20
 

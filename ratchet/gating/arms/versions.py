@@ -15,7 +15,7 @@ from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.gating.arms.copies import Tree
 from ratchet.gating.arms.executor import ArmExecutor, Copy
-from ratchet.gating.changes import Change, git_patch, read_exact
+from ratchet.gating.file_changes import Change, git_patch, read_exact
 from ratchet.gating.git import commit_of
 from ratchet.gating.ledger import FOLDER
 from ratchet.personal import disguise

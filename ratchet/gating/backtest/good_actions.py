@@ -9,7 +9,7 @@ from ratchet.gating.backtest.outcomes import Compared, good_calls_by_tool
 from ratchet.gating.holdout_result import Guardrail
 from ratchet.records import ToolCall
 from ratchet.stats.paired import Pair
-from ratchet.stats.slices import compare_slices
+from ratchet.stats.slice_drops import compare_slices
 from ratchet.text import plural
 
 _ENOUGH = 20  # conversations with a good call to one tool

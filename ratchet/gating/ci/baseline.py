@@ -11,8 +11,8 @@ import msgspec
 from ratchet.cases import Case
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.evalsets.migrations.hashes import upgraded_baseline
-from ratchet.evalsets.running.checks import exit_status
 from ratchet.evalsets.running.evaluation import Evaluation
+from ratchet.evalsets.running.run_checks import exit_status
 from ratchet.evalsets.suite import Suite
 from ratchet.files import write
 from ratchet.gating.ci.build import Names

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from ratchet.evalsets.running.checks import Check
+from ratchet.evalsets.running.run_checks import Check
 from ratchet.gating.ci.build import Counts, Fresh
 from ratchet.gating.ci.drops import Drop
-from ratchet.stats.slices import Slice, could_be_worse
+from ratchet.stats.slice_drops import Slice, could_be_worse
 from ratchet.text import listed, plural, shorten
 
 ALPHA = 0.001  # shared among the slices. It is strict because every later build meets the same baseline.

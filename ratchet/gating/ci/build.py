@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from ratchet.evalsets.running.checks import Check
+from ratchet.evalsets.running.run_checks import Check
 from ratchet.gating import must_pass
 from ratchet.stats.summary import CaseCounts, Summary
 from ratchet.text import listed, plural

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from ratchet.errors import CannotJudge
-from ratchet.evalsets.running.checks import Check, exit_status
 from ratchet.evalsets.running.eval_plan import Plan
 from ratchet.evalsets.running.evaluation import Evaluation
+from ratchet.evalsets.running.run_checks import Check, exit_status
 from ratchet.evalsets.running.runner import Job, Runner, why_errored
 from ratchet.gating.ci import drops
 from ratchet.gating.ci.baseline import Baseline, Overlap, differences

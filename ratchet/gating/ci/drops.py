@@ -7,12 +7,12 @@ from statistics import fmean
 from typing import Literal
 
 from ratchet.errors import CannotJudge
-from ratchet.evalsets.running.checks import Check
+from ratchet.evalsets.running.run_checks import Check
 from ratchet.gating.ci.build import Counts, Fresh, Names
 from ratchet.stats.paired import Pair, differences, mean, p_greater
 from ratchet.stats.pairing import by_unit
 from ratchet.stats.regression import LARGE_DROP, detectable_drop, p_unchanged
-from ratchet.stats.slices import Slice, compare_slices
+from ratchet.stats.slice_drops import Slice, compare_slices
 from ratchet.stats.summary import CaseCounts
 from ratchet.text import listed, plural
 

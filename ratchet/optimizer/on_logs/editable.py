@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from ratchet.config import Project
 from ratchet.gating.backtest.change import RequestChange, forms_in, prompts_in_source, rewriting
 from ratchet.gating.backtest.logs import LoggedConversation, Logs
-from ratchet.gating.changes import Change
 from ratchet.gating.design import FEWEST_HOLDOUT
+from ratchet.gating.file_changes import Change
 from ratchet.optimizer import edits
 from ratchet.optimizer.edits import PROMPT_EDITS, Edit, Refused
 from ratchet.optimizer.proposals.of_logs import source_changes

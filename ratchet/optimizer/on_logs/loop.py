@@ -14,9 +14,9 @@ from ratchet.errors import CannotJudge, RatchetError
 from ratchet.gating.allowance import Allowance
 from ratchet.gating.backtest.logs import Logs
 from ratchet.gating.backtest.session import UNIT, Backtest, BacktestOptions
-from ratchet.gating.changes import git_patch, write_exact
 from ratchet.gating.design import FEWEST_HOLDOUT, power_advice
 from ratchet.gating.evaluator import Progress
+from ratchet.gating.file_changes import git_patch, write_exact
 from ratchet.gating.holdout import HoldoutPlan
 from ratchet.gating.trials import cases_of
 from ratchet.optimizer.on_logs.editable import EditablePrompts, PromptRules

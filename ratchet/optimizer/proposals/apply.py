@@ -16,13 +16,13 @@ from ratchet.errors import RatchetError
 from ratchet.evalsets.migrations.hashes import upgraded_fingerprints
 from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.files import state_path
-from ratchet.gating.changes import Change, read_exact, write_exact
+from ratchet.gating.file_changes import Change, read_exact, write_exact
 from ratchet.gating.holdout_result import encode, read
 from ratchet.gating.resuming import fingerprints
 from ratchet.optimizer import edits
 from ratchet.optimizer.proposals import of_logs, proposals
-from ratchet.optimizer.proposals.files import changes_for, is_inside
 from ratchet.optimizer.proposals.proposals import Proposal, StatusChange
+from ratchet.optimizer.proposals.spec_changes import changes_for, is_inside
 from ratchet.spec import AgentSpec
 from ratchet.text import digest
 

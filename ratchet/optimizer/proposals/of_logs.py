@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.gating.backtest.change import prompt_places, prompts_in_source
-from ratchet.gating.changes import Change, read_exact
+from ratchet.gating.file_changes import Change, read_exact
 from ratchet.optimizer.edits import Refused
 from ratchet.source import prompts
 from ratchet.spec import AgentSpec

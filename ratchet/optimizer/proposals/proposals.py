@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.gating.changes import Change, read_exact, write_exact
+from ratchet.gating.file_changes import Change, read_exact, write_exact
 from ratchet.gating.holdout_result import FILE_NAME, HoldoutResult, encode, read, read_all
 from ratchet.gating.ledger import FOLDER
 from ratchet.optimizer.edits import Edit

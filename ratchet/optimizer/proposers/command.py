@@ -23,7 +23,7 @@ from ratchet.gating.arms.executor import Copy, agent_process
 from ratchet.gating.arms.relocation import environment_for
 from ratchet.gating.arms.scratch import scratch_folder
 from ratchet.gating.arms.versions import case_files
-from ratchet.gating.changes import read_exact
+from ratchet.gating.file_changes import read_exact
 from ratchet.gating.ledger import FOLDER
 from ratchet.optimizer.brief import history, pages
 from ratchet.optimizer.candidate_copies import copy_with

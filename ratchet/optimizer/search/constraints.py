@@ -16,7 +16,7 @@ from ratchet.evalsets.suite import Suite
 from ratchet.keys import BLANK
 from ratchet.optimizer import edits, prompt_text
 from ratchet.optimizer.edits import Edit, Refused
-from ratchet.optimizer.proposals.files import changes_for, sources_of
+from ratchet.optimizer.proposals.spec_changes import changes_for, sources_of
 from ratchet.optimizer.search.quoting import TrafficText, runs_of, words_of
 from ratchet.optimizer.search.race import Candidate
 from ratchet.personal import disguise

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.gating.changes import Change, git_patch, write_exact
+from ratchet.gating.file_changes import Change, git_patch, write_exact
 from ratchet.optimizer.edits import Edit, Refused, apply
 from ratchet.optimizer.proposals import apply as decisions
 from ratchet.optimizer.proposals import proposals
-from ratchet.optimizer.proposals.files import changes_for
+from ratchet.optimizer.proposals.spec_changes import changes_for
 
 
 def snapshot(folder):

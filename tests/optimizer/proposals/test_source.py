@@ -2,7 +2,7 @@ import pytest
 
 from ratchet.config import Project
 from ratchet.optimizer.edits import Edit, Refused, apply
-from ratchet.optimizer.proposals.files import changes_for, sources_of
+from ratchet.optimizer.proposals.spec_changes import changes_for, sources_of
 from ratchet.records import ToolSchema
 
 APP = '''\

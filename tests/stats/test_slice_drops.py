@@ -4,7 +4,7 @@ from ratchet.cases import Case
 from ratchet.records import ExpectedCall
 from ratchet.slices import slices_of
 from ratchet.stats.paired import Pair
-from ratchet.stats.slices import compare_slices
+from ratchet.stats.slice_drops import compare_slices
 
 
 def pairs(losses=0, wins=0, ties=0):

@@ -11,7 +11,7 @@ from ratchet.config.edit import updated
 from ratchet.config.pool import with_examples
 from ratchet.config.project import FILE_NAME, parse_config
 from ratchet.errors import RatchetError
-from ratchet.gating.changes import Change, read_exact
+from ratchet.gating.file_changes import Change, read_exact
 from ratchet.optimizer.edits import Refused
 from ratchet.optimizer.file_edits import apply_file_edit
 from ratchet.optimizer.proposals.source import Sources
