@@ -55,6 +55,8 @@ class _Interpreter:
         except (Crash, ProviderError, OSError) as error:
             problem = f"{error} Check that agent.python is Python 3.8 or later."
         if problem:
+            if "ModuleNotFoundError" in problem and self._python == sys.executable:
+                problem += ". If the agent has its own environment, name its interpreter in agent.python"
             raise RatchetError(f"ratchet.yaml: agent.entry, in {self._python}: {shorten(problem, 600)}")
 
     async def stop(self) -> None:

@@ -19,7 +19,7 @@ from ratchet.runtime.session import Session
 MAX_PLANS = 3
 MAX_ATTEMPTS = 2  # at one task
 
-Task = dict[str, Any]
+_Planned = dict[str, Any]
 
 
 def _object(*optional: str, **properties: Any) -> dict[str, Any]:
@@ -140,7 +140,7 @@ class _Planner:
                 return await react(session)
         return Stop("plan_failed", error=f"{MAX_PLANS} plans failed. The last: {failure}")
 
-    async def _execute(self, tasks: list[Task], parent: int) -> str | None:
+    async def _execute(self, tasks: list[_Planned], parent: int) -> str | None:
         """Run tasks after those they depend on. Returns why one failed, if one did."""
         for task in _ordered(tasks):
             event = Step("event", task["task"], name="task", parent=parent, data={"id": task["id"]})
@@ -150,7 +150,7 @@ class _Planner:
                 return failure
         return None
 
-    async def _attempt(self, task: Task, index: int) -> str | None:
+    async def _attempt(self, task: _Planned, index: int) -> str | None:
         session, tools, advice = self._session, dict(self._session.tools), ""
         for _ in range(MAX_ATTEMPTS):
             self._enter("execute")
@@ -189,7 +189,7 @@ def _without_order(worker: Session) -> list[Step]:
     return [step for step in worker.history if not is_event(step, "task")]
 
 
-def _ordered(tasks: list[Task]) -> list[Task]:
+def _ordered(tasks: list[_Planned]) -> list[_Planned]:
     """In the plan's own order, as far as the dependencies allow."""
     waiting = {task["id"]: task for task in tasks}
     sorter = TopologicalSorter({task["id"]: task.get("depends_on", ()) for task in tasks})
@@ -203,7 +203,7 @@ def _ordered(tasks: list[Task]) -> list[Task]:
     return order
 
 
-def _flaw(tasks: list[Task]) -> str | None:
+def _flaw(tasks: list[_Planned]) -> str | None:
     """Why the tasks cannot be put in order."""
     ids = {task["id"] for task in tasks}
     if len(ids) < len(tasks):

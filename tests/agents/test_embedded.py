@@ -28,6 +28,8 @@ class Plain:
     async def complete(self, request):
         if request.params.get("max_tokens") == 1:
             raise ContextOverflow("The prompt has 9,000 tokens.")
+        if "fits this schema" in request.messages[0]["content"]:
+            return Step("assistant", 'Here:\n```json\n{"city": "Oslo"}\n```')
         assert "weather" in request.messages[0]["content"] and not request.tools
         return Step("assistant", '<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}')
 
@@ -44,6 +46,10 @@ async def test_a_model_without_native_calls_makes_them_in_text(folder, monkeypat
             model="x", input=ASKED, tools=[{"type": "function", **WEATHER}]
         )
         assert [(item.name, item.arguments) for item in response.output] == [("weather", '{"city":"Oslo"}')]
+        wanted = {"format": {"type": "json_schema", "name": "city", "schema": CITY}}
+        assert (
+            await client.responses.create(model="x", input=ASKED, text=wanted)
+        ).output_text == '{"city":"Oslo"}'
         with pytest.raises(openai.BadRequestError, match="prompt is too long"):
             await client.responses.create(model="x", input="Hi", max_output_tokens=1)
         with pytest.raises(openai.BadRequestError, match="whole history"):

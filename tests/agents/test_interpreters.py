@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 import subprocess
 import sys
@@ -67,9 +68,10 @@ async def test_a_fault_ends_only_its_own_episode(agent, fault, stop, said):
     assert episodes["c1"].outcome == "passed"
 
 
-async def test_a_process_out_of_time_is_replaced(agent):
-    source = "import time\ndef run(q): return time.sleep(600) if q == 'say 0' else q"
-    episodes = await agent(source, echo_cases(2), limits={"max_seconds": 2})
+async def test_a_process_out_of_time_is_replaced(agent, clock, folder):
+    source = "import time\ndef run(q): return open('begun', 'w') and time.sleep(600) if q == 'say 0' else q"
+    running = agent(source, echo_cases(2), limits={"max_seconds": 100})
+    episodes, _ = await asyncio.gather(running, clock.skip_when((folder / "begun").exists, 101))
     assert [episode.stop for episode in episodes.values()] == ["max_seconds", "answered"]
 
 
@@ -94,7 +96,11 @@ async def test_an_agent_that_can_run_only_once_at_a_time_still_runs(agent, caplo
 @pytest.mark.parametrize(
     ("source", "python", "message"),
     [
-        ("import nothing_like_it", sys.executable, r"No module named 'nothing_like_it' \(main\.py, line 1\)"),
+        (
+            "import nothing_like_it",
+            sys.executable,
+            r"No module named 'nothing_like_it' \(main\.py, line 1\).*agent\.python",
+        ),
         ("def other(q): ...", sys.executable, "no function called run"),
         ("def run(q, database): ...", sys.executable, "database"),
         ("", ".venv/bin/python", "agent.python: there is no program"),

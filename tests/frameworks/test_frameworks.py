@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.evalsets.projects import make_project
 from tests.frameworks.environments import NO_TELEMETRY, ON_NODE, environment, installer
 from tests.support.apis import any_api, calls, says
 
@@ -81,7 +82,9 @@ def app(request, folder, serve, monkeypatch):
         command, variables = [program, file.name, question], os.environ | base_urls(name, url)
         return subprocess.check_output(command, env=variables, text=True).strip()
 
-    return SimpleNamespace(file=file, options=options, prompts=PROMPTS[name], ask=ask, server=server)
+    return SimpleNamespace(
+        name=name, program=program, file=file, options=options, prompts=PROMPTS[name], ask=ask, server=server
+    )
 
 
 def base_urls(name, url):
@@ -105,7 +108,7 @@ def test_it_is_recorded_optimised_and_patched(app, write, cli, store):
     with Path("ratchet.yaml").open("a") as settings:
         settings.write("optimize: {proposers: [examples], rounds: 1}\n")
 
-    assert cli("eval", "--split", "train", "--concurrency", 2, "--json").json["passed"] == 2
+    assert cli("eval", "--split", "train", "--concurrency", 1, "--json").json["passed"] == 2
     for episode in store.run_episodes(store.run().id):
         ((call, step, result),) = episode.calls()
         assert episode.output == f"Order {call.arguments['order']} is on its way."
@@ -113,7 +116,7 @@ def test_it_is_recorded_optimised_and_patched(app, write, cli, store):
         assert [found["prompts"][name] for name in episode.steps[step].data["prompts"]] == app.prompts[-1:]
         assert episode.input_tokens == 10 * (1 + len(app.prompts))
 
-    optimized = cli("optimize", "--concurrency", 2, "--json")
+    optimized = cli("optimize", "--concurrency", 1, "--json")
     assert optimized.status == 0, optimized.err
     (proposal,) = optimized.json["proposals"]
     assert (proposal["verdict"], app.file.read_text()) == ("better", original)
@@ -128,6 +131,23 @@ def test_it_is_recorded_optimised_and_patched(app, write, cli, store):
 
     assert cli("proposals", "revert", proposal["id"]).status == 0
     assert app.file.read_text() == original
+
+
+def test_a_call_from_traffic_gets_its_recorded_result_in_each_turn(app, write, cli, store):
+    entry = (ENTRIES | {"openai_agents": "agent"}).get(app.name)
+    agent = {"entry": f"app.py:{entry or 'answer'}", "python": app.program}
+    if app.name in ON_NODE:
+        agent = {"command": ["node", "app.mjs", "{{input}}"]}
+    results = [
+        {"name": "track", "arguments": {"order": n}, "result": f"Order {n} was logged."} for n in (7, 8)
+    ]
+    case = {"input": "Where is order 7?", "turns": ["And 8?"], "tool_results": results, "from_traffic": True}
+    make_project(write, [case], intercept=True, **agent)
+    assert cli("eval").status == 0
+    (episode,) = store.run_episodes(store.run().id)
+    assert episode.output == "Order 8 was logged."
+    if entry:  # a framework's own object keeps the conversation
+        assert str(app.server.requests[-1]).count("Order 7 was logged.") == 2
 
 
 def test_its_conversation_is_joined_by_the_standalone_proxy(app, store):

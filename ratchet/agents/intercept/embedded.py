@@ -3,7 +3,10 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from msgspec.structs import replace
+
 from ratchet.config import Project
+from ratchet.llm import jsontext
 from ratchet.llm.errors import ContextOverflow
 from ratchet.llm.models import open_model, uses_text_protocol
 from ratchet.llm.wire import text_protocol
@@ -14,8 +17,17 @@ from ratchet.recorder.calls import UNREADABLE
 from ratchet.recorder.proxy.exchange import is_model_request
 from ratchet.recorder.proxy.relay import Incoming, Rejected, listen
 from ratchet.runtime.history import History
+from ratchet.runtime.hooks.output import with_schema
 from ratchet.spec import AgentSpec
-from ratchet.values import first
+from ratchet.values import dig, first
+
+_SCHEMA_PATHS = (  # where each API has the schema that the answer must fit
+    ("response_format", "json_schema", "schema"),
+    ("text", "format", "schema"),
+    ("output_config", "format", "schema"),
+    ("generationConfig", "responseJsonSchema"),
+    ("generationConfig", "responseSchema"),
+)
 
 
 @asynccontextmanager
@@ -24,7 +36,7 @@ async def serve_embedded(project: Project, name: str) -> AsyncIterator[str]:
 
     async def answer(incoming: Incoming) -> None:
         if not is_model_request(incoming.method, incoming.path):
-            raise Rejected(404, f"{name} serves only chat completions, responses and messages.")
+            raise Rejected(404, f"{name} serves only model calls.")
         try:
             body = (await incoming.read()).read_request()
             steps, tools = request_steps(body), tool_schemas(body.get("tools"))
@@ -39,6 +51,8 @@ async def serve_embedded(project: Project, name: str) -> AsyncIterator[str]:
         params |= {"max_tokens": first(body, *TOKEN_LIMITS), "stop": first(body, "stop", "stop_sequences")}
         spec = AgentSpec(params={key: value for key, value in params.items() if value is not None})
         system = "\n\n".join(step.content for step in steps if step.kind == "system")
+        if schema := next(filter(None, (dig(body, *path) for path in _SCHEMA_PATHS)), None):
+            system = with_schema(system, schema)
         is_text = uses_text_protocol(project, name, project.config.agent.protocol)
         transcript = History(spec, name, system, tools, is_text=is_text)
         try:
@@ -47,7 +61,17 @@ async def serve_embedded(project: Project, name: str) -> AsyncIterator[str]:
             raise Rejected(400, f"The prompt is too long. {error}") from None
         if tools and is_text:
             reply = text_protocol.read(reply, [tool.name for tool in tools])
+        if schema and not reply.calls:
+            reply = replace(reply, content=_bare_json(reply.content))
         incoming.answer(200, *write_reply(incoming.path, reply, stream=bool(body.get("stream"))))
 
     async with open_model(project, name) as model, listen(answer) as address:
         yield f"{address}/v1"
+
+
+def _bare_json(text: str) -> str:
+    """A hosted model would have sent it without a fence or a remark."""
+    try:
+        return max((jsontext.encode(value).decode() for value in jsontext.values(text)), key=len)
+    except ValueError:
+        return text

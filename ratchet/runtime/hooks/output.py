@@ -13,12 +13,16 @@ MAX_CORRECTIONS = 2
 _RULE = "Give your final answer as JSON that fits this schema, with no other text:"
 
 
+def with_schema(system: str, schema: object) -> str:
+    return f"{system}\n\n{_RULE}\n{json.dumps(schema)}".lstrip()
+
+
 class StructuredOutput(Hook):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._schema = session.spec.output_schema or {}
         self._corrections = 0
-        session.system = f"{session.system}\n\n{_RULE}\n{json.dumps(self._schema)}".lstrip()
+        session.system = with_schema(session.system, self._schema)
 
     async def on_turn(self) -> None:
         self._corrections = 0
