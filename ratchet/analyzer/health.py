@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from ratchet.analyzer.episode_costs import create_spending
 from ratchet.analyzer.scope import rows
-from ratchet.analyzer.spending import create_spending
 from ratchet.config import Config
 from ratchet.stats.summary import Summary
 

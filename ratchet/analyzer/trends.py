@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from ratchet.analyzer.episode_costs import create_spending
 from ratchet.analyzer.scope import rows
-from ratchet.analyzer.spending import create_spending
 from ratchet.config.prices import Prices
 from ratchet.records import AGENT_FAULTS
 from ratchet.stats.summary import CaseCounts, Summary, summarise

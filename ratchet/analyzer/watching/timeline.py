@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from ratchet.analyzer.episode_costs import create_spending
 from ratchet.analyzer.prevalence import observe
 from ratchet.analyzer.report import Pattern, Report, Scope
 from ratchet.analyzer.scope import Selection
-from ratchet.analyzer.spending import create_spending
 from ratchet.analyzer.watching.alerts import DAY, AlertKind, Sides
 from ratchet.config.suites import Shares
 from ratchet.recorder.store.store import Store
