@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 import ratchet
 from ratchet.config.project import parse_config
-from tests.support import guides
+from tests.support import desk, guides
 from tests.support.docs import DOCS, blocks, match, run_page
 
 PAGES = [DOCS.parent / "README.md", *DOCS.glob("*.md")]
@@ -108,9 +108,16 @@ def test_the_agent_guide(folder, write, serve):
 
 
 @pytest.mark.slow
-def test_the_traces_guide(folder, write):
-    write("chats.jsonl", guides.shop_traces())
-    assert "21 failures had no reference calls" in run_page("traces.md", folder)[1]
+def test_the_logs_guide(folder, write, serve):
+    write("logs.jsonl", desk.logs(60))
+    run_page("logs.md", folder, {"OPENAI_BASE_URL": serve(desk.script).url})
+
+
+def test_logs_with_outcomes_are_explained_with_no_model(cli, write):
+    cli("import", write("chats.jsonl", guides.shop_traces()))
+    analysis = cli("analyze").out
+    assert "Fix first: Claimed success after `refund` failed" in analysis
+    assert "21 failures had no reference calls" in analysis
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ _MOST_REPLIES = 8  # for one decision. A model that is still reading by then has
 
 
 @dataclass(frozen=True)
-class Decision:
+class LoggedDecision:
     """A logged reply that acts, by a call that is no read or by a message, and the request behind it."""
 
     episode: Episode
@@ -66,7 +66,7 @@ class Replayed:
         return self.steps[-1]
 
 
-def decisions_in(episode: Episode, is_read: IsRead) -> Iterator[Decision]:
+def decisions_in(episode: Episode, is_read: IsRead) -> Iterator[LoggedDecision]:
     """They end at a call whose result is missing, since no later request can be sent without it."""
     steps = episode.steps
     unanswered = {pair.step for pair in pair_calls(steps) if pair.result is None}
@@ -75,7 +75,7 @@ def decisions_in(episode: Episode, is_read: IsRead) -> Iterator[Decision]:
         asked = any(earlier.kind == "user" for earlier in history)
         if step.kind == "assistant" and asked and not step.given and _acts(step, is_read):
             offered = step.data.get("tools")
-            yield Decision(
+            yield LoggedDecision(
                 episode,
                 index,
                 step,
@@ -93,7 +93,7 @@ def decisions_in(episode: Episode, is_read: IsRead) -> Iterator[Decision]:
             history.append(step)
 
 
-async def replay(decision: Decision, model: Model, is_read: IsRead) -> Replayed:
+async def replay(decision: LoggedDecision, model: Model, is_read: IsRead) -> Replayed:
     """Ask until the model acts, answering its reads from the log."""
     steps: list[Step] = []
     while True:
@@ -128,7 +128,7 @@ def _turns(steps: Sequence[Step]) -> list[tuple[int, Step]]:
     return turns
 
 
-def _logged_result(decision: Decision, call: ToolCall, is_read: IsRead) -> Step | None:
+def _logged_result(decision: LoggedDecision, call: ToolCall, is_read: IsRead) -> Step | None:
     """The nearest result of this very read, unless a write in between may have changed it."""
     steps = decision.episode.steps
     logged = [pair for pair in pair_calls(steps) if not steps[pair.step].data.get("subagent")]

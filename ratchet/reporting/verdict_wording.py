@@ -58,7 +58,9 @@ def of_proposal(proposal: Proposal, stale: str | None = None) -> VerdictReport:
     if proposal.verdict != "invalid":
         facts += [("Pattern", _target(target)) for target in proposal.targets]
     if proposal.new_prompts:
-        facts.append(("New prompt", new_prompt_files(proposal)))
+        facts.append(
+            ("New prompt", f"{new_prompt_files(proposal)}; any {{value_N}} is a value that you fill in")
+        )
     for decision in proposal.history:
         how = "by force, though it did not pass" if decision.forced else decision.reason or "by a person"
         facts.append((decision.status.title(), how))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
-from ratchet.agents.logged import Decision
+from ratchet.agents.logged import LoggedDecision
 from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.files import read_text
@@ -31,7 +31,7 @@ class RequestChange:
     tools: tuple[ToolSchema, ...] = ()
     diff: str = ""  # of the prompts, for people
 
-    def __call__(self, decision: Decision) -> Decision:
+    def __call__(self, decision: LoggedDecision) -> LoggedDecision:
         model = self.model or decision.model
 
         def changed(step: Step) -> Step:
@@ -49,7 +49,7 @@ class RequestChange:
     def version(self) -> str:
         return digest([self.diff, self.model, self.tools])
 
-    def alters(self, decision: Decision) -> bool:
+    def alters(self, decision: LoggedDecision) -> bool:
         return self(decision) != decision
 
 

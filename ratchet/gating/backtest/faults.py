@@ -6,7 +6,7 @@ from typing import Protocol
 import msgspec
 from msgspec.structs import replace
 
-from ratchet.agents.logged import Decision
+from ratchet.agents.logged import LoggedDecision
 from ratchet.analyzer.audit.reader import IS_DATA, Reader
 from ratchet.analyzer.detectors.supplied import run_detector
 from ratchet.asking import Asker
@@ -52,11 +52,11 @@ class FaultFinder(Protocol):
     name: str
     is_model: bool
 
-    async def faults(self, decision: Decision, replies: Sequence[Reply]) -> list[str]:
+    async def faults(self, decision: LoggedDecision, replies: Sequence[Reply]) -> list[str]:
         """Why each reply is wrong, or "". The decision is the logged one, whichever arm replied."""
         ...
 
-    def requests(self, decision: Decision) -> list[Request]:
+    def requests(self, decision: LoggedDecision) -> list[Request]:
         """About what it takes to score both arms."""
         ...
 
@@ -68,7 +68,7 @@ class ByDetectors:
         self.name = listed(references)
         self._functions = {reference: load_function(project.root, reference) for reference in references}
 
-    async def faults(self, decision: Decision, replies: Sequence[Reply]) -> list[str]:
+    async def faults(self, decision: LoggedDecision, replies: Sequence[Reply]) -> list[str]:
         """A finding with no step is the history's if the history has it whatever the reply."""
         distinct = {_key(reply): reply for reply in replies}
         found = {key: self._findings(decision, reply) for key, reply in distinct.items()}
@@ -85,10 +85,10 @@ class ByDetectors:
             for reply in replies
         ]
 
-    def requests(self, decision: Decision) -> list[Request]:
+    def requests(self, decision: LoggedDecision) -> list[Request]:
         return []
 
-    def _findings(self, decision: Decision, reply: Reply) -> set[tuple[str, int | None]]:
+    def _findings(self, decision: LoggedDecision, reply: Reply) -> set[tuple[str, int | None]]:
         episode = _ending_with(decision, reply)
         return {found for named in self._functions.items() for found in run_detector(*named, episode)}
 
@@ -102,18 +102,18 @@ class ByAnalyst:
         self.name = analyst.model
         self._asker, self._reader = asker, Reader(analyst, _INSTRUCTIONS)
 
-    async def faults(self, decision: Decision, replies: Sequence[Reply]) -> list[str]:
+    async def faults(self, decision: LoggedDecision, replies: Sequence[Reply]) -> list[str]:
         """Equal calls are one action, whatever was said beside them."""
         actions = [_key([replace(r[-1], content="") if r[-1].calls else r[-1]]) for r in replies]
         distinct = dict(zip(actions, replies, strict=True))
         found = {action: await self._fault(decision, reply) for action, reply in distinct.items()}
         return [found[action] for action in actions]
 
-    def requests(self, decision: Decision) -> list[Request]:
+    def requests(self, decision: LoggedDecision) -> list[Request]:
         request = self._reader.request(_ending_with(decision, [decision.reply]))
         return [request] * (1 if decision.reply.calls else 2)
 
-    async def _fault(self, decision: Decision, reply: Reply) -> str:
+    async def _fault(self, decision: LoggedDecision, reply: Reply) -> str:
         for _ in range(2):
             if judged := (await self._reader.read(self._asker, _ending_with(decision, reply)))[0]:
                 is_new = judged.step is None or judged.step >= len(decision.history)
@@ -123,7 +123,7 @@ class ByAnalyst:
         )
 
 
-def _ending_with(decision: Decision, reply: Reply) -> Episode:
+def _ending_with(decision: LoggedDecision, reply: Reply) -> Episode:
     """The conversation up to this reply, without what the log says of how it ended."""
     steps = tuple(replace(step, source_index=None, parent=None) for step in (*decision.history, *reply))
     answer = last_answer(steps) or ""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from ratchet.agents.logged import Decision
+from ratchet.agents.logged import LoggedDecision
 from ratchet.gating.backtest.logs import Logs
 from ratchet.gating.backtest.outcomes import Compared, good_calls_by_tool
 from ratchet.gating.holdout_result import Guardrail
@@ -16,7 +16,7 @@ _ENOUGH = 20  # conversations with a good call to one tool
 _GIVEN_UP = 3  # conversations: too few for a test, but enough if the change makes none of the calls
 
 
-def rare_writes(logs: Logs, compared: Sequence[Compared]) -> list[Decision]:
+def rare_writes(logs: Logs, compared: Sequence[Compared]) -> list[LoggedDecision]:
     """More logged calls of each tool that was seen too seldom to tell whether the change gives it up.
 
     They may come from any split. They can only block a change, so it does not matter who has seen them.

@@ -1,5 +1,6 @@
 """The conversations of a run that can be sent again as they were."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -9,14 +10,13 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ratchet.agents.logged import Decision, IsRead, decisions_in
+from ratchet.agents.logged import IsRead, LoggedDecision, decisions_in
 from ratchet.analyzer.roles import is_read
 from ratchet.analyzer.scope import Scope, rows
 from ratchet.cases import Case
 from ratchet.errors import RatchetError
 from ratchet.files import read_text
 from ratchet.keys import BLANK
-from ratchet.llm import jsontext
 from ratchet.llm.wire.messages import tool_schemas
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode, ExpectedCall, Run, Step, ToolSchema
@@ -31,10 +31,10 @@ _LOST_PART = re.compile(r"^\[(input_)?(image|image_url|file|document|audio)\]$",
 
 class LoggedConversation(NamedTuple):
     case: Case  # what the gate knows of it
-    decisions: tuple[Decision, ...]
+    decisions: tuple[LoggedDecision, ...]
 
     @classmethod
-    def of(cls, episode: Episode, decisions: Sequence[Decision], reads: IsRead) -> "LoggedConversation":
+    def of(cls, episode: Episode, decisions: Sequence[LoggedDecision], reads: IsRead) -> "LoggedConversation":
         """Its slices are its tags and the tools that it wrote with."""
         writes = {call.name for one in decisions for call in one.reply.calls if not reads(call.name)}
         case = Case(
@@ -106,7 +106,7 @@ class Logs:
         return cls(run, conversations, left_out, reads, has_schemas)
 
     @property
-    def decisions(self) -> list[Decision]:
+    def decisions(self) -> list[LoggedDecision]:
         return [decision for conversation in self.conversations for decision in conversation.decisions]
 
     def prompts(self) -> list[str]:
@@ -168,8 +168,8 @@ class Logs:
 def read_tools(path: Path) -> tuple[ToolSchema, ...]:
     """A JSON list of tools in any provider's form, alone or under `tools` as in a request."""
     try:
-        document = jsontext.parse_whole(read_text(path.parent, path.name))
-    except ValueError as error:
+        document = json.loads(read_text(path.parent, path.name))
+    except (ValueError, RecursionError) as error:
         raise RatchetError(f"{path} is not JSON: {error}. Save the request's `tools` list in it.") from None
     tools = tool_schemas(mapping(document).get("tools", document))
     bare = [tool.name for tool in tools if not (tool.description or tool.parameters)]
@@ -179,7 +179,7 @@ def read_tools(path: Path) -> tuple[ToolSchema, ...]:
     return tools
 
 
-def _why_not(decisions: Sequence[Decision]) -> str | None:
+def _why_not(decisions: Sequence[LoggedDecision]) -> str | None:
     if not decisions:
         return "the agent neither answered nor acted"
     sent = [step for decision in decisions for step in (*decision.history, decision.reply)]

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ratchet.agents.logged import Decision, Replayed
+from ratchet.agents.logged import LoggedDecision, Replayed
 from ratchet.llm.jsontext import without_thinking
 from ratchet.records import Step, ToolCall, known_sum
 from ratchet.text import digest, normalize
@@ -57,7 +57,7 @@ class Action(NamedTuple):
 class Compared(NamedTuple):
     """One decision in the log and in both arms."""
 
-    decision: Decision
+    decision: LoggedDecision
     unit: str
     logged: Action  # it is scored only if it writes
     control: Action

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from ratchet.agents.logged import Decision, Replayed, replay
+from ratchet.agents.logged import LoggedDecision, Replayed, replay
 from ratchet.asking import Asker, CapReached, Estimate
 from ratchet.cases import Case
 from ratchet.config import Project
@@ -82,6 +82,10 @@ class Replayer:
         found = ([self._compared.get((version, d.id)) for d in self._decisions[case.id]] for case in cases)
         return [one for conversation in found if all(conversation) for one in conversation if one]
 
+    def forget(self) -> None:
+        """So that what a search compared does not count in a test."""
+        self._compared.clear()
+
     def every_compared(self, spec: AgentSpec) -> list[Compared]:
         version = spec.hash
         return [one for (of, _), one in self._compared.items() if of == version]
@@ -95,7 +99,7 @@ class Replayer:
             for request in (*(c(decision).request() for c in changes), *self.finder.requests(decision))
         )
 
-    async def compare(self, spec: AgentSpec, conversations: Sequence[Sequence[Decision]]) -> None:
+    async def compare(self, spec: AgentSpec, conversations: Sequence[Sequence[LoggedDecision]]) -> None:
         """Raises OutOfBudget at the cost cap or in an outage.
 
         Providers cache the start of a request. So one decision goes ahead to put the prompt there, and each
@@ -103,7 +107,7 @@ class Replayer:
         """
         version = spec.hash
 
-        async def work(decisions: Sequence[Decision]) -> None:
+        async def work(decisions: Sequence[LoggedDecision]) -> None:
             try:
                 for decision in decisions:
                     if (version, decision.id) not in self._compared:
@@ -122,7 +126,7 @@ class Replayer:
         if self.asker.stopped and waiting:
             raise OutOfBudget
 
-    async def _compare(self, version: str, decision: Decision) -> Compared:
+    async def _compare(self, version: str, decision: LoggedDecision) -> Compared:
         is_read, replayed = self.logs.is_read, {}
         for arm in sorted({self.base.hash, version}, key=lambda arm: digest([arm, decision.id])):
             sent = self.changes[arm](decision)  # in a random order, or one arm would find the cache warmer
@@ -139,7 +143,7 @@ class Replayer:
         actions = (Action.of(one, writes[n], faults.get(n, "")) for n, one in enumerate(three))
         return Compared(decision, conversation_unit(decision.episode), *actions)
 
-    def _served(self, decision: Decision) -> ServedModel:
+    def _served(self, decision: LoggedDecision) -> ServedModel:
         own = self._project.config.agent.endpoints.get(decision.model or "")
         return ServedModel(model=decision.model or "", api=(own and own.api) or decision.api)
 

@@ -143,7 +143,7 @@ class Backtest:
             units = [kept for unit in ids if (kept := [cases[name] for name in unit if name in cases])]
             self.say(design.power_advice(units, self.config.margin, UNIT))
         except RatchetError as error:
-            self.checkpoint.finish()
+            self.discard()
             raise CannotJudge(str(error)) from None
         if worn:
             fate = "used by override" if options.use_worn else "left out"
@@ -185,8 +185,11 @@ class Backtest:
     def finish(self) -> None:
         """The next backtest starts afresh, unless this one was cut short."""
         if not self.asker.stopped:
-            self.checkpoint.finish()
-            self.asker.journal.delete()
+            self.discard()
+
+    def discard(self) -> None:
+        self.checkpoint.finish()
+        self.asker.journal.delete()
 
     async def _guardrails(self, test: HoldoutTest, tested: Sequence[Compared]) -> list[Guardrail]:
         replayer, spec, found = self.replayer, test.new_spec, []

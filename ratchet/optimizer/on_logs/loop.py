@@ -75,6 +75,7 @@ class LogOptimizer:
         search = self._search(splits, budget, limit)
         sizes = [len(splits.train), len(cases_of(splits.validation)), len(cases_of(search.holdout))]
         self.say("Conversations: {:,} to learn from, {:,} to race on and {:,} to test on.".format(*sizes))
+        self.say(f"Budget: {plural(limit, 'episode')}, each one conversation replayed with one prompt.")
         if len(search.holdout) < len(plan.units):
             self.say(f"The budget covers fewer. {power_advice(search.holdout, plan.config.margin, UNIT)}")
         requests, tokens = (
@@ -87,7 +88,7 @@ class LogOptimizer:
                 finalist = await search.run()
                 found = [await self._test(search, plan, finalist)] if finalist else []
         if not found:
-            session.checkpoint.finish()
+            session.discard()
             self._refuse_if_unheard(budget)
         session.finish()
         tested = sum(one.base.episodes + one.new.episodes for one in found)
@@ -127,7 +128,7 @@ class LogOptimizer:
                 limit = covered
             splits.holdout_for(limit)
         except RatchetError:
-            self.session.checkpoint.finish()
+            self.session.discard()
             raise
         return limit
 
@@ -142,7 +143,7 @@ class LogOptimizer:
             pattern=self._pattern,
         )
         if project.config.optimize.goal == "better" and not training.has_faults():
-            session.checkpoint.finish()
+            session.discard()
             run, count = self.logs.run, plural(len(training.conversations), "training conversation")
             fault = f"shows {self._pattern}" if self._pattern else "is known to have a fault"
             raise RatchetError(
@@ -180,6 +181,7 @@ class LogOptimizer:
         plan = dataclasses.replace(plan, units=plan.units[:units])
         files = prompts.files(finalist.spec)
         change = dataclasses.replace(prompts.change(finalist.spec), diff=git_patch(project, files))
+        session.replayer.forget()
         session.replayer.changes[finalist.spec.hash] = change
         result = await session.look(finalist.spec, plan, f"the optimizer's {edits}")
         proposal = Proposal(

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -11,16 +12,27 @@ from ratchet.recorder.store.store import Store
 from ratchet.splits import conversation_split
 from tests.support import desk
 from tests.support.apis import any_api, says
+from tests.support.server import ScriptedServer
 
 PRICES = "prices:\n  desk-large: {input: 100, output: 100}\n"
 ON_LOGS = ("optimize", "--backtest", "logs")
 
 
+@pytest.fixture(scope="module")
+def audited_once(tmp_path_factory):
+    folder, server = tmp_path_factory.mktemp("audited"), ScriptedServer(desk.script)
+    (folder / "logs.jsonl").write_text("".join(json.dumps(row) + "\n" for row in desk.logs(45)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENAI_BASE_URL", server.url)
+        ratchet.import_traces(folder / "logs.jsonl", folder=folder)
+        ratchet.audit(model="desk-large", folder=folder)
+    server.close()
+    return folder
+
+
 @pytest.fixture
-def audited(cli, write, server):
-    assert cli("import", write("logs.jsonl", desk.logs(90))).status == 0
-    assert cli("audit", "--model", "desk-large").status == 0
-    server.requests.clear()
+def audited(audited_once, folder, server):
+    shutil.copytree(audited_once, folder, dirs_exist_ok=True)
 
 
 def orders_by_split(folder):
@@ -100,7 +112,7 @@ def test_a_rejected_edit_is_not_proposed_again(audited, cli):
 
 
 def test_it_needs_faults_to_learn_from_which_a_detector_can_give(imported, cli, server):
-    imported(desk.logs(90))
+    imported(desk.logs(45))
     refused = cli(*ON_LOGS)
     assert refused.status == 2 and "ratchet audit logs" in refused.err and not server.requests
     (proposal,) = cli(*ON_LOGS, "--detector", "checks.py:cancels_shipped", "--json").json["proposals"]
