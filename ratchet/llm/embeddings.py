@@ -17,6 +17,7 @@ from ratchet.errors import RatchetError
 from ratchet.llm.jsontext import decode
 from ratchet.llm.models import LOCAL, local_source
 from ratchet.llm.request import listener
+from ratchet.llm.tokenizer import load_tokenizer
 from ratchet.llm.wire.usage import cost_of, usage_of
 from ratchet.records import Step
 from ratchet.text import shorten
@@ -73,8 +74,8 @@ def local_encoder(source: str, extra: str = "memory") -> Callable[[Sequence[str]
     """A sentence-transformers model with mean pooling."""
     try:
         import onnxruntime  # type: ignore[import-untyped]
+        import tokenizers  # noqa: F401
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
-        from tokenizers import Tokenizer
     except ImportError:
         raise RatchetError(f"Local embeddings need an extra: pip install 'agent-ratchet[{extra}]'") from None
 
@@ -85,7 +86,7 @@ def local_encoder(source: str, extra: str = "memory") -> Callable[[Sequence[str]
         return cached if isinstance(cached, str) else hf_hub_download(source, file)
 
     try:
-        tokenizer = Tokenizer.from_file(find(_TOKENIZER)).compile()
+        tokenizer = load_tokenizer(find(_TOKENIZER))
         model = onnxruntime.InferenceSession(find(_MODEL), providers=["CPUExecutionProvider"])
     except Exception as error:  # each of the three libraries has errors of its own
         raise RatchetError(

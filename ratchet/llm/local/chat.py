@@ -8,6 +8,7 @@ from typing import Any
 
 from ratchet.errors import RatchetError
 from ratchet.llm.local.files import ModelFiles
+from ratchet.llm.tokenizer import load_tokenizer, special_tokens
 from ratchet.llm.wire import text_protocol
 from ratchet.llm.wire.chat_api import function
 from ratchet.llm.wire.images import text_of
@@ -36,7 +37,6 @@ class Chat:
 
     def __init__(self, files: ModelFiles) -> None:
         from jinja2.sandbox import ImmutableSandboxedEnvironment
-        from tokenizers import Tokenizer
 
         settings, template = files.json("tokenizer_config.json"), template_text(files)
         marks = {key: settings.get(key) or "" for key in ("bos_token", "eos_token")}
@@ -47,9 +47,8 @@ class Chat:
             value, **{"ensure_ascii": False} | options
         )
         self._template = jinja.from_string(template, globals=marks)
-        self._tokenizer = Tokenizer.from_file(str(files.find("tokenizer.json"))).compile()
-        special = [token.content for token in self._tokenizer.added_tokens.values() if token.special]
-        self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
+        self._tokenizer = load_tokenizer(str(files.find("tokenizer.json")))
+        self._special = re.compile("|".join(map(re.escape, special_tokens(self._tokenizer))) or "(?!)")
         ends = files.config.get("eos_token_id")
         self.ends = {
             *(ends if isinstance(ends, list) else [ends]),
