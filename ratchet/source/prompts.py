@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ratchet.errors import RatchetError
 from ratchet.source import data, javascript, python
+from ratchet.source.folding import folded
 from ratchet.source.literals import Constant, Literal
 from ratchet.text import listed
 
@@ -95,13 +96,21 @@ def rewrite(place: Place, source: str, text: str) -> str:
     literal = next(literal for literal in literals(place.file, source) if literal.name == place.name)
     before, _, after = old.partition(old.strip())
     wanted, names = before + text + after, [literal.name]
-    for parenthesized in (False, True):  # a string that now spans lines may need brackets
+    for result in _layouts(place.file, source, literal, wanted):
         with suppress(RatchetError):
-            result = literal.rewritten(source, wanted, parenthesized=parenthesized)
             says_it = _string_at(place, result) == wanted
             if says_it and without(place.file, source, names) == without(place.file, result, names):
                 return result
     raise ValueError("the way it is quoted cannot hold the new text")
+
+
+def _layouts(file: str, source: str, literal: Literal, text: str) -> Iterator[str]:
+    """Ways to write it, the neatest first. A string that now spans lines may need brackets."""
+    plain = literal.rewritten(source, text)
+    if file.endswith(".py"):
+        yield folded(source, plain, literal.start, literal.end)
+    yield plain
+    yield literal.rewritten(source, text, parenthesized=True)
 
 
 def lines_of(text: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Each prompt is checked against what running its source really gives."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from ratchet import RatchetError
 from ratchet.llm.patching import Patch
+from ratchet.source.folding import wrapped
 from ratchet.source.imports import imported_files
 from ratchet.source.prompts import Place, read, rewrite, strings, without
 from ratchet.source.templates import unsafe_change
@@ -93,6 +95,25 @@ def test_a_longer_prompt_is_laid_out_a_line_at_a_time():
         '        "- Be kind.",  # tone',
     ]
     assert rewrite(Place("a.py", "P"), source, "Sort.\nNow.").endswith('P = ("Sort.\\n"\n    "Now.")\n')
+
+
+def test_a_long_addition_is_folded_like_the_other_pieces_and_needs_no_escapes():
+    source = "P = (\n    f'You work for {shop or day}, and route '\n    'its tickets.'\n)\nSENT = P\n"
+    added = "When the customer's order is late, and only then, say when it is due. " * 3
+    old = strings("a.py", source)["P"]
+    after = rewrite(Place("a.py", "P"), HEAD + source, old.replace(", and", f". {added}And"))
+    assert sent(after) == f"You work for Café. Inc. {added}And route its tickets."
+    assert max(map(len, after.splitlines())) <= 79
+    assert after.splitlines()[4].startswith('    "') and after.count("\\") <= 1  # beside the placeholder
+
+
+def test_new_wording_is_wrapped_only_in_a_prompt_that_is():
+    prompt = (
+        "Rules:\n- Look the order up before you say anything about it, and\n  quote its number. Be brief."
+    )
+    new = "Be brief. If the order is late, say when it is due, and offer to cancel it."
+    assert wrapped(re.search("Be brief.", prompt), new) == new.replace("say when", "say\n  when")
+    assert wrapped(re.search("Be brief.", prompt.replace("and\n ", "and")), new) == new
 
 
 def test_strings_are_named_by_where_they_are():

@@ -14,6 +14,7 @@ from ratchet.optimizer.proposers.evidence import Evidence
 from ratchet.optimizer.proposers.named_prompts import by_blame
 from ratchet.personal import disguise
 from ratchet.records import Record
+from ratchet.source.folding import wrapped
 from ratchet.text import normalize, shorten
 
 FORMAT = """Reply with a JSON list. Each change has "reason" (one sentence for the reviewer, on why the \
@@ -94,10 +95,10 @@ def _edit(suggestion: _Suggestion, evidence: Evidence, pattern: str | None) -> E
     is_replacement = suggestion.replace and suggestion.with_ is not None
     for name, text in texts.items():
         if is_replacement and (found := _passage(text, suggestion.replace)):
-            return Edit("replace_text", suggestion.with_, found[0], prompt=name or None)
+            return Edit("replace_text", wrapped(found, suggestion.with_ or ""), found[0], prompt=name or None)
         if suggestion.rule and (found := _passage(text, suggestion.after)):
             extended = found[0] + _gap(found, suggestion.rule) + suggestion.rule.strip()
-            return Edit("replace_text", extended, found[0], prompt=name or None)
+            return Edit("replace_text", wrapped(found, extended), found[0], prompt=name or None)
     if suggestion.rule:
         return Edit("add_rule", suggestion.rule.strip().removeprefix("- "), prompt=next(iter(texts)) or None)
     return None
