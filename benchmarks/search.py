@@ -35,7 +35,7 @@ from ratchet.recorder.store.store import Store
 from ratchet.records import Step, new_id
 from ratchet.reporting.verdict_wording import headline
 from ratchet.spec import Example, Retrieval
-from ratchet.stats.paired import compare_units
+from ratchet.stats.paired import Pair, compare_pairs
 from ratchet.text import digest
 
 MODEL = "local:ibm-granite/granite-4.0-350m"
@@ -213,7 +213,7 @@ def run_cell(options, name, method):
 
 def print_table(folder):
     def difference(before, after):
-        gain = compare_units(before["passed"], after["passed"])
+        gain = compare_pairs([Pair([b], [a]) for b, a in zip(before["passed"], after["passed"], strict=True)])
         return "{:+.0f} ({:+.0f} to {:+.0f})".format(*(100 * x for x in (gain.delta, *gain.interval)))
 
     print(

@@ -9,7 +9,8 @@ from ratchet.analyzer.paired_runs import Metric, Pairing, pair_runs
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
 from ratchet.results import frame_of, plain
-from ratchet.stats.paired import Pair, Paired, compare_pairs, difference, differences, mean, p_greater, rates
+from ratchet.stats.bounded import p_greater
+from ratchet.stats.paired import Pair, Paired, compare_pairs, difference, differences, mean, rates
 from ratchet.stats.power import cases_to_settle
 from ratchet.stats.regression import LARGE_DROP
 from ratchet.stats.slice_drops import Slice, compare_slices

@@ -51,11 +51,9 @@ class AddedText:
     def files_quoting_traffic(self, store: Store, cases: Sequence[Case]) -> list[str]:
         """The agent's files to which the change adds an end user's words. Written cases are no one's."""
         written = set().union(*(_runs(_spelled(case.text)) for case in cases if not case.from_traffic))
-        added = {
-            name: _runs(new) - _runs(old) - written
-            for name, (old, new) in self._wording.items()
-            if name in self._agent_files
-        }
+        files = {name: texts for name, texts in self._wording.items() if name in self._agent_files}
+        known = written.union(*(_runs(old) for old, _ in files.values()))  # text may move between files
+        added = {name: _runs(new) - known for name, (_, new) in files.items()}
         if not (wanted := set().union(*added.values())):
             return []
         messages = set(map(_spelled, _traffic(store, cases)))

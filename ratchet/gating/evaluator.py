@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from msgspec.structs import replace
 
 from ratchet.cases import Case
+from ratchet.evalsets.running.cost_cap import UNBILLED
 from ratchet.evalsets.running.experiment import Finished
 from ratchet.evalsets.running.runner import Job, Runner, why_errored
 from ratchet.evalsets.scorers.judge import ModelScorer
@@ -18,13 +19,12 @@ from ratchet.gating.allowance import Allowance
 from ratchet.gating.trials import OutOfBudget, Stage, Trial, Trials, run_id
 from ratchet.metadata import RunMeta
 from ratchet.recorder.store.store import Store
-from ratchet.records import OUTSIDE_FAULTS, Episode, Run, known_sum
+from ratchet.records import Episode, Run, known_sum
 from ratchet.spec import AgentSpec
 
 Tick = Callable[[], None]  # called for each episode
 Progress = Callable[[str, int | None], AbstractContextManager[Tick]]  # shows a bar, given its label and total
 _RETRIES = 2
-_UNBILLED = (*OUTSIDE_FAULTS, "crashed", "max_seconds")  # these can end before any usage is reported
 
 
 class StoreEvaluator:
@@ -94,7 +94,7 @@ class StoreEvaluator:
                 self._keep(episode)
                 if episode.cost is not None:
                     costs.append((job.spec, episode.cost))
-                unknown = episode.cost is None and episode.stop not in _UNBILLED
+                unknown = episode.cost is None and episode.stop not in UNBILLED
                 billed, earlier = self.runner.budget.spent, billed
                 self.budget.pay(None if unknown else billed - earlier)
             others = (billed - before - sum(cost for _, cost in costs)) / len(batch)

@@ -108,9 +108,7 @@ class Ledger:
             held = {known.id for known in _read(file)}
             _append(file, [known for known in self.looks.values() if known.id not in held])
         if not (attributes := self._files[0].with_name(".gitattributes")).exists():
-            attributes.write_text(
-                f"{self._files[0].name} merge=union\n"
-            )  # two branches' looks never conflict
+            attributes.write_text("ledger.jsonl merge=union\n")  # two branches' looks never conflict
 
 
 def _read(path: Path) -> Iterator[Look]:

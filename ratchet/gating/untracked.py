@@ -3,7 +3,8 @@
 from ratchet.gating.arms.versions import Versions
 from ratchet.gating.holdout import HoldoutTest
 from ratchet.gating.trials import Evaluator, OutOfBudget, cases_of, pair
-from ratchet.stats.paired import difference, differences, p_greater
+from ratchet.stats.bounded import p_greater
+from ratchet.stats.paired import difference, differences
 from ratchet.stats.sequential import ALPHA
 from ratchet.text import listed
 

@@ -37,6 +37,7 @@ from ratchet.stats.slice_drops import Slice
 from ratchet.text import listed, plural
 
 _TRIES = 3  # of an episode at most, so that the default budget covers every retry
+_OF_THE_RECORD = ("verdict", "passed", "judged", "cases", "wins", "losses", "delta", "interval", "slices")
 
 Cases = Literal["holdout", "validation", "all"]
 
@@ -141,17 +142,7 @@ class ChangeGate:
         judges = describe_judges(self.store, self.suite, record.base.run_id, record.new.run_id)
         record = replace(record, diff=versions.diff(), judges=judges, warnings=tuple(self.warnings))
         gate_results.save(self.project, record)
-        return self._outcome(
-            "",
-            verdict=record.verdict,
-            passed=record.passed,
-            judged=record.judged,
-            record=record,
-            **{
-                key: getattr(record, key)
-                for key in ("cases", "wins", "losses", "delta", "interval", "slices")
-            },
-        )
+        return self._outcome("", record=record, **{key: getattr(record, key) for key in _OF_THE_RECORD})
 
     def _plan(self) -> tuple[HoldoutPlan, int]:
         """The look, and the most episodes that it may take."""

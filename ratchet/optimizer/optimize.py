@@ -104,8 +104,7 @@ class Optimizer:
         rejected = [edit for p in earlier if p.status == "rejected" for edit in p.edits]
         constraints = Constraints(project, self.base, suite, rejected)
         settings = [options.budget, options.max_cost, seed, options.from_run, options.use_worn, config]
-        cases = [suite.name, suite.repeats, fingerprints(self.base, suite), [case.id for case in suite.cases]]
-        checkpoint = Checkpoint(project, [self.base.hash, cases, settings, [edit.id for edit in rejected]])
+        checkpoint = Checkpoint.of(project, suite, self.base, [settings, [edit.id for edit in rejected]])
         splits = self._splits(ledger, checkpoint.id)
         limit = options.budget or config.budget or splits.default_budget(config.rounds)
         self._announce(splits, limit, checkpoint)

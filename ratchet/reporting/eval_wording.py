@@ -74,7 +74,7 @@ def eval_lines(result: EvalResult) -> Iterator[Said]:
 def _weakest(slices: Sequence[SliceRate]) -> Iterator[str]:
     yield "Slices, the weakest first:"
     for one in slices[:_SLICES]:
-        rate = f"{amounts.percent(one.pass_rate)} ({amounts.between(one.interval)})"
+        rate = amounts.rate(one.pass_rate, one.interval)
         yield f"  {shorten(one.name, 60)}: {rate} of {plural(one.cases, 'case')}"
     if len(slices) > _SLICES:
         yield f"  and {plural(len(slices) - _SLICES, 'more slice')}, listed by --json"

@@ -55,7 +55,7 @@ class ModelComparison:
         rows = [
             [
                 model,
-                f"{amounts.percent(run.pass_rate)} ({amounts.between(run.interval)})".removesuffix(" ()"),
+                amounts.rate(run.pass_rate, run.interval),
                 f"{run.errored:,}",
                 f"{comparison.verdict}: {gain(model, comparison).figure}" if comparison else "",
                 *usage_figures(run.usage).values(),

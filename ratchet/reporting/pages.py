@@ -110,8 +110,7 @@ def _lines(lines: Sequence[str]) -> Content:
 
 
 def _rate(label: str, rate: float | None, interval: Interval | None) -> PlotRow:
-    figure = amounts.percent(rate) + (f" ({interval[0]:.0%} to {interval[1]:.0%})" if interval else "")
-    return PlotRow(label, rate, interval, figure)
+    return PlotRow(label, rate, interval, amounts.rate(rate, interval))
 
 
 def _confusions(found: Classification) -> Content:

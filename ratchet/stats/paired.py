@@ -10,8 +10,6 @@ import numpy as np
 from ratchet.stats.bounded import Floats, lower_bound, p_greater, upper_bound
 from ratchet.stats.rates import Interval
 
-__all__ = ["Pair", "Paired", "Verdict", "compare_pairs", "compare_units", "p_greater"]
-
 Verdict = Literal["better", "worse", "inconclusive", "invalid", "equivalent"]
 
 
@@ -136,8 +134,3 @@ def compare_pairs(
     p_value = min(1.0, 2 * p_greater(found.low), 2 * p_greater(-found.high))
     verdict = "invalid" if found.errored > max_errored else _verdict(interval, margin)
     return Paired(verdict, *counts, found.delta, interval, p_value, method)
-
-
-def compare_units(base: Sequence[float], new: Sequence[float]) -> Paired:
-    """The same for each unit's mean score."""
-    return compare_pairs([Pair([b], [n]) for b, n in zip(base, new, strict=True)])

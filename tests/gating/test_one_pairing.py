@@ -1,13 +1,17 @@
 """One pair of runs, sent by every road, gets one verdict and the same counts."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 import ratchet
 from ratchet.analyzer.model_runs import against_first
 from ratchet.cases import Case
+from ratchet.config import Project
 from ratchet.dashboard.visit import Site
+from ratchet.evalsets.suite import load_suite
+from ratchet.gating.resuming import Checkpoint
 from ratchet.gating.trials import Trial, cases_of, pair, units_of
 from ratchet.optimizer.search.race import Candidate, Race
 from ratchet.spec import AgentSpec
@@ -83,3 +87,23 @@ async def test_the_race_measures_the_same_difference():
     by_the_gate = differences([pair(*arms, unit) for unit in run]).delta
     assert race.started[0].gain_on(race.current) == pytest.approx(by_the_gate)
     assert by_the_gate < 0
+
+
+@pytest.mark.parametrize("edited", ["app.py", "cases.jsonl", "check.py", "notes.md"])
+def test_an_eval_and_a_holdout_test_resume_after_the_same_edits(write, cli, edited):
+    suite = "{cases: cases.jsonl, scorers: [{python: 'check.py:fine'}]}"
+    write("ratchet.yaml", f"agent: {{entry: 'app:answer'}}\nsuites: {{main: {suite}}}\n")
+    write("app.py", "def answer(text):\n    return 'yes'\n")
+    write("check.py", "def fine(output):\n    return output == 'yes'\n")
+    write("cases.jsonl", CASES[:2])
+    write("notes.md", "yes")
+
+    def checkpoint():
+        project = Project.load()
+        return Checkpoint.of(project, load_suite(project, None), project.spec(), [])
+
+    cli("eval", "--name", "first")
+    checkpoint().update()
+    write(edited, Path(edited).read_text().replace("yes", "sure"))
+    resumed = cli("eval", "--resume", "first").status == 0, checkpoint().resumed
+    assert resumed == (edited == "notes.md",) * 2

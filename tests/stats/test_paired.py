@@ -6,7 +6,7 @@ from scipy.stats import binomtest, norm
 
 from ratchet.stats import sequential
 from ratchet.stats.bounded import lower_bound, p_greater, upper_bound
-from ratchet.stats.paired import Pair, compare_pairs, compare_units
+from ratchet.stats.paired import Pair, compare_pairs
 from ratchet.stats.power import cases_needed, cases_to_settle, detectable_gain, fewest_for_margin, power_of
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
@@ -72,7 +72,7 @@ def test_a_margin_allows_equivalent_only_with_enough_cases():
 
 
 def test_nothing_to_compare_is_invalid():
-    assert compare_units([], []).verdict == "invalid"
+    assert compare_pairs([]).verdict == "invalid"
 
 
 @pytest.mark.parametrize("total", [20, 23, 37, 50, 200, 5000])

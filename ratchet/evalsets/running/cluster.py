@@ -26,13 +26,8 @@ class _Actor:
     def __init__(
         self, project: Project, suite: str, config: SuiteConfig, cache: Cache | None, code: str
     ) -> None:
-        self._project, self._suite, self._config, self._cache, self._code = (
-            project,
-            suite,
-            config,
-            cache,
-            code,
-        )
+        self._project, self._cache, self._code = project, cache, code
+        self._suite, self._config = suite, config
         self._worker: asyncio.Task[Worker] | None = None
 
     async def _open(self) -> Worker:

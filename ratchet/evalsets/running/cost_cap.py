@@ -2,9 +2,11 @@
 
 import math
 
-from ratchet.records import Episode
+from ratchet.records import OUTSIDE_FAULTS, Episode
 
-CUT_SHORT = ("provider_error", "harness_error", "crashed", "max_seconds")  # the last cost may be unknown
+UNBILLED = (*OUTSIDE_FAULTS, "crashed", "max_seconds")  # these can end before any usage is reported
+
+CUT_SHORT = UNBILLED  # the last cost may be unknown
 
 
 class CostCap:

@@ -10,24 +10,15 @@ from ratchet.agents.function import entry_point_of
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
+from ratchet.evalsets.running.experiment import PARTS, experiment_of
 from ratchet.evalsets.running.worker import Job
 from ratchet.evalsets.suite import Suite, load_suite
 from ratchet.evalsets.templating import refuse_unfilled
-from ratchet.files import read_text
 from ratchet.metadata import unchecked
 from ratchet.recorder.store.store import Store
 from ratchet.records import Record, Run
 from ratchet.spec import AgentSpec
 from ratchet.text import digest
-
-# What must be equal for episodes to belong to one experiment, by its key in the run's meta.
-_PARTS = {
-    "agent_hash": "the agent",
-    "cases_hash": "the cases",
-    "scorer_hash": "the scorers",
-    "setup_hash": "the suite's tools or simulated user",
-    "repeats": "the number of repeats",
-}
 
 
 class EvalSelection(Record, frozen=True):
@@ -76,15 +67,8 @@ def new_plan(
     if not cases:
         raise RatchetError(f"No case in {suite.config.cases} is selected. Check --tag, --split and --id.")
     refuse_unfilled(project, spec, cases)
-    tools = [read_text(project.root, file, f"suites.{suite.name}.tools") for file in suite.config.tools or ()]
     repeats = selection.repeats or suite.repeats
-    parts = {
-        "agent_hash": spec.hash,
-        "cases_hash": digest(sorted((case.id, case.hash, case.group or "") for case in cases)),
-        "scorer_hash": suite.scorer_hash,
-        "setup_hash": digest([tools, suite.config.user_model]),
-        "repeats": repeats,
-    }
+    parts = experiment_of(suite, spec, cases, repeats)
     meta = parts | {"experiment": digest(parts), "selection": msgspec.to_builtins(selection)}
     if shard:
         cases = sorted(cases, key=lambda case: case.id)[shard[0] - 1 :: shard[1]]
@@ -123,7 +107,7 @@ def resumed_plan(project: Project, store: Store, reference: str, suite_name: str
     selection = msgspec.convert(run.meta["selection"], EvalSelection)
     shard = run.meta.get("shard")
     now = new_plan(project, run.suite, selection, shard=(shard[0], shard[1]) if shard else None)
-    if changed := [words for key, words in _PARTS.items() if run.meta.get(key) != now.run.meta.get(key)]:
+    if changed := [words for key, words in PARTS.items() if run.meta.get(key) != now.run.meta.get(key)]:
         raise RatchetError(
             f"Cannot resume {reference}: {' and '.join(changed)} changed since it began, so it would mix two "
             "experiments. Undo the change, or start a new run."

@@ -100,9 +100,8 @@ class Checker:
             broken = await check_slices(self.tally.slices | self._groups(), slices, before, counts, fresh)
             self.checks += [broken] if broken else []
         if not broken:
-            self.notes += [f"Clearly worse in this run: {one.name}, {one}." for one in slices if one.worse][
-                :5
-            ]
+            worse = [one for one in slices if one.worse][:5]
+            self.notes += [f"Clearly worse in this run: {one.name}, {one}." for one in worse]
         drop = found.detectable_drop
         self.notes.append(
             f"This suite would catch a drop of about {drop * 100:.0f} points or more, 4 times in 5."

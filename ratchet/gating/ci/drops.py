@@ -9,7 +9,8 @@ from typing import Literal
 from ratchet.errors import CannotJudge
 from ratchet.evalsets.running.run_checks import Check
 from ratchet.gating.ci.build import Counts, Fresh, Names
-from ratchet.stats.paired import Pair, differences, mean, p_greater
+from ratchet.stats.bounded import p_greater
+from ratchet.stats.paired import Pair, differences, mean
 from ratchet.stats.pairing import by_unit
 from ratchet.stats.regression import LARGE_DROP, detectable_drop, p_unchanged
 from ratchet.stats.slice_drops import Slice, compare_slices

@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -27,33 +27,24 @@ from ratchet.spec import AgentSpec
 from ratchet.text import digest
 
 
-def staleness(project: Project, proposal: Proposal) -> str | None:
-    """Why the verdict no longer applies to the project's files; None if it does."""
-    if proposal.backtest:
-        return of_logs.why_stale(project, proposal.fingerprints)
-    return _staleness(project, proposal, project.spec(), load_suite(project, proposal.suite))
-
-
 def stale_reasons(project: Project, found: Iterable[Proposal]) -> dict[str, str]:
     """Why each can no longer be accepted, by id, for those that are stale. Each suite is read once."""
-    by_suite: dict[str | None, list[Proposal]] = defaultdict(list)  # under None, those tested on logs
-    for proposal in found:
-        if proposal.status != "accepted":
-            by_suite[None if proposal.backtest else proposal.suite].append(proposal)
-    reasons: dict[str, str] = {}
-    for suite, same in by_suite.items():
+    read_suite = cache(lambda name: (project.spec(), load_suite(project, name)))
+    reasons = {}
+    for proposal in (one for one in found if one.status != "accepted"):
         try:
-            if suite is None:
-                reasons |= {p.id: why for p in same if (why := staleness(project, p))}
-                continue
-            spec, loaded = project.spec(), load_suite(project, suite)
-            reasons |= {p.id: why for p in same if (why := _staleness(project, p, spec, loaded))}
+            if proposal.backtest:
+                why = of_logs.why_stale(project, proposal.fingerprints)
+            else:
+                why = _why_stale(project, proposal, *read_suite(proposal.suite))
         except RatchetError as error:
-            reasons |= {p.id: f"the project cannot be read: {str(error).rstrip('.')}" for p in same}
+            why = f"the project cannot be read: {str(error).rstrip('.')}"
+        if why:
+            reasons[proposal.id] = why
     return reasons
 
 
-def _staleness(project: Project, proposal: Proposal, spec: AgentSpec, suite: Suite) -> str | None:
+def _why_stale(project: Project, proposal: Proposal, spec: AgentSpec, suite: Suite) -> str | None:
     now = fingerprints(spec, suite)
     tested = upgraded_fingerprints(proposal.fingerprints, now, suite)
     changed = [name for name, then in tested.items() if now.get(name) != then]
@@ -71,7 +62,7 @@ def accept(project: Project, reference: str, *, force: bool = False, seen: int |
         proposal = _load(project, reference, seen)
         if proposal.status == "accepted":
             raise RatchetError(f"Proposal {proposal.id} is already accepted.")
-        if stale := staleness(project, proposal):
+        if stale := stale_reasons(project, [proposal]).get(proposal.id):
             raise RatchetError(f"Proposal {proposal.id} is stale: {stale}. Run `ratchet optimize` again.")
         if not proposal.passed and not force:
             broken = [f"{g.name}: {g.detail}" for g in proposal.guardrails if not g.ok]
