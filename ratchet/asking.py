@@ -17,7 +17,7 @@ from ratchet.llm.models import LOCAL, open_model, wrap_asked
 from ratchet.llm.request import CHARS_PER_TOKEN, Model, Request
 from ratchet.recorder.redaction import Redactor
 from ratchet.records import Step, known_sum
-from ratchet.text import digest
+from ratchet.text import digest, money
 
 _OUTAGE = 5  # items in a row whose requests failed
 _Item = TypeVar("_Item")
@@ -216,7 +216,7 @@ class Asker:
                     return price
                 if not self._under_way:
                     self.stopped = (
-                        f"Stopped at the cost cap: {self._committed:.4g} of {self._cap:g} is spent."
+                        f"Stopped at the cost cap: {money(self._committed)} of {money(self._cap)} is spent."
                     )
                     raise CapReached(self.stopped)
                 await self._changed.wait()

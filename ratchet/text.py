@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from itertools import pairwise
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -56,6 +57,11 @@ def fenced(text: str, language: str = "") -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def money(amount: float, digits: int = 4) -> str:
+    """To this many significant digits, and never with an exponent."""
+    return f"{Decimal(f'{amount:.{digits}g}'):,f}"
 
 
 def shorten_middle(text: str, width: int) -> str:

@@ -21,6 +21,8 @@ from ratchet.reporting import eval_files
 from ratchet.reporting.paths import prepare
 from ratchet.results import PathLike
 
+__all__ = ["EvalResult", "Interrupted", "evaluate"]
+
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped an eval. `result` counts the episodes that had finished."""

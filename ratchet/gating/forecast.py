@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from decimal import Decimal
 from statistics import fmean
 
 from ratchet.errors import CannotJudge
@@ -15,7 +14,7 @@ from ratchet.llm.request import CHARS_PER_TOKEN
 from ratchet.recorder.store.store import Store
 from ratchet.spec import AgentSpec
 from ratchet.stats.sequential import passing_point
-from ratchet.text import plural
+from ratchet.text import money, plural
 
 _REPLY_TOKENS = 100
 # This agent's own episodes come first, then the latest.
@@ -38,7 +37,7 @@ def forecast(store: Store, suite: Suite, spec: AgentSpec, episodes: int) -> str:
         return f"{planned}. Their cost is unknown, as no earlier one has a price."
     scorers = (scorer for case in suite.cases for scorer in suite.scorers(case).values())
     judges = ", without the judges" if any(isinstance(scorer, ModelScorer) for scorer in scorers) else ""
-    return f"{planned}, and cost about {Decimal(f'{each * episodes:.2g}'):f}{judges}, {basis}."
+    return f"{planned}, and cost about {money(each * episodes, 2)}{judges}, {basis}."
 
 
 def _one_request(suite: Suite, spec: AgentSpec) -> float | None:

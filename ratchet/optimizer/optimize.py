@@ -43,7 +43,7 @@ from ratchet.optimizer.search.search import Search
 from ratchet.optimizer.search.training import SuiteTraining, imported_episodes
 from ratchet.recorder.store.store import Store
 from ratchet.splits import describe_leaks
-from ratchet.text import plural
+from ratchet.text import money, plural
 
 _FEW_CASES = 200  # in a suite, below which half of it shows only large gains
 _FEWEST_IMPORTED = 10
@@ -251,7 +251,7 @@ class Optimizer:
             cases = f"{len(splits.train)} train, {len(splits.validation)} validation and {cases}"
         self.say(f"Suite {self.suite.name}: {cases}.")
         cap = self.options.max_cost or self.config.max_cost
-        capped = f" It stops before the cost passes {cap:g}." if cap else ""
+        capped = f" It stops before the cost passes {money(cap)}." if cap else ""
         self.say(forecast(self.store, self.suite, self.base, limit) + capped)
         if leaks := describe_leaks(self.suite.cases):
             self.say(leaks)

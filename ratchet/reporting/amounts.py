@@ -1,12 +1,11 @@
 """Numbers and times as the pages write them. What is unknown is a dash, never a zero."""
 
 from datetime import UTC, datetime
-from decimal import Decimal
 
 from ratchet.analyzer.health import Measure
 from ratchet.asking import Estimate
 from ratchet.stats.rates import Interval
-from ratchet.text import plural
+from ratchet.text import money, plural
 
 UNKNOWN = "–"
 
@@ -39,7 +38,7 @@ def cost(value: float | None) -> str:
     """In the unit of the prices, whatever currency that is."""
     if value is None:
         return UNKNOWN
-    return f"{value:,.2f}" if value >= 1 else format(Decimal(f"{value:.3g}"), "f")
+    return f"{value:,.2f}" if value >= 1 else money(value, 3)
 
 
 def spent(episodes: int, total: float | None) -> str:

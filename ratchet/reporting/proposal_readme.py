@@ -22,7 +22,7 @@ def readme(proposal: Proposal, stale: str | None = None) -> str:
         f"## Ratchet: {prose(report.title)}",
         "### Problem",
         prose(_problem(proposal)),
-        proposal.example and _example(proposal.example),
+        _example(proposal.example) if proposal.example else "",
         "### Change",
         prose(" ".join(shorten(reason, 240) for reason in reasons)),
         _diff(proposal.diff),

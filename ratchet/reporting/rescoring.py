@@ -6,7 +6,7 @@ from typing import Any
 from ratchet.evalsets.running.rescoring import Expected, Rescoring
 from ratchet.reporting.amounts import estimated_cost
 from ratchet.reporting.summary import summary_line
-from ratchet.text import plural
+from ratchet.text import money, plural
 
 
 def estimate_line(expected: Expected) -> str:
@@ -38,7 +38,7 @@ def result_lines(rescoring: Rescoring) -> list[str]:
         changed = plural(rescoring.changed - first, "outcome")
         said.append(f"Rescored {plural(again, 'episode')}; {changed} changed.")
     if spent := rescoring.asker.spent:
-        said.append(f"Judges cost {spent:.2g}.")
+        said.append(f"Judges cost {money(spent, 2)}.")
     scope = f", in a random sample of its {plural(rescoring.total, 'episode')}" if rescoring.is_sample else ""
     return [" ".join(said), f"Run {run.name or run.id}{scope}: {summary_line(rescoring.summary)}"]
 

@@ -7,7 +7,7 @@ from typing import Any
 from ratchet.gating.holdout_result import Guardrail, HoldoutResult
 from ratchet.gating.ledger import FOLDER, WORN_AFTER
 from ratchet.optimizer.proposals.proposals import UNDONE, Proposal, Target
-from ratchet.reporting.amounts import points
+from ratchet.reporting.amounts import cost, points
 from ratchet.reporting.backtest import backtest_facts, backtest_notes, backtest_warnings
 from ratchet.reporting.markup import TONES
 from ratchet.reporting.plots import PlotRow
@@ -189,14 +189,14 @@ def _figures(result: HoldoutResult) -> Iterator[Fact]:
     else:
         for label, cases in (("Fixed", result.fixed), ("Broken", result.broken)):
             yield label, f"{plural(len(cases), result.unit)}{': ' if cases else ''}{_asked(result, cases)}"
-    for label, before, after, style in (
-        ("Cost an episode", base.cost, new.cost, ".3g"),
-        ("Tokens an episode", base.tokens, new.tokens, ",.0f"),
-        ("Median ms an episode", base.latency_ms, new.latency_ms, ",.0f"),
+    for label, before, after, shown in (
+        ("Cost an episode", base.cost, new.cost, cost),
+        ("Tokens an episode", base.tokens, new.tokens, "{:,.0f}".format),
+        ("Median ms an episode", base.latency_ms, new.latency_ms, "{:,.0f}".format),
     ):
         if before is not None and after is not None:
             change = f" ({after / before - 1:+.0%})" if before else ""
-            yield label, f"{before:{style}} before, {after:{style}} after{change}"
+            yield label, f"{shown(before)} before, {shown(after)} after{change}"
     for guard in result.guardrails:
         yield "Guardrail", f"{guard.name} {'held' if guard.ok else 'BROKEN'}: {guard.detail}"
     if result.trail and result.cases < result.planned:

@@ -11,6 +11,7 @@ from ratchet.llm.request import CHARS_PER_TOKEN, Request
 from ratchet.records import Step
 from ratchet.runtime.decisions import Halt
 from ratchet.spec import COST_CEILING, TOKEN_CEILING, Limits
+from ratchet.text import money
 
 
 class EpisodeBudget:
@@ -48,12 +49,14 @@ class EpisodeBudget:
         if self.tokens >= (limits.max_tokens or TOKEN_CEILING):
             raise Halt("max_tokens", f"Used {self.tokens:,} tokens (limits.max_tokens).")
         if self.cost >= self.max_cost:
-            raise Halt("max_cost", f"Spent {self.cost:.4g} of {self.max_cost:g} (limits.max_cost).")
+            raise Halt("max_cost", f"Spent {money(self.cost)} of {money(self.max_cost)} (limits.max_cost).")
 
     def pay(self, tool: str, cost: float) -> None:
         """Halts before a tool call that would go over the limit."""
         if self.cost + cost > self.max_cost + 1e-9:
-            raise Halt("max_cost", f"{tool} would take the cost over {self.max_cost:g} (limits.max_cost).")
+            raise Halt(
+                "max_cost", f"{tool} would take the cost over {money(self.max_cost)} (limits.max_cost)."
+            )
         self.cost += cost
 
     async def metered(self, request: Request, pending: Awaitable[Step]) -> Step:

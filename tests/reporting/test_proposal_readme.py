@@ -54,3 +54,8 @@ def test_tokens_that_grow_by_over_half_are_told_beside_the_verdict(proposal, tok
     )
     assert headline(grown).endswith("An episode takes 60% more tokens (100 to 160).") == said
     assert ("more tokens" in headline(grown)) == said
+
+
+def test_a_small_cost_has_no_exponent(proposal):
+    cheap = replace(proposal, base=replace(proposal.base, cost=8.75e-5), new=replace(proposal.new, cost=1e-4))
+    assert "0.0000875 before, 0.0001 after" in readme(cheap)

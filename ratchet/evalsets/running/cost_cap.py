@@ -3,6 +3,7 @@
 import math
 
 from ratchet.records import OUTSIDE_FAULTS, Episode
+from ratchet.text import money
 
 UNBILLED = (*OUTSIDE_FAULTS, "crashed", "max_seconds")  # these can end before any usage is reported
 
@@ -41,4 +42,4 @@ class CostCap:
                 "Stopped: an episode's cost is unknown, so the cost cap cannot be kept. Give every model a "
                 "price under `prices` in ratchet.yaml, and check that the endpoint or agent reports usage."
             )
-        return f"Stopped at the cost cap: {self.spent:.4g} of {self.cap:g} is spent."
+        return f"Stopped at the cost cap: {money(self.spent)} of {money(self.cap or 0)} is spent."

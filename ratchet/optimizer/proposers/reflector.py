@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any
 
 from ratchet.config import Project
@@ -17,7 +16,7 @@ from ratchet.llm.jsontext import without_thinking
 from ratchet.llm.models import LOCAL, ask
 from ratchet.llm.request import with_numbers
 from ratchet.records import known_sum
-from ratchet.text import plural
+from ratchet.text import money, plural
 from ratchet.values import count, first
 
 # Under a cost limit, the model gets the largest of these that fits. Thinking counts against it.
@@ -75,7 +74,7 @@ class Reflector:
         if not (price := self.project.config.prices.get(name)):
             return f"{planned}, at an unknown cost."
         cost = requests * (price.cost(self.input_tokens, _USUAL_REPLY, 0) or 0)
-        return f"{planned}, which cost up to about {Decimal(f'{cost:.2g}'):f}."
+        return f"{planned}, which cost up to about {money(cost, 2)}."
 
     def note(self, message: str) -> None:
         """Says it once."""
