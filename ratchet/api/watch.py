@@ -45,7 +45,7 @@ class WatchResult:
     conversations: int
     baseline_conversations: int
     posted: bool
-    cost: float  # of the analyst's reading
+    cost: float  # of the analyst's reading, and of a proposal
     errors: list[str]
     exit_status: int
 
@@ -85,9 +85,12 @@ def watch(
         record = _recalled(project, watching)
         seen = wait(look(store, watching, record.alerts, record.looked_at, sampler))
         alerts = [_dismissed(alert, record) for alert in seen.alerts] if dismiss else seen.alerts
+        proposal_cost = 0.0
         if propose and len(seen.now):
             left = sampler.left if max_cost and sampler else max_cost
-            alerts = _with_proposal(project, watching.run.id, seen, alerts, left)
+            alerts, proposal_cost = _with_proposal(project, watching.run.id, seen, alerts, left)
+        if sampler and max_cost:
+            sampler.set_aside(proposal_cost)
         record = replace(record, alerts=alerts)
         save_watch(project.root, record)
         owed = list(filter(_is_owed, alerts))
@@ -112,7 +115,7 @@ def watch(
         conversations=len(seen.now),
         baseline_conversations=len(seen.before),
         posted=bool(hook and owed and not failure),
-        cost=sampler.spent if sampler else 0.0,
+        cost=proposal_cost + (sampler.spent if sampler else 0.0),
         errors=errors,
         exit_status=1 if lasting and not failure else 3 if errors else 0,
     )
@@ -180,13 +183,16 @@ def _dismissed(alert: Alert, record: WatchRecord) -> Alert:
 
 def _with_proposal(
     project: Project, run_id: str, seen: Sighting, alerts: list[Alert], max_cost: float | None
-) -> list[Alert]:
-    """For the pattern that grew most. Those that come with it are often the same fault, seen another way."""
+) -> tuple[list[Alert], float]:
+    """Seeks one for the pattern that grew most, and returns its cost too.
+
+    Patterns that come with that one are often the same fault, seen another way.
+    """
     from ratchet.api.optimize import optimize
 
     waiting = [a for a in alerts if a.is_of_one_pattern and a.ended is None and not a.proposed]
     if not waiting:
-        return alerts
+        return alerts, 0.0
     largest = max(waiting, key=lambda alert: alert.now.rate - alert.before.rate)
     try:
         found = optimize(
@@ -197,13 +203,13 @@ def _with_proposal(
             detectors=project.config.analysis.detectors if largest.name.startswith("custom-") else (),
             max_cost=max_cost,
         )
-        proposal, why = next(iter(found.proposals), None), found.message
+        proposal, why, cost = next(iter(found.proposals), None), found.message, found.cost or 0.0
     except RatchetError as error:
-        proposal, why = None, str(error)
+        proposal, why, cost = None, str(error), 0.0
     note(why if proposal else f"No patch was proposed. {why}")
     told = {alert: replace(alert, proposed="A patch was sought for a larger pattern.") for alert in waiting}
     told[largest] = replace(largest, proposal=proposal and proposal.id, proposed=proposal_sentence(proposal))
-    return [told.get(alert, alert) for alert in alerts]
+    return [told.get(alert, alert) for alert in alerts], cost
 
 
 def _is_owed(alert: Alert) -> bool:

@@ -223,6 +223,19 @@ def test_groups_by_wording_get_a_models_titles_later_and_keep_their_ids(audit, f
     )
 
 
+def test_a_findings_own_words_are_not_posted_until_a_person_names_the_pattern():
+    from ratchet.analyzer.audit.notebook import AuditPattern, Filing, Notebook
+    from ratchet.analyzer.watching.sample_audit import audit_title
+
+    worded = [AuditPattern(name, "Refused Ottoline", "?", by_wording=True) for name in "ab"]
+    explained = AuditPattern("c", "Refuses", "?", drawn_from=("e1",))
+    notebook = Notebook(filing=Filing({pattern.id: pattern for pattern in (*worded, explained)}))
+    for pattern in (notebook.mark("a", is_fault=True), notebook.merge("b", "a"), notebook.merge("c", "a")):
+        assert "Ottoline" not in audit_title(pattern)
+        assert not pattern.is_stopgap and not pattern.drawn_from
+    assert audit_title(notebook.rename("a", "Refuses to rebook")) == "Model-labelled: Refuses to rebook"
+
+
 def test_a_finding_that_wording_could_not_group_is_left_for_the_model(audit, folder):
     stored(folder, run=logs(refunds=1, cancels=0, fine=2))
     alone = audit(script=lambda r: (400, {"error": {"message": "No."}}) if is_grouping(r) else reads(r)).out

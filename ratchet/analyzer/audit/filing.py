@@ -53,7 +53,7 @@ async def file_findings(
     analyst: Analyst,
 ) -> Filing:
     """The filing with the flagged conversations among `wanted` in it. Where the model fails, by wording."""
-    named = {name: pattern for name, pattern in filing.patterns.items() if not pattern.by_wording}
+    named = {name: pattern for name, pattern in filing.patterns.items() if not pattern.is_stopgap}
     settled = Filing(named, {e: name for e, name in filing.placed.items() if name is None or name in named})
     flagged = [episode for episode in wanted if episode in findings and findings[episode].failed]
     if all(episode in settled.placed for episode in flagged):
@@ -70,7 +70,7 @@ async def file_findings(
             break
         result, filed = settled, start + size
     if result is settled:
-        result = with_ids_of(filing, result, [p.id for p in filing.patterns.values() if p.by_wording])
+        result = with_ids_of(filing, result, [p.id for p in filing.patterns.values() if p.is_stopgap])
     unfiled = [episode for episode in waiting[filed:] if not result.placed.get(episode)]
     file_by_wording(result, findings, unfiled)
     return result

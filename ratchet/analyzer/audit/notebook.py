@@ -48,8 +48,14 @@ class AuditPattern(Record, frozen=True):
     fix: str = ""
     status: Literal["open", "not_a_fault", "merged"] = "open"
     merged_into: str | None = None
-    by_wording: bool = False  # no model or person has named it, so the next model that can will regroup it
+    by_wording: bool = False  # no model or person has named it, so its title is one finding's own words
+    edited: bool = False  # by a person
     drawn_from: tuple[str, ...] = ()  # known failures that it was written to fit, which cannot test it
+
+    @property
+    def is_stopgap(self) -> bool:
+        """The next model that can will group its findings again."""
+        return self.by_wording and not self.edited
 
 
 class Filing(Struct):
@@ -83,7 +89,8 @@ class Notebook(Struct):
     def rename(self, reference: str, title: str) -> AuditPattern:
         if not title.strip():
             raise RatchetError("A pattern's title cannot be empty.")
-        return self._edit(replace(self.filing.find(reference), title=" ".join(title.split())))
+        pattern = self.filing.find(reference)
+        return self._edit(replace(pattern, title=" ".join(title.split()), by_wording=False))
 
     def mark(self, reference: str, *, is_fault: bool) -> AuditPattern:
         return self._edit(replace(self.filing.find(reference), status="open" if is_fault else "not_a_fault"))
@@ -98,10 +105,12 @@ class Notebook(Struct):
         placed |= {episode: kept.id for episode, pattern in placed.items() if pattern == merged.id}
         yes = {e: step for e, step in self.answers.pop(merged.id, {}).items() if step is not False}
         self.answers[kept.id] = self.answers.get(kept.id, {}) | yes
-        return self._edit(replace(kept, drawn_from=(*kept.drawn_from, *merged.drawn_from)))
+        # An audit's title comes from every split, and must not pass for one drawn from known failures.
+        drawn_from = kept.drawn_from and (*kept.drawn_from, *merged.drawn_from)
+        return self._edit(replace(kept, drawn_from=drawn_from))
 
     def _edit(self, pattern: AuditPattern) -> AuditPattern:
-        self.filing.patterns[pattern.id] = replace(pattern, by_wording=False)
+        self.filing.patterns[pattern.id] = replace(pattern, edited=True)
         return self.filing.patterns[pattern.id]
 
     def add(self, finding: AuditFinding) -> None:

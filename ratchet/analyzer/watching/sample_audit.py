@@ -38,6 +38,10 @@ class Sampler:
     def left(self) -> float | None:
         return self._max_cost and max(1e-12, self._max_cost - self.spent)
 
+    def set_aside(self, cost: float) -> None:
+        """Takes what was spent elsewhere off the cap."""
+        self._max_cost = self._max_cost and max(1e-12, self._max_cost - cost)
+
     async def read(self, now: Timeline, before: Timeline) -> None:
         """It may take half of the cap. The rest is for questions and proposals."""
         if not (sample := in_turn(now, before, SAMPLE)):

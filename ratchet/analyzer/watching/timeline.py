@@ -32,6 +32,8 @@ SELECT *, hash(if(few AND starts_with(key, 'user '), id, key)) AS unit FROM shar
 
 _TOOLS = """SELECT name, ep, count(*) FILTER (NOT ok), count(ok)
     FROM data.tool_calls SEMI JOIN scope USING (ep) WHERE NOT given GROUP BY name, ep"""
+_ALL_TOOLS = """SELECT 'all', ep, count(*) FILTER (NOT ok), count(ok)
+    FROM data.tool_calls SEMI JOIN scope USING (ep) WHERE NOT given GROUP BY ep"""
 _MEASURES = f"""
 SELECT 'outage', ep, coalesce(stop IN {OUTSIDE_FAULTS}, false)::DOUBLE, 1 FROM scope
 UNION ALL SELECT 'cost', ep, cost, 1 FROM spending SEMI JOIN answered USING (ep)
@@ -117,8 +119,12 @@ def measure(store: Store, now: Timeline, before: Timeline) -> Iterator[Sides]:
         create_spending(connection, store.project.config.prices)
         connection.execute("CREATE TEMP VIEW answered AS FROM scope WHERE outcome <> 'errored'")
         tools, others = observe(connection, _TOOLS), observe(connection, _MEASURES)
+        all_tools = observe(connection, _ALL_TOOLS)
     for name, seen in tools.items():
-        yield Sides("tool", name, f"Errors of `{name}`", now.own(seen), before.own(seen))
+        title, earlier = f"Errors of `{name}`", before.own(seen)
+        if not len(earlier):
+            title, earlier = f"Errors of the new `{name}`, against all tools", before.own(all_tools["all"])
+        yield Sides("tool", name, title, now.own(seen), earlier)
     for name, stand_in in (("cost", "tokens"), ("latency", "duration")):
         if name in others and len(now.own(others[name])) and len(before.own(others[name])):
             others.pop(stand_in, None)

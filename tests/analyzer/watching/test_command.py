@@ -92,6 +92,13 @@ def test_an_alert_is_posted_once_and_lasts_as_long_as_the_problem(site):
     assert [bool(a.ended) for a in stored_watches(site.store.project)[0].alerts] == [True, False]
 
 
+@pytest.mark.parametrize(("every", "alerts"), [(1, ["refund"]), (50, [])])
+def test_a_new_tool_is_set_against_all_earlier_calls(site, every, alerts):
+    site.add(failing(50))
+    site.add(lambda n: failing(every, tool="refund")(n // 2) if n % 2 else chat(n))
+    assert site.names() == alerts
+
+
 @pytest.mark.parametrize("status", [500, 302])
 def test_a_failed_post_is_an_error_and_is_tried_again(site, status):
     site.add(failing(50))
@@ -330,6 +337,21 @@ def test_from_an_alert_to_a_patch_and_whether_it_held(site, serve, write, monkey
     days = list(site.store.run_episodes(found["run_id"]))[90:180]
     assert followed["before"][1] == sum(conversation_split(episode) == "holdout" for episode in days)
     assert "no controlled test" in followed["text"] and alert["name"] not in site.names()
+
+
+def test_a_proposal_counts_in_the_cost_of_a_look(site, serve, write, monkeypatch):
+    server = serve(any_api(desk.model))
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    write("checks.py", desk.DETECTOR)
+    at_the_desk(site, desk.PROMPT + desk.FIX)
+    at_the_desk(site, desk.PROMPT)
+    (logged,) = site.store.query("SELECT DISTINCT model FROM episodes")
+    prices = {logged["model"]: {"input": 1, "output": 1}}
+    write(
+        "ratchet.yaml",
+        json.dumps({"analysis": {"detectors": ["checks.py:cancels_shipped"]}, "prices": prices}),
+    )
+    assert 0 < site.watch("--propose", "--max-cost", 1).json["cost"] <= 1
 
 
 def test_an_alert_is_sent_though_no_patch_can_be_proposed(site):
