@@ -1,5 +1,6 @@
 """Whether a tag, label, tool or group has broken since the baseline, whatever the mean did."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from ratchet.stats.slice_drops import Slice, could_be_worse
 from ratchet.text import listed, plural, shorten
 
 ALPHA = 0.001  # shared among the slices. It is strict because every later build meets the same baseline.
-_ROUNDS = 9  # enough to show five lost cases among a hundred slices
+_FEWEST_ROUNDS = 9
 _FEWEST_LOST = 4  # cases, of a slice that has collapsed
 
 
@@ -44,7 +45,7 @@ async def check_slices(
     """A slice that is `worse` in `tested`, or lost half of its passes, runs again. None if there is none.
 
     It is broken once all its episodes differ from the baseline's beyond chance, case by case. It is cleared
-    if the fresh ones make up half of its drop.
+    if the fresh ones make up half of its drop. One that stays collapsed, but unproven, is not judged.
     """
     first, worse = Drop(before, counts), {one.name for one in tested if one.worse}
     falls = {name: _Fall.of(first, cases) for name, cases in slices.items()}
@@ -57,11 +58,15 @@ async def check_slices(
         c: counts[c]._replace(passed=0, failed=0, errored=0) for cases in members.values() for c in cases
     }
 
+    level = ALPHA / len(falls)
+    # A case that passed once, and has failed n times since, leaves a chance of 1 in n + 1.
+    rounds = max(_FEWEST_ROUNDS, math.ceil(level ** (-1 / _FEWEST_LOST)) - 1)
+
     def is_broken(name: str) -> bool:
         every = {case: counts[case].plus(again[case]) for case in members[name]}
-        return Drop({case: before[case] for case in every}, every).p_unchanged <= ALPHA / len(falls)
+        return Drop({case: before[case] for case in every}, every).p_unchanged <= level
 
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         wanted = list(dict.fromkeys(case for name in doubted for case in members[name]))
         again |= {case: again[case].plus(more) for case, more in (await fresh(wanted)).items()}
         strict, scored = Drop(before, again, strict=True), Drop(before, again)
@@ -73,6 +78,9 @@ async def check_slices(
             break
     if erroring := [name for name in doubted if name not in shown]:
         return Check("slices", "unjudged", f"Errored when tried again: {_told(erroring, falls)}.")
+    if fallen := [name for name in doubted if _Fall.of(scored, members[name]).is_collapse]:
+        why = "but the baseline may have been lucky. Save one with more --repeats, before the change"
+        return Check("slices", "unjudged", f"Down again on fresh episodes, {why}: {_told(fallen, falls)}.")
     return Check("slices", "passed", f"Fresh episodes did not confirm the drop in {_told(suspects, falls)}.")
 
 

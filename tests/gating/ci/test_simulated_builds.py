@@ -1,10 +1,12 @@
 """A quick run of benchmarks/ci_gate.py, which holds the simulated agents."""
 
 import runpy
+from itertools import count
 from pathlib import Path
 
 import pytest
 
+from ratchet.gating.ci.broken_slices import check_slices
 from ratchet.gating.ci.drops import find_regression
 from ratchet.stats.summary import CaseCounts
 
@@ -58,3 +60,22 @@ async def test_repeats_and_groups_add_no_cases():
         pytest.approx(0.25),
         "narrow",
     )
+
+
+@pytest.mark.parametrize(
+    ("tags", "in_turn", "status"), [(15, False, "failed"), (200, False, "failed"), (200, True, "unjudged")]
+)
+async def test_a_small_slice_that_stays_down_is_never_green(tags, in_turn, status):
+    """One of a tag's five cases still passes: always the same one, or each in turn."""
+    slices = {f"tag {tag}": [f"{tag}-{n}" for n in range(5)] for tag in range(tags)}
+    before = {case: CaseCounts(case, 1, 0, 0, 0) for cases in slices.values() for case in cases}
+    rounds = count()
+
+    def results(ids, passing):
+        return {case: CaseCounts(case, int(case in passing), int(case not in passing), 0, 0) for case in ids}
+
+    async def fresh(ids):
+        return results(ids, {f"0-{next(rounds) % 5}" if in_turn else "0-0"})
+
+    counts = before | results(slices["tag 0"], {"0-0"})
+    assert (await check_slices(slices, [], before, counts, fresh)).status == status
