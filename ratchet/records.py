@@ -286,6 +286,11 @@ class Run(Record, frozen=True):
     meta: RunMeta = {}
 
 
+def model_error(said: str, **fields: Any) -> Step:
+    """The step for a request to the model that failed."""
+    return Step("event", said, name="model_error", error="provider", **fields)
+
+
 def known_sum(values: Iterable[_Number | None]) -> _Number | None:
     """The sum, or None if any part is unknown."""
     total: _Number = 0

@@ -6,10 +6,10 @@ from collections import defaultdict
 from contextlib import contextmanager
 
 from ratchet.config.prices import Prices
+from ratchet.recorder.importers.helpers import Helpers
 from ratchet.recorder.importers.scratch import Scratch
 from ratchet.recorder.importers.staging import Stage
 from ratchet.recorder.otel.assembly import assemble
-from ratchet.recorder.store.helpers import Helpers
 
 
 @contextmanager

@@ -33,6 +33,7 @@ _FALLBACKS = {
     "choices": ("choices", "options"),
 }
 _CONTEXTS = ("contexts", "retrievedcontexts", "context", "referencecontexts")  # the first that is there
+_ANY_OF = ("ideal", "target", "groundtruths")  # a list under these names holds answers that are each right
 _OPTION = re.compile(r"(?:option|choice|answer)?([a-j])")
 _NOTES = {"note", "notes", "comment", "comments", "remarks", "description", "metadata", "source"}
 
@@ -119,11 +120,7 @@ class Columns:
                 f"the case has no `input`, only {', '.join(keys) or 'an empty object'}. Add it, or name the "
                 "column in the suite: `columns: {input: NAME}`"
             )
-        if isinstance(fields.get("expected"), list) and squash(plan["expected"]) in (
-            "ideal",
-            "target",
-            "groundtruths",
-        ):
+        if isinstance(fields.get("expected"), list) and squash(plan["expected"]) in _ANY_OF:
             fields["expected"] = {"$any": fields["expected"]}
         if options := [row.fields[key] for key in option_columns]:
             while options and options[-1] in (None, ""):

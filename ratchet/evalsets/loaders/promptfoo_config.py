@@ -17,6 +17,7 @@ from ratchet.variables import fill, foreign_expressions, unfilled, variable_name
 
 _MAX_COMBINATIONS = 10_000  # of one test's variables
 _TEXT_FILES = (".txt", ".md", ".json", ".yaml", ".yml", ".html", ".csv", ".j2")
+_TEST_FILES = (".csv", ".tsv", ".xlsx", ".yaml", ".yml", ".json", ".jsonl")
 _UNSUPPORTED = ("transform", "transformVars", "postprocess", "contextTransform", "assertScoringFunction")
 
 
@@ -49,13 +50,8 @@ class PromptfooTests:
         read: Callable[[str], list[Row]],
         config: dict[str, Any],
     ) -> None:
-        self._root, self._source, self._columns, self._read, self._config = (
-            root,
-            source,
-            columns,
-            read,
-            config,
-        )
+        self._root, self._source, self._columns = root, source, columns
+        self._read, self._config = read, config
         if "scenarios" in config:
             raise BadValue("promptfoo's `scenarios` are not supported. List each test under `tests`")
         default = config.get("defaultTest")
@@ -104,15 +100,7 @@ class PromptfooTests:
         for number, entry in enumerate(listed if isinstance(listed, list) else [listed], 1):
             if isinstance(entry, dict):
                 yield Row(f"{self._source.name}, {called} {number}", entry)
-            elif isinstance(entry, str) and Path(entry).suffix.lower() in (
-                ".csv",
-                ".yaml",
-                ".yml",
-                ".json",
-                ".jsonl",
-                ".xlsx",
-                ".tsv",
-            ):
+            elif isinstance(entry, str) and Path(entry).suffix.lower() in _TEST_FILES:
                 pattern = Path(self._name(entry))
                 found = (
                     sorted((self._root / pattern.parent).glob(pattern.name)) if "*" in pattern.name else []
@@ -127,11 +115,8 @@ class PromptfooTests:
     def rows_of(self, test: Row) -> Iterator[Row]:
         """A variable that holds a list of texts gives a case for each."""
         try:
-            fields = (
-                test.fields
-                if "vars" in test.fields or "assert" in test.fields
-                else self._from_table(test.fields)
-            )
+            is_cells = test.fields.keys().isdisjoint(("vars", "assert"))
+            fields = self._from_table(test.fields) if is_cells else test.fields
             _refuse_unsupported(self._default, fields)
             if not isinstance(fields.get("vars") or {}, dict):
                 raise BadValue("`vars` should be a block of names and values")
@@ -169,11 +154,8 @@ class PromptfooTests:
             asked: Any = [m | {"content": fill(as_text(m.get("content")), variables)} for m in self._prompt]
         else:
             options = mapping(self._default.get("options")) | mapping(test.get("options"))
-            text = (
-                fill(self._prompt, variables)
-                if self._prompt
-                else promptfoo.input_of(variables, self._columns)
-            )
+            prompt = self._prompt
+            text = fill(prompt, variables) if prompt else promptfoo.input_of(variables, self._columns)
             asked = " ".join(
                 as_text(part) for part in (options.get("prefix"), text, options.get("suffix")) if part
             )

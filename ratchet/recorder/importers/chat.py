@@ -16,7 +16,7 @@ from ratchet.metadata import StepData
 from ratchet.recorder.calls import UNREADABLE, Call, Sender
 from ratchet.recorder.importers.base import FoundEpisode, Note, Reading, repeat_of
 from ratchet.recorder.importers.text_actions import with_text_actions
-from ratchet.records import Episode, ExpectedCall, Step, message_indexes
+from ratchet.records import Episode, ExpectedCall, Step, message_indexes, model_error
 from ratchet.text import shorten
 from ratchet.values import (
     BadRecord,
@@ -42,19 +42,10 @@ _OWN_CASE = ("case_id", "task_id", "instance_id", "case", "custom_id")
 _CASE = (*_OWN_CASE, "id")
 # Any other plain value at the top of a record goes to the episode's meta.
 _READ = {
-    *_HISTORY,
-    *_CASE,
-    "system",
-    "instructions",
-    "response",
-    "output",
-    "model",
-    "expected",
-    "tools",
-    "functions",
+    *(*_HISTORY, *_CASE, "system", "instructions", "response", "output", "body", "object", "model"),
+    *("tools", "functions", "expected", "passed", "success", "reward", "score", "trial", "repeat"),
+    *("latency_ms", "cost", "started_at", "timestamp", "created_at", "created"),
 }
-_READ |= {"passed", "success", "reward", "score", "trial", "repeat", "latency_ms", "cost", "object"}
-_READ |= {"body", "started_at", "timestamp", "created_at", "created"}
 
 
 def _request(record: Json) -> Json:
@@ -89,8 +80,7 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
         output = record.get("output")
         response = text(output) if isinstance(output, int | float) else output
     if error:
-        failed = Step("event", text(dig(error, "message") or error), name="model_error", error="provider")
-        steps = [*steps, failed]
+        steps = [*steps, model_error(text(dig(error, "message") or error))]
     elif response and (isinstance(response, dict) or steps[-1].kind != "assistant"):
         answer = response_steps(response)
         if [*message_indexes(steps)][-1] != len(history) - 1 or len(answer) > 1:
@@ -166,15 +156,8 @@ def _call(record: Json, request: Json, response: Any, given: list[Step], row: Ep
     if not row.error and not is_reply(mapping(response)):
         return None
     sent = _sent(record, request, response)
-    sender = Sender.of(record | request, {})
-    call = Call(
-        given,
-        sent.get("requested_model"),
-        row.tools,
-        sent.get("params"),
-        logged_api(request, response),
-        sender,
-    )
+    api, sender = logged_api(request, response), Sender.of(record | request, {})
+    call = Call(given, sent.get("requested_model"), row.tools, sent.get("params"), api, sender)
     timing = {"started_at": row.started_at, "latency_ms": row.latency_ms}
     if row.error:
         call.fail(ProviderError(row.error, classify(row.error)), **timing)

@@ -25,6 +25,7 @@ else:
     from backports.zstd import ZstdError, zipfile
 
 BLOCK = 1 << 20
+_BLOCKS_AT_ONCE = 6  # a file that is shorter comes as one block, and may be parsed in one go
 _JSON = re.compile(r'\A\s*[{\[]|\A(?:(?://|#).*\n\s*)+[{\[]\s*["{]|^\{"[^"]', re.MULTILINE)
 DAMAGE = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile)
 
@@ -101,7 +102,7 @@ def text_blocks(binary: io.BufferedReader, warn: Warn = lambda _: None) -> Itera
 
 
 def _text_items(decoded: Iterator[str], is_header: tabular.IsHeader) -> Iterator[Item]:
-    start = "".join(itertools.islice(decoded, 2))
+    start = "".join(itertools.islice(decoded, _BLOCKS_AT_ONCE))
     if start.lstrip().startswith("```"):
         start = unfenced(start + "".join(itertools.islice(decoded, MAX_RECORD // BLOCK)))
     blocks = itertools.chain([start], decoded)

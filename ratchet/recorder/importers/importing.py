@@ -1,16 +1,9 @@
-"""`ratchet import`: files to runs, each record once.
-
-An episode's id is `<source>-<key>`, where the key stands for the record and the source for the file. A file
-that holds all of an earlier source, or only part of one, is that source again (renamed, compressed, grown).
-Any other is new, even if some records are the same, because two systems often answer a case alike.
-A trace is known by its own id.
-"""
+"""`ratchet import`: files to runs, each record once."""
 
 import os
 import re
 import tempfile
 import time
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -22,17 +15,17 @@ from msgspec.structs import replace
 from ratchet.collector import without_collector
 from ratchet.errors import RatchetError
 from ratchet.metadata import RunMeta
+from ratchet.recorder.importers.helpers import Helpers
 from ratchet.recorder.importers.outcomes import Outcomes
+from ratchet.recorder.importers.placing import Stored, group, join_namesake, read_stored, recognise
 from ratchet.recorder.importers.scratch import Scratch
 from ratchet.recorder.importers.staging import Converter, Part, Stage
 from ratchet.recorder.store.exporting import is_export
-from ratchet.recorder.store.helpers import Helpers
 from ratchet.recorder.store.merging import merge
 from ratchet.recorder.store.spool import Batch
-from ratchet.recorder.store.store import Store, StoreBusy
-from ratchet.recorder.store.tables import among, rows_with
+from ratchet.recorder.store.store import Store
 from ratchet.records import Run
-from ratchet.text import digest, plural
+from ratchet.text import plural
 
 _SUFFIX = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|eval|traj|parquet|xlsx))?(\.gz)?$", re.IGNORECASE)
 _PACKED = (".gz", ".parquet", ".eval", ".xlsx")
@@ -49,16 +42,6 @@ class Imported:
     skipped: int = 0
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-
-
-@dataclass
-class _Stored:
-    """What the store already holds of the files."""
-
-    runs: dict[str, Run] = field(default_factory=dict)
-    records: list[tuple[str, str, str]] = field(default_factory=list)  # source, key and run
-    traces: dict[str, str] = field(default_factory=dict)  # to their runs
-    episodes: set[str] = field(default_factory=set)  # of those traces
 
 
 @without_collector()
@@ -89,7 +72,7 @@ def import_files(
             tables.append(Outcomes(part.path))
             parts.remove(part)
             result.notes.append(f"The outcomes were taken from {part.path}.")
-        stored = _stored(store, parts, result) if parts else _Stored()
+        stored = read_stored(store, parts, result.notes) if parts else Stored()
         parts = _with_agents(parts, stored, result)
         if not parts and not exports:
             causes = result.problems[:10] + result.notes[:10]
@@ -97,11 +80,11 @@ def import_files(
                 f"There is no .json, .jsonl, .csv, .tsv, .eval, .traj, .parquet or .xlsx file in {paths[0]}."
             )
             raise RatchetError("\n".join(["Nothing was imported.", *(causes or [nothing])]))
-        result.known = _recognise(parts, stored, name)
+        result.known = recognise(parts, stored, name)
         alone = len({part.name for part in parts}) == 1
         if name and alone:
-            _join_namesake(store, parts, stored, name, result)
-        for members in _group(parts, name):
+            join_namesake(store, parts, stored, name, result.notes)
+        for members in group(parts, name):
             run = _run(members, stored.runs, name if alone else members[0].name or name)
             store.write(runs=[run])
             result.runs.append((run, _count_new(members, stored, result)))
@@ -139,32 +122,7 @@ def _files(paths: Sequence[Path], *, any_name: bool) -> list[Path]:
     return found
 
 
-def _stored(store: Store, parts: Sequence[Part], result: Imported) -> _Stored:
-    stored = _Stored()
-    keys = [key for part in parts for key in part.episodes]
-    traces = [trace for part in parts for trace in part.traces]
-    try:
-        if not store.exists():
-            return stored
-        with store.read() as connection:
-            stored.runs = {run.id: run for run in store.runs()}
-            stored.traces = dict(rows_with(connection, "SELECT id, run_id FROM data.traces", "id", traces))
-            stored.episodes = {
-                r[0] for r in rows_with(connection, "SELECT id FROM data.episodes", "id", traces)
-            }
-            if keys:
-                where, parameters = among("key", keys)
-                stored.records = connection.execute(
-                    f"""WITH records AS (SELECT id[:10] AS source, id[12:] AS key, run_id FROM data.episodes)
-                    FROM records WHERE source IN (SELECT source FROM records WHERE {where})""",
-                    parameters,
-                ).fetchall()
-    except StoreBusy as busy:
-        result.notes.append(f"{busy} Episodes that it already has may be counted here as new.")
-    return stored
-
-
-def _with_agents(parts: Sequence[Part], stored: _Stored, result: Imported) -> list[Part]:
+def _with_agents(parts: Sequence[Part], stored: Stored, result: Imported) -> list[Part]:
     useful = stored.episodes | {trace for part in parts for trace, agent in part.traces.items() if agent}
     kept = []
     for part in parts:
@@ -180,82 +138,6 @@ def _with_agents(parts: Sequence[Part], stored: _Stored, result: Imported) -> li
                 "tool or agent span. Trace the agent with GenAI or OpenInference instrumentation."
             )
     return kept
-
-
-def _recognise(parts: Sequence[Part], stored: _Stored, name: str | None) -> int:
-    """Give each part its source, and drop the records that are stored already. Returns how many.
-
-    An excerpt of a stored file is new only under a new name, which would otherwise stand for the whole.
-    """
-    keys: dict[str, set[str]] = defaultdict(set)
-    sources: dict[str, set[str]] = defaultdict(set)
-    runs: dict[str, str] = {}
-    for source, key, run_id in stored.records:
-        keys[source].add(key)
-        sources[key].add(source)
-        runs[source] = run_id
-    otherwise_named = {
-        r.id for r in stored.runs.values() if name not in (None, r.name, *r.meta.get("names", ()))
-    }
-    known = 0
-    for part in parts:
-        shared = Counter(source for key in part.episodes for source in sorted(sources[key]))
-        same = [s for s, n in shared.most_common() if n == len(keys[s])]
-        same += [
-            s for s, n in shared.items() if n == len(part.episodes) and runs.get(s) not in otherwise_named
-        ]
-        part.source = same[0] if same else digest(sorted([*part.episodes, *part.traces]), 10)
-        if not same and part.source in shared:  # an excerpt that the stored file grew from
-            part.source = digest([part.source, name], 10)
-        earlier = (stored.traces[trace] for trace in part.traces if trace in stored.traces)
-        part.run_id = runs.get(part.source) or next(earlier, "")
-        new = {key: at for key, at in part.episodes.items() if sources[key].isdisjoint(same)}
-        known += len(part.episodes) - len(new)
-        part.updates = {key: part.episodes[key] for key in part.growing - new.keys()}
-        part.episodes = new
-        keys[part.source].update(new)
-        for key in new:
-            sources[key].add(part.source)
-    return known
-
-
-def _join_namesake(store: Store, parts: Sequence[Part], stored: _Stored, name: str, result: Imported) -> None:
-    """More records under a name in use join that run, unless they look like another go at the same cases."""
-    run = next((run for run in stored.runs.values() if run.name == name), None)  # the newest
-    if not run or any(part.run_id for part in parts):
-        return
-    again = run.kind != "import" or any(run_id == run.id for *_, run_id in stored.records)
-    if not again:
-        tried = store.query("SELECT DISTINCT case_id, repeat FROM data.episodes WHERE run_id = ?", [run.id])
-        attempts = {tuple(row.values()) for row in tried}
-        again = any(not attempts.isdisjoint(part.attempts) for part in parts)
-    if again:
-        result.notes.append(f"The name {name} now means the new run. The earlier one is {run.id}.")
-        return
-    result.notes.append(f"These join the run {name}. To keep them apart, import under another --name.")
-    for part in parts:
-        part.run_id = run.id
-
-
-def _group(parts: Sequence[Part], name: str | None) -> list[list[Part]]:
-    """Files share a run if they hold the same system and no attempt twice. A name joins them regardless."""
-    groups: dict[str, list[Part]] = {}
-    attempts: dict[str, set[tuple[str, int]]] = defaultdict(set)
-    runs: dict[str, str] = {}
-
-    def fits(part: Part, run_id: str) -> bool:
-        other = groups[run_id][0]
-        if name:
-            return part.name == other.name
-        alike = (part.format, part.system) == (other.format, other.system)
-        return alike and part.attempts.isdisjoint(attempts[run_id])
-
-    for part in sorted(parts, key=lambda part: not part.run_id):
-        joined = part.run_id or runs.get(part.source) or next((r for r in groups if fits(part, r)), None)
-        part.run_id = runs[part.source] = joined or digest(part.source, 16)
-        groups.setdefault(part.run_id, []).append(part)
-        attempts[part.run_id] |= part.attempts
-    return [groups[run_id] for run_id in dict.fromkeys(part.run_id for part in parts)]
 
 
 def _run(parts: Sequence[Part], stored: dict[str, Run], name: str | None) -> Run:
@@ -277,7 +159,7 @@ def _write(store: Store, parts: Sequence[Part], stage: Stage, helpers: Helpers) 
     ids = [part.episode_id(key) for part in parts for key in part.episodes]
     added = False
     if helpers and ids:
-        from ratchet.recorder.store import bulk
+        from ratchet.recorder.importers import bulk
 
         new = (staged for part in parts for staged in stage.episodes(part, part.episodes))
         added = bulk.add_new(store, helpers, ids, new)
@@ -288,7 +170,7 @@ def _write(store: Store, parts: Sequence[Part], stage: Stage, helpers: Helpers) 
         store.append(Batch(spans={parts[0].run_id: spans}), is_plain=True)
 
 
-def _count_new(parts: Sequence[Part], stored: _Stored, result: Imported) -> int:
+def _count_new(parts: Sequence[Part], stored: Stored, result: Imported) -> int:
     traces = {trace for part in parts for trace, agent in part.traces.items() if agent}
     new = traces - stored.episodes
     result.known += len(traces) - len(new)

@@ -70,9 +70,13 @@ class _Piece(NamedTuple):
     opening: str  # its indentation and bracket, if it starts a line with one
 
 
-def json_items(blocks: Iterable[str]) -> Iterator[Item]:
+def json_items(blocks: Iterator[str]) -> Iterator[Item]:
     """Of JSON Lines, a list, an object that holds a list, or several of these one after another."""
-    reader = _Reader(blocks)
+    start = list(itertools.islice(blocks, 2))
+    if len(start) == 1 and (document := _whole_object(start[0])):
+        yield Item(document, "line 1", {})
+        return
+    reader = _Reader(itertools.chain(start, blocks))
     while piece := reader.take():
         reader.hold_latest()
         if line := _whole_object(piece.text):

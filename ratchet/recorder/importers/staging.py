@@ -18,6 +18,7 @@ from ratchet.recorder.importers.base import UNNUMBERED, Note
 from ratchet.recorder.importers.detect import LOGS, is_header
 from ratchet.recorder.importers.doubts import Doubts
 from ratchet.recorder.importers.files import read_items
+from ratchet.recorder.importers.helpers import Helpers
 from ratchet.recorder.importers.json_records import Item
 from ratchet.recorder.importers.preparing import (
     LogStart,
@@ -33,7 +34,6 @@ from ratchet.recorder.importers.preparing import (
 from ratchet.recorder.importers.request_log import RequestLog, described
 from ratchet.recorder.importers.scratch import Extent, Scratch
 from ratchet.recorder.otel.spans import Span
-from ratchet.recorder.store.helpers import Helpers
 from ratchet.recorder.store.spool import encode
 from ratchet.records import Episode
 from ratchet.text import plural, shorten

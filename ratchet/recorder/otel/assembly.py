@@ -10,7 +10,7 @@ from ratchet.llm.errors import provider_stop
 from ratchet.llm.wire.messages import finished, last_answer, named
 from ratchet.metadata import unchecked
 from ratchet.recorder.otel.spans import Span
-from ratchet.records import Episode, Step, StopReason, ToolCall
+from ratchet.records import Episode, Step, StopReason, ToolCall, model_error
 from ratchet.values import elapsed_ms, unwrap
 
 _MAX_NESTING = 50  # of agents inside tools; deeper ones are read as part of the one around them
@@ -200,8 +200,7 @@ class _Conversation:
             self._add(step)
         self._refuse()
         if span.error:
-            failed = Step("event", span.error, name="model_error", error="provider")
-            self._add(_timed(replace(failed, model=span.measures.get("model")), span))
+            self._add(_timed(model_error(span.error, model=span.measures.get("model")), span))
             return
         answers = [step for step in span.outputs if step.kind == "assistant"] or [Step("assistant")]
         made = [call for step in answers for call in step.calls]

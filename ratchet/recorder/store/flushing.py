@@ -25,6 +25,11 @@ OUTAGES = (
 )
 
 
+def raise_if_interrupted(error: Exception) -> None:
+    if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
+        raise KeyboardInterrupt from None
+
+
 def is_current(connection: DuckDBPyConnection) -> bool:
     found = schema.versions(connection)
     return (found.get("version"), found.get("facts")) == (schema.VERSION, FACTS_VERSION)
@@ -67,8 +72,7 @@ def _insert(
     except (*OUTAGES, ImportError):
         raise
     except Exception as error:
-        if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
-            raise KeyboardInterrupt from None
+        raise_if_interrupted(error)
         with suppress(duckdb.TransactionException):
             connection.rollback()
         if not split:

@@ -6,6 +6,8 @@ from collections import Counter
 import pytest
 
 import ratchet
+from ratchet.config import Project
+from ratchet.recorder.store.store import Store
 from tests.recorder.reading import outline, read_file, read_one, results
 
 
@@ -13,21 +15,31 @@ def lines(*rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
-def test_mini_swe_agent_runs(shared):
-    episodes, problems = read_file(*(shared / "traces/mini-swe-agent/runs").iterdir())
-    errors = Counter(step.error for episode in episodes for step in episode.steps)
-    assert (len(episodes), problems) == (250, [])
-    assert sum(len(episode.calls()) for episode in episodes) == 9745
-    assert (errors["unparseable"], errors["tool_error"], errors["timeout"]) == (357, 693, 12)
-    assert round(sum(episode.cost for episode in episodes), 2) == 114.43
+@pytest.fixture(scope="module")
+def mini_swe_agent(shared, tmp_path_factory):
+    """What the import said, and a way to query its store."""
+    folder = tmp_path_factory.mktemp("mini")
+    result = ratchet.import_traces(shared / "traces/mini-swe-agent", folder=folder)
+    return result, Store(Project.load(folder, required=False)).query
 
 
 @pytest.mark.slow
-def test_a_folder_is_imported_with_the_outcomes_in_it(shared, tmp_path):
-    result = ratchet.import_traces(shared / "traces/mini-swe-agent", folder=tmp_path)
-    assert (result.runs, result.episodes, result.skipped) == (1, 250, 0)
-    outcomes = ratchet.Recorder(folder=tmp_path).frame("SELECT outcome FROM episodes").outcome
-    assert Counter(outcomes) == {"passed": 185, "failed": 65}
+def test_mini_swe_agent_runs(mini_swe_agent):
+    _, query = mini_swe_agent
+    errors = Counter(row["error"] for row in query("SELECT error FROM steps"))
+    assert (errors["unparseable"], errors["tool_error"], errors["timeout"]) == (357, 693, 12)
+    totals = query("SELECT sum(tool_calls)::INT AS calls, round(sum(cost), 2) AS cost FROM episodes")
+    assert totals == [{"calls": 9745, "cost": 114.43}]
+
+
+@pytest.mark.slow
+def test_a_folder_is_imported_with_the_outcomes_in_it(mini_swe_agent):
+    result, query = mini_swe_agent
+    assert (result.runs, result.episodes, result.skipped, len(result.problems)) == (1, 250, 0, 1)
+    assert Counter(row["outcome"] for row in query("SELECT outcome FROM episodes")) == {
+        "passed": 185,
+        "failed": 65,
+    }
 
 
 @pytest.mark.parametrize(

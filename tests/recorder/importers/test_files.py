@@ -71,6 +71,7 @@ def test_a_number_that_nothing_can_hold_is_unknown(write, number):
 
 
 def test_what_explains_the_records_may_come_after_them(write, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK", 32)
     monkeypatch.setattr(json_records, "SMALL", 64)
     runs = [chat("Hi", task_id=str(n), termination_reason="user_stop") for n in range(3)]
     document = {"simulations": runs, "info": {"agent_info": {"llm": "m"}}}

@@ -115,7 +115,7 @@ def shared_out(monkeypatch):
     """Makes any import a large one, with a few records to a batch."""
     monkeypatch.setattr("ratchet.recorder.importers.importing._SHARED_BYTES", 0)
     monkeypatch.setattr("ratchet.recorder.importers.staging._READ_ALONE", 2)
-    monkeypatch.setattr("ratchet.recorder.store.helpers._BATCH_BYTES", 1000)
+    monkeypatch.setattr("ratchet.recorder.importers.helpers._BATCH_BYTES", 1000)
 
 
 @pytest.mark.slow
@@ -131,7 +131,7 @@ def test_helpers_store_what_one_process_does(store, write, tmp_path_factory, mon
 
     request.getfixturevalue("shared_out")
     with monkeypatch.context() as patch:  # so that only other processes can have done it
-        patch.setattr("ratchet.recorder.store.bulk.as_arrow", None)
+        patch.setattr("ratchet.recorder.importers.bulk.as_arrow", None)
         result = import_files(store, paths)
     assert (result.problems, result.notes) == (expected.problems, expected.notes)
     assert _stored(store) == _stored(alone)
@@ -143,7 +143,7 @@ def test_an_import_is_whole_if_its_helpers_die_or_a_row_does_not_fit(store, writ
     monkeypatch.setattr("sys.executable", shutil.which("false"))
     assert added(store, write("log.jsonl", cases(*"yn" * 30))) == [("log", 60)]
     assert [episode.case_id for episode in store.run_episodes(store.run().id)] == list(map(str, range(60)))
-    monkeypatch.setattr("ratchet.recorder.store.bulk.as_arrow", lambda *_: float(10**400))
+    monkeypatch.setattr("ratchet.recorder.importers.bulk.as_arrow", lambda *_: float(10**400))
     assert added(store, write("more.jsonl", cases("a", "b", "c"))) == [("more", 3)]
     assert store.query("SELECT count(*) AS n FROM episodes") == [{"n": 63}]
 

@@ -122,10 +122,8 @@ def _step(entry: Json, *, opening: bool) -> Step:
     if entry.get("source") == "user":
         return Step("user", said, started_at=when)
     if entry.get("source") != "agent":
-        return (
-            Step("system", said, started_at=when)
-            if opening
-            else Step("event", said, name="system", started_at=when)
+        return Step(
+            "system" if opening else "event", said, name=None if opening else "system", started_at=when
         )
     calls = [tool_call({"name": c.get("function_name")} | c) for c in objects(entry.get("tool_calls"))]
     # Terminus may log its reply as it was written, with the commands inside.

@@ -10,8 +10,8 @@ from ratchet.llm.wire import messages
 from ratchet.llm.wire.blocks import content_text
 from ratchet.llm.wire.usage import read_usage
 from ratchet.recorder.importers.base import Files, FoundEpisode, Reading, each_row
-from ratchet.recorder.importers.coding.common import MAX_NESTING, episode_of, joined, model_error, nest
-from ratchet.records import Step, known_sum
+from ratchet.recorder.importers.coding.common import MAX_NESTING, episode_of, joined, nest
+from ratchet.records import Step, known_sum, model_error
 from ratchet.values import Json, count, dig, first, label, mapping, moment, number, objects, text
 
 NAME = "claude-code"
@@ -109,7 +109,9 @@ class _Session:
         failed = first(row, "isApiErrorMessage", "is_api_error_message", "error")
         if failed or message.get("model") == "<synthetic>":
             said = content_text(message.get("content"))
-            self.steps.append(model_error(said, when) if failed else Step("event", said, name="notice"))
+            self.steps.append(
+                model_error(said, started_at=when) if failed else Step("event", said, name="notice")
+            )
             return
         if "session_id" in row and not message.get("stop_reason"):  # streamed before its tokens were counted
             message = message | {"usage": mapping(message.get("usage")) | {"output_tokens": None}}

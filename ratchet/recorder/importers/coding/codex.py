@@ -10,9 +10,9 @@ from ratchet.llm.wire import messages
 from ratchet.llm.wire.blocks import content_text
 from ratchet.llm.wire.usage import read_usage
 from ratchet.recorder.importers.base import Files, FoundEpisode, Reading, each_row
-from ratchet.recorder.importers.coding.common import episode_of, joined, model_error
+from ratchet.recorder.importers.coding.common import episode_of, joined
 from ratchet.recorder.importers.text_actions import command_error
-from ratchet.records import Step, ToolCall, known_sum
+from ratchet.records import Step, ToolCall, known_sum, model_error
 from ratchet.values import Json, bounded, dig, first, label, mapping, moment, text
 
 NAME = "codex"

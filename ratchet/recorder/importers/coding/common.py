@@ -61,10 +61,6 @@ def _stop(status: str) -> StopReason | None:
     return "crashed" if re.search("error|exception", status, re.IGNORECASE) else None
 
 
-def model_error(said: str, when: float | None = None) -> Step:
-    return Step("event", said, name="model_error", error="provider", started_at=when)
-
-
 def joined(turn: Step, more: Step) -> Step:
     """One reply that was logged in two pieces. The later one knows best how it ended and what it used."""
     measures = ("model", "finish_reason", "error", "input_tokens", "output_tokens", "cached_tokens", "cost")

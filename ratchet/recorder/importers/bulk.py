@@ -3,35 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, Protocol
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from ratchet.errors import CannotJudge
+from ratchet.recorder.importers.helpers import Helpers
+from ratchet.recorder.importers.preparing import StagedEpisode
 from ratchet.recorder.redaction import RedactMany
 from ratchet.recorder.store import rows
-from ratchet.recorder.store.helpers import Helpers
+from ratchet.recorder.store.flushing import raise_if_interrupted
 from ratchet.recorder.store.store import Store
 from ratchet.recorder.store.tables import add_arrow, arrow_schema, as_arrow, rows_with
-from ratchet.records import Episode
 
 _INSERT_BYTES = 16 << 20
 
 
-class Packed(Protocol):
-    """An episode in a form that is cheap to send to another process."""
-
-    @property
-    def size(self) -> int: ...
-
-    def data(self) -> bytes:
-        """JSON that holds all of its text."""
-
-    def episode(self, data: bytes) -> Episode: ...
-
-
-def add_new(store: Store, helpers: Helpers, ids: Sequence[str], episodes: Iterable[Packed]) -> bool:
+def add_new(store: Store, helpers: Helpers, ids: Sequence[str], episodes: Iterable[StagedEpisode]) -> bool:
     """All or nothing. After False, write them to the spool, which can wait and can set a bad one aside."""
     try:
         with store.change(wait=1) as connection:
@@ -40,7 +27,8 @@ def add_new(store: Store, helpers: Helpers, ids: Sequence[str], episodes: Iterab
             connection.begin()
             _insert(connection, helpers, episodes, store.redactor.for_many())
             connection.commit()
-    except (CannotJudge, OverflowError, RecursionError, pa.ArrowException):
+    except Exception as error:
+        raise_if_interrupted(error)
         return False
     return True
 
@@ -48,7 +36,7 @@ def add_new(store: Store, helpers: Helpers, ids: Sequence[str], episodes: Iterab
 def _insert(
     connection: DuckDBPyConnection,
     helpers: Helpers,
-    episodes: Iterable[Packed],
+    episodes: Iterable[StagedEpisode],
     redact: RedactMany,
 ) -> None:
     schemas = {table: arrow_schema(connection, table) for table in rows.STATEMENTS}
@@ -69,11 +57,11 @@ def _insert(
 
 
 def _tables(
-    schemas: dict[str, Any],
+    schemas: dict[str, pa.Schema],
     redact: RedactMany,
-    numbered: list[tuple[int, Packed]],
+    numbered: list[tuple[int, StagedEpisode]],
 ) -> dict[str, pa.Table]:
-    encoded = [packed.data() for _, packed in numbered]
-    episodes = [packed.episode(data) for (_, packed), data in zip(numbered, encoded, strict=True)]
+    encoded = [staged.data() for _, staged in numbered]
+    episodes = [staged.episode(data) for (_, staged), data in zip(numbered, encoded, strict=True)]
     made = rows.episode_rows(redact(episodes, encoded), first=numbered[0][0])
     return {table: as_arrow(found, schemas[table]) for table, found in made.items() if found}
