@@ -18,7 +18,7 @@ from ratchet.text import shorten
 Warn = Callable[[str], None]
 
 UNDECODED = "\udcff"  # no decoded text holds half of a surrogate pair
-codecs.register_error("ratchet", lambda error: (UNDECODED, error.end))  # type: ignore[attr-defined]
+codecs.register_error("ratchet", lambda error: (UNDECODED, error.end))
 
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 # How other alphabets and UTF-8 look in Windows-1252, which can decode nearly anything.

@@ -68,6 +68,6 @@ def _time(cell: str, day_first: bool | None) -> str:
     from dateutil import parser
 
     try:
-        return parser.parse(cell, dayfirst=bool(year_last and day_first)).isoformat()
+        return str(parser.parse(cell, dayfirst=bool(year_last and day_first)))
     except (ValueError, OverflowError):
         return cell

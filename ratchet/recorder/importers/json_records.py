@@ -112,9 +112,9 @@ def _cut(blocks: Iterable[str]) -> Iterator[str]:
             yield text[start : found.end()]
             start = found.end()
         rest = text[start:]
-        if len(rest) > SMALL and (found := _LAST_OBJECT.match(rest, len(rest) - min(len(rest), len(block)))):
-            yield rest[: found.end()]
-            rest = rest[found.end() :]
+        if len(rest) > SMALL and (cut := _LAST_OBJECT.match(rest, len(rest) - min(len(rest), len(block)))):
+            yield rest[: cut.end()]
+            rest = rest[cut.end() :]
         elif len(rest) > MAX_RECORD:
             yield rest
             rest = ""
