@@ -24,6 +24,8 @@ def add_new(store: Store, helpers: Helpers, ids: Sequence[str], episodes: Iterab
         with store.change(wait=1) as connection:
             if rows_with(connection, "SELECT id FROM data.episodes", "id", ids):
                 return False
+            # Compress the rows as they come, while the helpers work, and do not hold them in memory.
+            connection.execute("SET write_buffer_row_group_count = 1").fetchall()
             connection.begin()
             _insert(connection, helpers, episodes, store.redactor.for_many())
             connection.commit()
