@@ -24,23 +24,43 @@ _MADE_UP_EMAIL = re.compile(r"person\d{5}@example\.com")
 
 _GAP = "[ \u00a0\u202f.‐‑–-]"
 _START, _END = r"(?:(?<![0-9A-Za-z_#/-])(?<!\d[.,])|(?<=\\[nrt]))", r"(?![0-9A-Za-z_]|[.,:/-]\d)"
+# A number whose form gives it away may also follow a #, or stand in a list or a CSV row.
+_ANY_START, _ANY_END = (
+    r"(?:(?<![0-9A-Za-z_-])(?<!\d\.)|(?<=\\[nrt]))",
+    r"(?:(?=x\d)|(?![0-9A-Za-z_]|[.:-]\d))",
+)
 _NO_DATE = r"(?!\d{4}-\d\d-\d\d\b|\d\d[.-]\d\d[.-](?:19|20)\d\d\b)"
 _PHONE_WORD = (
-    r"(?i:phone|mobile|\bcell|\btel\b|\bfax|whatsapp|\bsms\b|\b(?:call|text|reach|ring) (?:me|us)\b|my number"
-    r"|t[eé]l[eé]fon|handy|电话|手机|電話|携帯|전화)"
+    r"phone|mobile|\bcell|\btel\b|\bfax|whatsapp|\bsms\b|\b(?:call|text|reach|ring|contact) (?:me|us)\b"
+    r"|my number|t[eé]l[eé]fon|handy|m[oó]vil|celular|телефон|电话|手机|联系|電話|携帯|전화"
+)
+_NAMED_PHONE = (
+    rf"(?i:(?:{_PHONE_WORD})(?:[^\d\n]{{0,20}}?|\W{{0,3}})"
+    r"|\b(?:call|dial|contact)(?: ?back)?(?: (?:number|on|at))?\W{1,3})"
+)
+_PLAIN_PHONES = (
+    rf"\+(?!\d+\.\d+{_END})[1-9](?:{_GAP}?\(?\d\)?){{7,14}}",  # +44 (0)20 7946 0958
+    rf"(?:1{_GAP})?(?:\(\d{{2,3}}\) ?|\d{{3}}{_GAP})\d{{3,5}}{_GAP}\d{{4}}",  # (415) 867-5309
+    r"\(\d{3}\) ?\d{7}",  # (415)8675309
+    r"[78] ?\(?\d{3}\)?[ -]?\d{3}-\d\d-\d\d",  # 8 (916) 123-45-67
+)
+_LIKELY_PHONES = (
+    rf"\(?0[1-9]\d{{0,3}}\)?(?:(?:{_GAP}|/)?\d){{7,8}}",  # 06 12 34 56 78
+    r"[6-9]\d{4} \d{5}",  # 98765 43210
+    r"(?<!\d )[67]\d\d \d{3} \d{3}(?! \d)",  # 612 345 678
 )
 _PHONES = [
-    re.compile(rf"{before}{_START}{_NO_DATE}(?P<number>{form}){_END}")
-    for before, form in (
-        ("", rf"\+(?!\d+\.\d+{_END})[1-9](?:{_GAP}?\(?\d\)?){{7,14}}"),  # +44 (0)20 7946 0958
-        ("", rf"(?:1{_GAP})?(?:\(\d{{2,3}}\) ?|\d{{3}}{_GAP})\d{{3,5}}{_GAP}\d{{4}}"),  # (415) 867-5309
-        ("", rf"\(?0[1-9]\d{{0,3}}\)?(?:(?:{_GAP}|/)?\d){{7,8}}"),  # 06 12 34 56 78
-        (rf"{_PHONE_WORD}[^\d\n]{{0,20}}?", rf"\(?\d(?:\)?{_GAP}?\d){{6,14}}"),  # phone: 8675309
+    re.compile(rf"{start}{_NO_DATE}(?P<number>{form}){end}")
+    for start, forms, end in (
+        (_ANY_START, _PLAIN_PHONES, _ANY_END),
+        (_START, _LIKELY_PHONES, _END),
+        (_NAMED_PHONE + _ANY_START, [rf"\(?\d(?:\)?{_GAP}?\d){{6,14}}"], _ANY_END),  # phone: 8675309
     )
+    for form in forms
 ]
 _GROUPED_CARD = rf"[2-6]\d{{3}}(?:(?:{_GAP}\d{{4}}){{3}}|{_GAP}\d{{6}}{_GAP}\d{{4,5}})"
 _CARD = re.compile(
-    rf"(?P<named>(?i:card|visa|amex)[^\d\n]{{0,20}}?)?{_START}"
+    rf"(?P<named>(?i:card|visa|amex)[^\d\n]{{0,20}}?)?{_ANY_START}"
     rf"(?P<number>(?P<grouped>{_GROUPED_CARD})|[2-6]\d{{12,18}})(?![0-9A-Za-z_]|[.-]\d)"
 )
 _PHONE_MARK, _CARD_MARK = "000", "990099"  # what tells a stand-in

@@ -174,11 +174,13 @@ async def test_a_python_scorer_that_hangs_is_an_error(suite_of, write):
 
 def test_the_scorer_hash_follows_options_and_code(suite_of, write):
     assert suite_of("[calls]").scorer_hash == suite_of("[calls: exact]").scorer_hash
-    hashes = [suite_of("[calls]").scorer_hash, suite_of("[calls: subset]").scorer_hash]
+    assert suite_of("[calls]").scorer_hash != suite_of("[calls: subset]").scorer_hash
+    shared, own = set(), set()
     for result in (True, False):
         write("checks.py", f"def check(): return {result}")
-        hashes.append(suite_of(own={"scorers": [{"python": "checks.py:check"}]}).scorer_hash)
-    assert len(set(hashes)) == 4
+        shared.add(suite_of("[python: 'checks.py:check']").scorer_hash)
+        own.add(suite_of(own={"scorers": [{"python": "checks.py:check"}]}).cases[0].hash)
+    assert len(shared) == len(own) == 2
 
 
 @pytest.mark.parametrize(
