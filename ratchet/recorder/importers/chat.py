@@ -109,7 +109,7 @@ def read(record: Json, header: Json) -> Iterator[Reading]:
         started_at=moment(when) or moment(dig(response, "created")) or steps[0].started_at,
         latency_ms=_latency_ms(about),
         cost=_cost(about, response),
-        meta=others | bounded(metadata),
+        meta=others | bounded(metadata) | _user(record, request),
         **({} if response is record else read_usage(record.get("usage"))),
     )
     is_case = episode.scores or first(about, *_OWN_CASE, "expected", "expected_calls") is not None
@@ -135,6 +135,12 @@ def _notes(episode: Episode, said: Any, when: Any) -> Iterator[Note]:
             )
         elif episode.scores[0].name == "label" and episode.scores[0].value == 0:
             yield Note("0 or 1", "a `label` of 0 was read as failed. If it is a class, call it `expected`.")
+
+
+def _user(record: Json, request: Json) -> Json:
+    """Whom a gateway's row or its request names. Names at the top of a record are in the meta already."""
+    user = label(record.get("end_user")) or (None if request is record else Sender.of(request, {}).user)
+    return {"user": user} if user else {}
 
 
 def _response(record: Json) -> Any:

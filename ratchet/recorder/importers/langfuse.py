@@ -9,7 +9,7 @@ from ratchet.llm.wire import messages
 from ratchet.llm.wire.usage import itemized_usage
 from ratchet.recorder.importers.base import Note, Reading
 from ratchet.recorder.importers.scores import OUTCOMES, with_score
-from ratchet.recorder.otel.conventions import as_agent, as_model, as_tool, as_whole
+from ratchet.recorder.otel.conventions import as_agent, as_model, as_tool, as_whole, named_ids
 from ratchet.recorder.otel.spans import Span
 from ratchet.values import (
     BadRecord,
@@ -96,8 +96,8 @@ def _score(row: Json) -> Span | Note:
 
 
 def _labelled(span: Span, row: Json) -> Span:
-    session = label(first(row, "sessionId", "session_id"))
-    return replace(span, tags=texts(unwrap(row.get("tags"))), meta={"session": session} if session else {})
+    meta = named_ids(session=first(row, "sessionId", "session_id"), user=first(row, "userId", "user_id"))
+    return replace(span, tags=texts(unwrap(row.get("tags"))), meta=meta)
 
 
 def _root(trace: Json, trace_id: str) -> Span:
@@ -125,10 +125,9 @@ def _observation(source: Json, trace_id: str | None) -> Span:
         error=(text(row.get("statusMessage")) or "error") if row.get("level") == "ERROR" else None,
     )
     kind, given, output = text(row.get("type")).upper(), row.get("input"), row.get("output")
-    if not span.parent or row.get("isRootObservation") is True:  # it stands for the trace
-        span = _labelled(span, row)
-        if kind in ("SPAN", "CHAIN", "AGENT") and (given or output):
-            return as_whole(span, given, output)
+    span, is_root = _labelled(span, row), not span.parent or row.get("isRootObservation") is True
+    if is_root and kind in ("SPAN", "CHAIN", "AGENT") and (given or output):
+        return as_whole(span, given, output)
     if kind == "TOOL":
         return as_tool(span, span.name, "", given, output)
     if kind in ("AGENT", "RETRIEVER"):

@@ -9,7 +9,7 @@ from ratchet.llm.wire import messages
 from ratchet.llm.wire.results import python_literal
 from ratchet.llm.wire.usage import read_usage
 from ratchet.recorder.importers.scores import OUTCOMES, with_score
-from ratchet.recorder.otel.conventions import as_agent, as_model, as_tool, as_whole
+from ratchet.recorder.otel.conventions import as_agent, as_model, as_tool, as_whole, named_ids
 from ratchet.recorder.otel.spans import Span
 from ratchet.values import (
     BadRecord,
@@ -70,6 +70,8 @@ def _span(run: Json, above: Span | None) -> Span:
         error=label(first(run, "error", "error_preview") or (failed and "error") or None),
     )
     metadata = mapping(dig(run, "extra", "metadata")) | mapping(first(run, "metadata", "custom_metadata"))
+    session = run.get("thread_id") or first(metadata, "thread_id", "session_id", "conversation_id")
+    span = replace(span, meta=named_ids(session=session, user=first(metadata, "user_id", "userId", "user")))
     if not parent:
         span = _root(span, run, metadata)
     kind, given, output = text(run.get("run_type")).lower(), run["inputs"], _inner(run["outputs"])
@@ -92,12 +94,10 @@ def _inner(value: Any) -> Any:
 
 
 def _root(span: Span, run: Json, metadata: Json) -> Span:
-    session = label(run.get("thread_id") or first(metadata, "thread_id", "session_id", "conversation_id"))
     span = replace(
         span,
         case_id=label(metadata.get("case_id") or run.get("reference_example_id")),
         tags=texts(run["tags"]),
-        meta={"session": session} if session else {},
     )
     for name, stats in mapping(run["feedback_stats"]).items():
         value = first(mapping(stats), "avg")

@@ -75,6 +75,11 @@ _MODEL = (
 _SETTINGS = ("input.value", "llm.invocation_parameters", "langfuse.observation.model.parameters")
 _META = {
     "session": ("gen_ai.conversation.id", "session.id"),
+    "user": (
+        *("user.id", "enduser.id", "enduser.pseudo.id", "user.hash", "langfuse.user.id", "gen_ai.user"),
+        *("langsmith.metadata.user_id", "traceloop.association.properties.user_id", "llm.user"),
+        *("ai.telemetry.metadata.userId", "gen_ai.request.user"),
+    ),
     "agent": ("gen_ai.agent.name", "agent.name"),
     "service": ("service.name",),
 }
@@ -101,7 +106,7 @@ def interpret(span: Span, attributes: Json, events: list[tuple[str, Json]]) -> S
         scores=_scores(attributes, events),
         case_id=label(attributes.get("ratchet.case_id")),
         tags=texts(tags),
-        meta={key: found for key, names in _META.items() if (found := label(first(attributes, *names)))},
+        meta=named_ids(**{key: first(attributes, *names) for key, names in _META.items()}),
     )
     if span.kind == "model":
         return _model(span, attributes, events)
@@ -121,6 +126,11 @@ def interpret(span: Span, attributes: Json, events: list[tuple[str, Json]]) -> S
     if span.kind == "other":
         return span
     return as_agent(span, first(attributes, *_HISTORY, *_INPUT), first(attributes, *_ANSWER, *_OUTPUT))
+
+
+def named_ids(**ids: Any) -> Json:
+    """Those that are known, for a span's meta. The `user` puts one person's episodes in one split."""
+    return {key: found for key, given in ids.items() if (found := label(given))}
 
 
 def _kind(name: str, attributes: Json) -> SpanKind:

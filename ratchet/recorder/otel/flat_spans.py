@@ -22,7 +22,7 @@ from ratchet.values import (
 NAME = "otel"
 
 _SPAN_ID = ("span_id", "spanId", "context.span_id")
-_GROUPS = ("llm", "gen_ai", "openinference", "tool", "input", "output", "session")
+_GROUPS = ("llm", "gen_ai", "openinference", "tool", "input", "output", "session", "user", "enduser")
 _WHOLE = ("value", "messages", "arguments", "result", "json_schema", "parameters", "definitions")
 
 

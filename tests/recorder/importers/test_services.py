@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 import ratchet
-from tests.recorder.reading import outline, read_file, read_one, results
+from ratchet.splits import conversation_unit
+from tests.recorder.reading import chat, outline, read_file, read_one, results
 
 
 def _message(kind, content, **more):
@@ -146,3 +147,26 @@ def test_a_langfuse_trace_has_the_request_and_answer_of_its_root(tmp_path, layou
     episode = read_one(tmp_path, {"download": download, "rows": rows, "spans": spans}[layout])
     assert (episode.input, episode.output) == ("Time?", "Noon.")
     assert [step.content for step in episode.steps] == ["Be brief.", "Time?", "Clock: 12. Time?", "12"]
+
+
+def _span(attributes):
+    return [{"trace_id": "ab", "span_id": "cd", "attributes": {"gen_ai.request.model": "m"} | attributes}]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"trace": {"id": "t", "userId": "ann"}, "observations": OBSERVATIONS},
+        [OBSERVATIONS[1] | {"user_id": "ann"}],
+        [LANGSMITH[0] | {"extra": {"metadata": {"user_id": "ann"}}}],
+        [LANGSMITH[0], LANGSMITH[1] | {"metadata": {"user_id": "ann"}}],
+        _span({"user.id": "ann"}),
+        _span({"enduser": {"id": "ann"}}),
+        _span({"traceloop.association.properties.user_id": "ann"}),
+        {"request": chat("Hi", metadata={"user_id": "ann"}), "passed": True},
+        chat("Hi", end_user="ann"),
+        chat("Hi", metadata={"user_id": "ann"}),
+    ],
+)
+def test_the_user_is_kept_so_that_their_conversations_count_as_one_unit(tmp_path, document):
+    assert conversation_unit(read_one(tmp_path, document)) == "user ann"
