@@ -76,7 +76,7 @@ async def test_every_road_gives_the_same_episode(write, serve, store, folder):
     recorder = LiveRecorder(Project.load(), "live")
     async with listen(Proxy(Upstream(server.url, ""), recorder)) as at, aiohttp.ClientSession(at) as client:
         for request in requests:
-            await client.post("/v1/chat/completions", json=request)
+            await (await client.post("/v1/chat/completions", json=request)).read()
     await recorder.write()
     (relayed,) = store.run_episodes(store.run("live").id)
 

@@ -232,7 +232,7 @@ def unwrap_result(value: Any) -> Any:
         return {"output": value.output, "messages": list(_pydantic_ai_turn(value.new_messages()))}
     if hasattr(value, "final_output") and hasattr(value, "new_items"):  # OpenAI Agents SDK
         return {"output": value.final_output, "messages": [item.to_input_item() for item in value.new_items]}
-    if type(value).__repr__ is object.__repr__ and isinstance(getattr(value, "messages", None), list):
+    if isinstance(getattr(value, "messages", None), list) and repr(value) == object.__repr__(value):
         # The agent itself, which would be printed as its address in memory.
         return {"messages": [m for m in value.messages if isinstance(m, dict) and m.get("role") in _ROLES]}
     return value

@@ -88,3 +88,19 @@ def run(q):
     assert {name for found in cli("analyze", "--json").json["patterns"] for name in found["prompts"]} == {
         "desk"
     }
+
+
+async def test_examples_that_the_agent_sends_are_in_the_trace_and_are_not_its_turns(project):
+    source = """
+def run(q):
+    asked = ["An example request", {"role": "assistant", "content": "Its answer"}, q]
+    return chat(*asked, chat(*asked), "Check that.")["content"]
+"""
+    project(source, model)
+    steps = (await play())["c0"].steps
+    examples = [step.content for step in steps if step.name == "examples"]
+    assert examples == ["user: An example request\nassistant: Its answer"]
+    assert [step.content for step in steps if step.is_model_call] == [
+        "The desk's answer 2",
+        "The desk's answer 3",
+    ]

@@ -61,8 +61,10 @@ class ToolGuard:
     def __init__(self, project: Project, task: Task) -> None:
         self._rules, self._permissions = ToolRules(project, task), task.spec.permissions
         self._logged = {tool.name: tool for tool in task.case.tools or ()}
-        logged = (*task.case.tool_results, *(task.case.expected_calls or ()))
-        self._ran_commands = any(call.name == "bash" for call in logged)  # as importers name such an action
+        logged = [one.name for one in task.case.tool_results] + [
+            one.name for one in task.case.expected_calls or ()
+        ]
+        self._ran_commands = "bash" in logged  # as importers name such an action
         self._hidden: list[_HiddenTurns] = []
         self._owed: dict[str | None, list[Json]] = {}  # results for a server that keeps the conversation
         self._errors: dict[tuple[str | None, str], ErrorKind] = {}  # of the results given, by call and text
@@ -182,7 +184,9 @@ def _place(hidden: _HiddenTurns, items: list[Any], start: int) -> int | None:
     read = [(index, request_steps({hidden.splicer.history: [item]})) for index, item in enumerate(items)]
     messages = [(index, steps) for index, steps in read[start:] if steps and _says_something(steps)]
     for (index, steps), (_, following) in pairwise(messages):
-        if _same(steps[-1], hidden.after) and any(_same(following[0], reply) for reply in hidden.before):
+        if same_message(steps[-1], hidden.after) and any(
+            same_message(following[0], reply) for reply in hidden.before
+        ):
             return index + 1
     return None
 
@@ -191,7 +195,7 @@ def _says_something(steps: list[Step]) -> bool:
     return any(step.content or step.calls or step.kind == "tool" for step in steps)
 
 
-def _same(step: Step, other: Step) -> bool:
+def same_message(step: Step, other: Step) -> bool:
     """An agent may send a reply back with only its text, or only some of its calls."""
     if step.kind != other.kind:
         return False

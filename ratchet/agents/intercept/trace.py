@@ -1,14 +1,17 @@
 """An intercepted episode's steps, put together from its model calls."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from msgspec.structs import replace
 
+from ratchet.agents.intercept.guard import same_message
 from ratchet.agents.intercept.side_calls import Role
 from ratchet.metadata import unchecked
 from ratchet.recorder.assembler import Assembler
 from ratchet.recorder.calls import Call
 from ratchet.records import Step, pair_calls
+from ratchet.runtime.history import as_prose
 
 
 def trace(turns: Sequence[tuple[Sequence[Step], Sequence[tuple[Call, Role]]]]) -> list[Step]:
@@ -16,16 +19,35 @@ def trace(turns: Sequence[tuple[Sequence[Step], Sequence[tuple[Call, Role]]]]) -
     assembler, last = Assembler(), None
     given = (step for _, calls in turns for call, role in calls if role == "agent" for step in call.given)
     heard = {step.content.strip() for step in given if step.kind == "user"}
+    past: list[Step] = []  # of the conversation
+    shown: list[str] = []  # examples
     for said, calls in turns:
         assembler.say(said)
+        past += said
         for call, role in calls:
             if role == "agent":
+                if (examples := _examples(call, past)) and not any(examples in text for text in shown):
+                    shown.append(examples)
+                    assembler.say([Step("event", examples, name="examples")])
                 last = assembler.add(call, last, call.history_length)
+                past += call.reply
             elif role == "simulated user" and (words := call.reply[-1].content).strip() in heard:
                 assembler.say([replace(_event(call.reply[-1], role), content=""), Step("user", words)])
             else:
                 assembler.say([_event(step, role) for step in call.reply[-1:]])
     return assembler.steps()
+
+
+def _examples(call: Call, past: Sequence[Step]) -> str:
+    """The turns that the request has between its prompt and the conversation."""
+
+    def is_made_up(step: Step) -> bool:
+        return not any(same_message(step, real) for real in past)
+
+    turns = list(takewhile(is_made_up, call.given[len(call.prompt) : call.history_length]))
+    while turns and turns[-1].kind == "user":
+        turns.pop()
+    return as_prose(turns)
 
 
 def _event(reply: Step, role: Role) -> Step:
