@@ -82,7 +82,7 @@ class AgentConfig(AgentSettings):
     intercept: bool = False
     """Send the model calls of `entry` or `command` through Ratchet, to record them and to try patches."""
     tool_hosts: tuple[str, ...] = ()
-    """HTTPS hosts, or patterns, that serve no model, for when an intercepted agent's calls are watched."""
+    """Hosts, or patterns, that serve no model, for when an intercepted agent's calls are watched."""
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

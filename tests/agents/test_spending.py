@@ -155,11 +155,11 @@ def test_it_asks_which_model_to_replace_if_there_are_two(project, cli):
     assert cli("eval", "--model", "new", "--json").json["errored"] == 1
 
 
-def direct(url, path="/chat/completions"):
+def direct(url, path="/chat/completions", body=None):
     """An agent with one client that keeps to the relay, and one that has an address of its own."""
     return f"""
 def run(q):
-    try: urllib.request.urlopen({url + path!r}, b"{{}}", timeout=60)
+    try: urllib.request.urlopen({url + path!r}, {json.dumps(body or {}).encode()!r}, timeout=60)
     except OSError: pass
     return chat(q)["content"]
 """
@@ -174,6 +174,17 @@ def test_a_client_that_passes_the_relay_by_stops_a_capped_run(project, serve, cl
     assert "cost cap" in refused.err and other.url + path in refused.err
 
 
+@pytest.mark.parametrize(
+    "body", [{"messages": [], "model": "m"}, {"model": "m", "prompt": ""}, {"inputs": "Hi"}]
+)
+def test_so_does_a_call_in_an_api_that_the_relay_does_not_read(project, serve, cli, body):
+    other = serve(lambda request: {})
+    project(direct(other.url, "/generate", body))
+    assert (cli("eval", "--max-cost", "50").status, other.requests) == (2, [])
+    project(direct(other.url, "/generate", body), tool_hosts=["127.0.0.1"])
+    assert (cli("eval", "--max-cost", "50").status, other.requests) == (0, [body])
+
+
 def test_it_stops_a_replay_too(project, serve, cli):
     other = serve(lambda request: reply("x"))
     project(direct(other.url))
@@ -182,14 +193,16 @@ def test_it_stops_a_replay_too(project, serve, cli):
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="node is not on PATH")
-@pytest.mark.parametrize(("path", "status", "requests"), [("/chat/completions", 2, 0), ("/stock", 0, 1)])
+@pytest.mark.parametrize(
+    ("path", "status", "requests"), [("/chat/completions", 2, 0), ("/generate", 2, 0), ("/stock", 0, 1)]
+)
 def test_so_does_nodes_fetch_which_ignores_the_proxy_variables(
     project, serve, write, cli, path, status, requests
 ):
     other = serve(lambda request: reply("x"))
     source = f"""
 const post = (url, body) => fetch(url, {{method: "POST", body: JSON.stringify(body)}});
-await post({other.url + path!r}, {{}}).catch(() => null);
+await post({other.url + path!r}, {{{"inputs" if path == "/generate" else "item"}: "é"}}).catch(() => null);
 await post(process.env.OPENAI_BASE_URL + "/chat/completions", {{model: "m", messages: [{{role: "user", content: "Hi"}}]}});
 """  # noqa: E501
     project(PLAIN, command=["node", str(write("agent.mjs", source))])

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import urllib.request
 from base64 import b64encode
 from collections.abc import Collection
@@ -18,6 +19,7 @@ from ratchet.recorder.proxy.upstream import is_loopback
 _ALSO_PAID = ("/embeddings", "/completions", ":embedContent", ":batchEmbedContents")
 _CHECK_FETCH = Path(__file__).with_name("check_fetch.cjs")
 _USE_THE_VARIABLES = "Have every model client take its address from OPENAI_BASE_URL or its like."
+_MOST_READ = 8 << 20  # bytes of a body
 _TLS = b"\x16"  # the first byte of a handshake
 _GO_ON = b"HTTP/1.1 200 OK\r\n\r\n"
 _REFUSAL = b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
@@ -80,8 +82,11 @@ class BypassProxy:
         if method.startswith("MAY-"):  # Node asks, and then connects by itself
             url = urlsplit(target)
             is_plain = url.scheme == "http"
+            body = await _body(head, reader)
             allowed = (
-                self._allows(method[4:], url.netloc, url.path) if is_plain else self._allows_https(url.netloc)
+                self._allows(method[4:], url.netloc, url.path, body)
+                if is_plain
+                else self._allows_https(url.netloc)
             )
             writer.write(_GO_ON if allowed else _REFUSAL)
             return
@@ -97,38 +102,70 @@ class BypassProxy:
             head = first + await reader.readuntil(b"\r\n\r\n")
             method, target, _ = head.decode("latin-1").split(" ", 2)
         url = urlsplit(target)
-        if not self._allows(method, server, url.path):
+        body = b"" if server == self._relay else await _body(head, reader)
+        if not self._allows(method, server, url.path, body):
             writer.write(_REFUSAL)
             return
         outer = _outer_proxy("http", server)
         path = f"http://{server}" * bool(outer) + (url.path or "/") + (f"?{url.query}" if url.query else "")
         lines = [f"{method} {path} HTTP/1.1".encode("latin-1"), *_one_request(head), *_credentials(outer)]
         await _join(
-            (reader, writer), await _connect(outer or f"//{server}"), b"\r\n".join([*lines, b"", b""])
+            (reader, writer), await _connect(outer or f"//{server}"), b"\r\n".join([*lines, b"", body])
         )
 
-    def _allows(self, method: str, server: str, path: str) -> bool:
-        is_paid = is_model_request(method, path) or (method == "POST" and path.endswith(_ALSO_PAID))
-        if is_paid and server != self._relay:
+    def _allows(self, method: str, server: str, path: str, body: bytes) -> bool:
+        if method != "POST" or server == self._relay:
+            return True
+        if is_model_request(method, path) or path.endswith(_ALSO_PAID):
             self._note(f"called http://{server}{path} directly. {_USE_THE_VARIABLES}")
-            return False
-        return True
+        elif _asks_a_model(body) and not _matches(server, self._tool_hosts):
+            self._note(f"sent http://{server}{path} what looks like a model call. {_if_no_model(server)}")
+        else:
+            return True
+        return False
 
     def _allows_https(self, server: str) -> bool:
-        host = urlsplit(f"//{server}").hostname or ""
-        if any(fnmatch(host, pattern) for pattern in self._tool_hosts):
+        if _matches(server, self._tool_hosts):
             return True
-        if any(fnmatch(host, pattern) for pattern in self._model_hosts):
-            self._note(f"connected to {host} directly. {_USE_THE_VARIABLES}")
+        if _matches(server, self._model_hosts):
+            self._note(f"connected to {_host(server)} directly. {_USE_THE_VARIABLES}")
         elif self.strict:
-            self._note(
-                f"connected to {host}, and Ratchet cannot see whether that was a model call. "
-                f"If it serves no model, list it in ratchet.yaml: agent.tool_hosts: [{host}]"
-            )
+            unseen = "Ratchet cannot see whether that was a model call"
+            self._note(f"connected to {_host(server)}, and {unseen}. {_if_no_model(server)}")
         return not self.seen
 
     def _note(self, what: str) -> None:
         self.seen = self.seen or f"The agent {what}"
+
+
+def _host(server: str) -> str:
+    return urlsplit(f"//{server}").hostname or ""
+
+
+def _matches(server: str, patterns: Collection[str]) -> bool:
+    return any(fnmatch(_host(server), pattern) for pattern in patterns)
+
+
+def _if_no_model(server: str) -> str:
+    return f"If it serves no model, list it in ratchet.yaml: agent.tool_hosts: [{_host(server)}]"
+
+
+async def _body(head: bytes, reader: asyncio.StreamReader) -> bytes:
+    """A POST's body, or the start of one that is large or in chunks. The rest stays in the reader."""
+    if b"POST" not in head.partition(b" ")[0] or re.search(rb"(?im)^expect:", head):
+        return b""
+    if length := re.search(rb"(?im)^content-length: *(\d+)", head):
+        return await reader.readexactly(min(int(length[1]), _MOST_READ))
+    if re.search(rb"(?im)^transfer-encoding: *chunked", head):
+        size = await reader.readline()
+        return size + await reader.readexactly(min(int(size.partition(b";")[0], 16), _MOST_READ))
+    return b""
+
+
+def _asks_a_model(body: bytes) -> bool:
+    """In an API that the relay does not read, such as Ollama's or Hugging Face's."""
+    keys = set(re.findall(rb'"(model|messages|prompt|inputs?)"\s*:', body))
+    return b"inputs" in keys or (b"model" in keys and len(keys) > 1)
 
 
 def _one_request(head: bytes) -> list[bytes]:
@@ -141,7 +178,7 @@ def _one_request(head: bytes) -> list[bytes]:
 
 def _outer_proxy(scheme: str, server: str) -> str | None:
     """The proxy that the agent would have used without Ratchet."""
-    if is_loopback(urlsplit(f"//{server}").hostname or "") or urllib.request.proxy_bypass(server):
+    if is_loopback(_host(server)) or urllib.request.proxy_bypass(server):
         return None
     return urllib.request.getproxies().get(scheme)
 

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from yarl import URL
 
@@ -19,6 +20,7 @@ PROVIDERS = {  # by each variable that some client takes their address from
     **dict.fromkeys(("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"), GEMINI),
     **dict.fromkeys(("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE"), AZURE),
 }
+_DOTENVS = ("*.env", ".env[._-]*")
 _BY_API = {"messages": ANTHROPIC, "gemini": GEMINI}
 _MODEL_HOSTS = (  # besides those of the providers above, and the agent's own
     *("*.openai.azure.com", "*.services.ai.azure.com", "bedrock-runtime.*.amazonaws.com", "openrouter.ai"),
@@ -32,16 +34,26 @@ class Servers:
 
     def __init__(self, project: Project) -> None:
         self._project, self._base_url = project, project.config.agent.base_url
-        self._dotenvs = [name for name in (".env", ".env.local") if (project.root / name).is_file()]
-        self._written = "".join(read_text(project.root, name) for name in self._dotenvs)
-        self._known: dict[str, Upstream] = {}
+        self._code = {name: read_text(project.root, name) for name in project.code_files()}
+        self._dotenvs = _dotenvs(project.root, self._code)
+        self._written = "\n".join(self._dotenvs.values())
+        self._known: dict[str, Upstream | None] = {}
         self.owner = self._owner_of_base_url() if self._base_url else None
 
-    def of(self, variable: str) -> Upstream:
-        """The server of the clients that read this variable."""
+    def of(self, variable: str, keys: Sequence[str] = ()) -> Upstream:
+        """The server of the clients that read this variable. `keys` are those that a request carries."""
         if variable not in self._known:
-            self._known[variable] = self._find(variable)
-        return self._known[variable]
+            self._known[variable] = self._named(variable)
+        if named := self._known[variable]:
+            return named
+        usual = PROVIDERS[variable].usual_url
+        texts = [*os.environ.values(), self._written, *self._code.values()]
+        if not all(any(key in text for text in texts) for key in keys):  # its server may be named beside it
+            raise RatchetError(
+                f"The agent's key is from a place that Ratchet does not read, so it may be another server's. "
+                f"Set {variable} to the agent's server, such as {usual}."
+            )
+        return Upstream(usual, "")
 
     def redirected(self, address: str, *, needs_key: bool) -> dict[str, str]:
         """The environment that sends a process's calls to `address`, under a path for each variable."""
@@ -78,22 +90,23 @@ class Servers:
         if url.endswith(".openai.azure.com"):
             return AZURE
         used = {provider for provider in PROVIDERS.values() if self._is_set(provider.key_variable)}
-        if AZURE not in used and any(self._search(self._project.code_files(), r"\bopenai\b|OpenAI")):
+        if AZURE not in used and any(_search(self._code, r"\bopenai\b|OpenAI")):
             used.add(OPENAI)  # a local server needs no key
         return used.pop() if len(used) == 1 else OPENAI
 
-    def _find(self, variable: str) -> Upstream:
+    def _named(self, variable: str) -> Upstream | None:
+        """None if nothing names one, so that it is the provider's own."""
         provider = PROVIDERS[variable]
         if self._base_url and provider == self.owner:
             return Upstream(self._base_url, "ratchet.yaml: agent.base_url")
         for name in (variable, *_variables_of(provider)):
             if os.environ.get(name):
                 return Upstream(os.environ[name], name)
-        usual = Upstream(provider.usual_url, "")
+        usual = URL(provider.usual_url).origin()
         # The relay's address wins over one in .env or the code, so that server's key would go elsewhere.
         names = "|".join(_variables_of(provider))
-        default = rf"^[^#\n]*\b({names})(\W|or){{1,12}}(?!{re.escape(usual.origin)})https?:"
-        for place, found in self._search([*self._dotenvs, *self._project.code_files()], default):
+        default = rf"^[^#\n]*\b({names})(\W|or){{1,12}}(?!{re.escape(str(usual))})https?:"
+        for place, found in _search(self._dotenvs | self._code, default):
             setting = "" if self._base_url else " or in ratchet.yaml as agent.base_url"
             raise RatchetError(
                 f"{place} has a URL for {found[1]}, which Ratchet replaces with its proxy's address. "
@@ -105,14 +118,32 @@ class Servers:
                 f"The agent called the server in {variable}, which is not set{stands}. "
                 f"Set {variable} to the server for those calls, such as {provider.usual_url}."
             )
-        return usual
+        return None
 
-    def _search(self, files: list[str], pattern: str) -> Iterator[tuple[str, re.Match[str]]]:
-        for name in files:
-            text = read_text(self._project.root, name)
-            if found := re.search(pattern, text, re.M):
-                line = text.count("\n", 0, found.start()) + 1
-                yield f"{name}, line {line}", found
+
+def _dotenvs(root: Path, code: Iterable[str]) -> dict[str, str]:
+    """The text of each .env file that the agent may load. Loaders look in the folders above, too."""
+    folders = {folder for name in code for folder in (root / name).parents if folder.is_relative_to(root)}
+    for folder in (root, *root.parents):
+        folders.add(folder)
+        if (folder / ".git").exists():
+            break
+    found = {path for folder in folders for pattern in _DOTENVS for path in folder.glob(pattern)}
+    found |= {path for pattern in _DOTENVS for path in root.glob(f"*/{pattern}")}
+    return {
+        os.path.relpath(path, root): path.read_text(errors="replace")
+        for path in sorted(found)
+        if path.is_file()
+        and os.access(path, os.R_OK)
+        and not re.search("example|sample|template|dist", path.name)
+    }
+
+
+def _search(texts: dict[str, str], pattern: str) -> Iterator[tuple[str, re.Match[str]]]:
+    for name, text in texts.items():
+        if found := re.search(pattern, text, re.M):
+            line = text.count("\n", 0, found.start()) + 1
+            yield f"{name}, line {line}", found
 
 
 def _variables_of(provider: Provider) -> list[str]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, Self
@@ -12,6 +11,7 @@ from ratchet.agents.intercept.bypass import BypassProxy
 from ratchet.agents.intercept.courier import other_cost
 from ratchet.agents.intercept.embedded import serve_embedded
 from ratchet.agents.intercept.environment import PROVIDERS, Servers
+from ratchet.agents.intercept.tap import Upstreams
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.llm.address import OPENAI
@@ -39,7 +39,7 @@ class Switchboard:
             on_error.push_async_exit(self._stack)
             self._own_upstreams = await self.upstreams(self._model)
             # A mistake in the settings is reported before the agent runs.
-            self._own_upstreams((self._servers.owner or OPENAI).url_variable)
+            self._own_upstreams((self._servers.owner or OPENAI).url_variable, ())
             self._address = await self._stack.enter_async_context(listen(self._handle))
             hosts = self._servers.model_hosts(), self._project.config.agent.tool_hosts
             self.bypass = await self._stack.enter_async_context(BypassProxy(self._address, *hosts))
@@ -54,17 +54,17 @@ class Switchboard:
         names = (model, self._project.config.agent.base_url or "")
         return next((name for name in names if name.startswith(LOCAL)), None)
 
-    async def upstreams(self, model: str) -> Callable[[str], Upstream | None]:
+    async def upstreams(self, model: str) -> Upstreams:
         """What gives the server for each base-URL variable. A replay has none."""
         if self._replay:
-            return lambda _: None
+            return lambda *_: None
         if not (embedded := self.embedded(model)):
             return self._servers.of
         async with self._loading:
             if embedded not in self._embedded_servers:
                 url = await self._stack.enter_async_context(serve_embedded(self._project, embedded))
                 self._embedded_servers[embedded] = Upstream(url, embedded)
-        return lambda _: self._embedded_servers[embedded]
+        return lambda *_: self._embedded_servers[embedded]
 
     def new_route(self) -> Route:
         token, needs_key = secrets.token_hex(16), not (self._replay or self.embedded(self._model))
@@ -89,7 +89,7 @@ class Switchboard:
 
     async def _relay_at_import(self, incoming: Incoming, variable: str) -> None:
         try:
-            upstream = self._own_upstreams(variable)
+            upstream = self._own_upstreams(variable, incoming.exchange().keys)
         except RatchetError as error:
             raise Rejected(400, str(error)) from None
         if not upstream:

@@ -1,7 +1,7 @@
 """One episode's model calls on their way through the proxy: patched, limited, cached and recorded."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from ratchet.agents.intercept.courier import Courier, NoReply
@@ -24,11 +24,13 @@ from ratchet.runtime.decisions import Halt
 from ratchet.text import digest
 from ratchet.values import Json, text
 
+# The server for a base-URL variable and a request's keys. A replay has none.
+Upstreams = Callable[[str, Sequence[str]], Upstream | None]
 _LAST_BYTES_SECONDS = 0.5  # for a stream to close after the agent has read its last event
 
 
 class Tap:
-    """The proxy's handler for one episode. `upstream_for` gives a variable's server, or None in a replay."""
+    """The proxy's handler for one episode."""
 
     def __init__(
         self,
@@ -36,7 +38,7 @@ class Tap:
         budget: EpisodeBudget,
         courier: Courier,
         *,
-        upstream_for: Callable[[str], Upstream | None],
+        upstream_for: Upstreams,
         on_call: Callable[[], None],
         guard: ToolGuard | None,
         swap: Callable[[str, Provider], str] | None,  # gives the model to use in place of a request's
@@ -65,12 +67,13 @@ class Tap:
         try:
             if self.halt:
                 raise self.halt
+            upstream = self._upstream_for(variable, incoming.exchange().keys)
             if is_model_request(incoming.method, incoming.path):
-                await self._model_request(incoming, variable)
+                await self._model_request(incoming, upstream, PROVIDERS[variable])
             elif pending := self._pending.pop(fetched_id(incoming.method, incoming.path), None):
-                await self._poll(incoming, self._upstream_for(variable), *pending)
+                await self._poll(incoming, upstream, *pending)
             else:
-                await self._other_request(incoming, self._upstream_for(variable))
+                await self._other_request(incoming, upstream)
         except Halt as halt:
             raise self._end(halt) from None
         except RatchetError as refusal:
@@ -95,7 +98,7 @@ class Tap:
         self.unanswered.abandoned = abandoned  # the agent did not give these up
         return bool(unfinished)
 
-    async def _model_request(self, incoming: Incoming, variable: str) -> None:
+    async def _model_request(self, incoming: Incoming, upstream: Upstream | None, provider: Provider) -> None:
         exchange = await incoming.read()
         try:
             sent = jsontext.decode(exchange.request_body())
@@ -112,7 +115,7 @@ class Tap:
             raise Halt("harness_error", "The request holds another episode's conversation.")
         body, wanted = sent, text(applied.body.get("model"))
         if self._swap and model:
-            wanted = self._swap(model, PROVIDERS[variable])
+            wanted = self._swap(model, provider)
         if applied.reached or wanted != model:
             self.reached = True
             incoming.path, body = renamed(incoming.path, applied.body, sent, model, wanted)
@@ -121,7 +124,7 @@ class Tap:
 
         async def ask(request: Json) -> tuple[Call, Exchange]:
             one = exchange if request is sent else _rewritten(incoming, request)
-            call = await self._model_call(incoming, self._upstream_for(variable), one, asked)
+            call = await self._model_call(incoming, upstream, one, asked)
             if applied.prompts:
                 call.annotate({"prompts": list(applied.prompts)})
             return call, one
