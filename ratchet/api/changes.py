@@ -28,7 +28,7 @@ from ratchet.text import shorten
 __all__ = ["Comparison", "ModelRun", "Proposal", "Tested"]
 
 _MOST_MODELS = 12
-_STORED = ("gate", "backtests")  # folders in .ratchet
+_STORED = ("gate", "backtests")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ def _stored(project: Project, kind: str, warn: Callable[[str], None]) -> list[Te
 
 
 def _result_files(project: Project) -> list[Path]:
-    folders = project.root / FOLDER, *(state_path(project.root, kind) for kind in _STORED)
+    root = project.root
+    folders = root / FOLDER, state_path(root, "gate"), state_path(root, "backtests")
     return [path for folder in folders for path in folder.glob(f"*/{FILE_NAME}")]
 
 

@@ -9,11 +9,12 @@ from starlette.routing import Route
 
 from ratchet.api.workspace import Workspace
 from ratchet.dashboard import actions
+from ratchet.dashboard.action import Done
 from ratchet.dashboard.views.episode import step_text
 from ratchet.dashboard.visit import Site
 from ratchet.errors import RatchetError
 
-_RESTARTED = actions.Done("Not saved: the dashboard has been restarted. Try again.", tone="bad")
+_RESTARTED = Done("Not saved: the dashboard has been restarted. Try again.", tone="bad")
 
 
 def of(site: Site) -> list[Route]:

@@ -123,10 +123,10 @@ def _findings(visit: Visit, found: AuditResult) -> Content:
             failure_tile(visit, run_id),
             (
                 "Failed, corrected by your labels",
-                amounts.percent(fixed and fixed.failure_rate),
+                amounts.percent(fixed.failure_rate if fixed else None),
                 f"95% interval {amounts.between(fixed.interval)}" if fixed else random,
             ),
-            agreed
+            agreed is not None
             and (
                 "The model agrees with you",
                 amounts.percent(agreed.agreement),

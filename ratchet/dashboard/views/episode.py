@@ -103,7 +103,7 @@ class Shown:
         self._hits = [hit.step for hit in episodes.hits(episode, wanted) if hit.step is not None]
         faults = {step: [self._error] for step in self._errors} or faults_of(self.leading)
         self.audited = found = None if blind else audited.fault_in(visit, episode.id)
-        question = found and audit_findings.question(visit, episode, found, then)
+        question = audit_findings.question(visit, episode, found, then) if found else None
         at = found.step if found and found.step is not None and found.step < len(episode.steps) else None
         self._unplaced = question if at is None else None
         focuses = [url.number("at"), *self._hits, at if wanted.audit else None, *faults, at]

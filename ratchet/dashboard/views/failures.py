@@ -63,7 +63,7 @@ def view(visit: Visit) -> Content:
         heading(
             "Signs of trouble" if unjudged else judged, _since(visit, state, base) if state else None, level=1
         ),
-        state and audit.summary(visit, state),
+        audit.summary(visit, state) if state else None,
         (notice("plain", ticked(note)) for note in report.notes),
         bool(main) and _table(selected, main[start : start + url.PAGE_SIZE], new, spark),
         controls.pager(len(main), start),

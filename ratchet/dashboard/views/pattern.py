@@ -52,7 +52,7 @@ def view(visit: Visit, selected: Selected) -> Content:
         _figures(pattern, selected),
         pattern.rule and notice("plain", tag("b", "The prompt says: "), pattern.rule),
         notice("info", tag("b", "Try: "), ticked(pattern.advice + (last or ""))),
-        filed and findings.editing(visit, filed),
+        findings.editing(visit, filed) if filed else None,
         heading(f"{plural(len(found.ids), 'episode')} with it"),
         listing.draw(visit, found),
     )
@@ -63,8 +63,8 @@ def _uncounted(visit: Visit, selected: Selected, filed: AuditPattern) -> Content
     if filed.status != "open":
         why = "It is marked as not a fault, so it is counted nowhere."
     state = selected.state
-    audit = state and audited.findings_of(visit, state.run.id)
-    examples = audit and link(url.filtered("episodes", audit=filed.id), "See where the audit found it")
+    sampled = state is not None and audited.findings_of(visit, state.run.id) is not None
+    examples = sampled and link(url.filtered("episodes", audit=filed.id), "See where the audit found it")
     return (
         heading(f"Model-labelled: {filed.title}", level=1),
         notice("plain", why, " ", examples),
