@@ -18,10 +18,14 @@ import time
 from pathlib import Path
 from urllib.parse import urlencode
 
+from ratchet.collector import without_collector
 from ratchet.config import Project
+from ratchet.dashboard.places import warm
+from ratchet.dashboard.visit import Site
 from ratchet.recorder.store.store import Store
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
+from tests.dashboard.page import Page
 from tests.support.browser import chromium, dashboard, drawn, move
 
 READING_SECONDS = 5
@@ -79,6 +83,18 @@ def addresses(store, page):
     }
 
 
+def cpu_seconds(folder, pages):
+    """Of each first visit, drawn in this process. Other work on the machine hardly changes it."""
+    site, taken = Site(folder, writable=True), {}
+    warm(site)
+    with without_collector():  # as the server, which collects rarely
+        for name, address in pages.items():
+            began = time.process_time()
+            Page(site).visit(address)
+            taken[name] = round(time.process_time() - began, 2)
+    return taken
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, help="a project whose latest run has failures")
@@ -110,6 +126,7 @@ def main():
             for name, first in rounds[0].items()
         }
         | {"search in every message": deep},
+        "cpu_seconds": cpu_seconds(options.folder, pages),
     }
     print(json.dumps(result, indent=2))
 
