@@ -148,6 +148,8 @@ def _run(parts: Sequence[Part], stored: dict[str, Run], name: str | None) -> Run
     paths = list(dict.fromkeys(part.path.absolute() for part in parts if part.episodes or part.spans))
     paths = paths or [parts[0].path]
     plain = _SUFFIX.sub("", paths[0].name) if len(paths) == 1 else Path(os.path.commonpath(paths)).name
+    if len(paths) == 1 and parts[0].format == "openhands" and paths[0].parent.name == "events":
+        plain = paths[0].parent.parent.name  # the conversation's folder, not its first event
     meta: RunMeta = {"format": parts[0].format, "files": [path.name for path in paths[:20]]}
     if warnings := [warning for part in parts for warning in part.warnings]:
         meta["warnings"] = warnings[:3]
