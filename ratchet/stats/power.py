@@ -1,6 +1,7 @@
 """What a paired pass/fail test can see. `discordant` is the share of cases on which the agents differ."""
 
 import math
+from functools import cache
 from statistics import NormalDist
 
 import numpy as np
@@ -24,6 +25,7 @@ def power_of(cases: int, gain: float, discordant: float = 0.2, alpha: float = 0.
     return float(binom.pmf(differing, cases, discordant) @ found)
 
 
+@cache
 def detectable_gain(
     cases: int, discordant: float = 0.2, power: float = 0.8, alpha: float = 0.05
 ) -> float | None:

@@ -70,7 +70,7 @@ def test_the_budget_is_hard_and_held_out_text_only_appears_as_the_request(shop, 
 
 def test_it_says_plainly_when_it_found_nothing(shop, cli, folder):
     shop(lambda request: answer(request, order_number(request) % 2), extra=ONE_ROUND)
-    result = cli("optimize")
+    result = cli("optimize", "--budget", 70)
     assert (result.status, "Found nothing" in result.out) == (0, True)
     assert "finds a true gain of" in result.err
     assert not (folder / "proposals").exists()
@@ -266,7 +266,7 @@ def test_a_killed_run_resumes_without_paying_twice(shop, cli, folder, kill_at):
     def script(request):
         if len(server.requests) == kill_at:
             reached.set()
-            killed.wait(60)
+            killed.wait()
         return needs_examples(request)
 
     server = shop(script, extra=EXAMPLES)
@@ -274,7 +274,8 @@ def test_a_killed_run_resumes_without_paying_twice(shop, cli, folder, kill_at):
     with subprocess.Popen(
         [sys.executable, "-m", "ratchet", *arguments], stderr=subprocess.DEVNULL
     ) as process:
-        assert reached.wait(60)
+        while not reached.wait(0.1):
+            assert process.poll() is None
         process.send_signal(signal.SIGKILL)
     killed.set()
     result = cli(*arguments)
@@ -294,7 +295,7 @@ def test_a_lower_bound_that_rounds_to_zero_is_put_in_words(optimized):
 
 def test_a_model_that_ignores_its_prompt_gives_no_gain(shop, cli):
     shop(ignores_its_prompt(0), extra=ONE_ROUND)
-    result = cli("optimize", "--concurrency", 1)
+    result = cli("optimize", "--concurrency", 1, "--budget", 70)
     assert (result.status, "Found nothing" in result.out) == (0, True)
 
 
@@ -361,11 +362,11 @@ def test_it_goes_on_once_an_outage_is_over(shop, cli, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "c0ffee-c0ffee-c0ffee")
     down = [(400, {"error": {"message": "no route for c0ffee-c0ffee-c0ffee"}})]
     shop(lambda request: down[0] if down else needs_examples(request), extra=EXAMPLES)
-    outage = cli("optimize", "--json")
+    outage = cli("optimize", "--budget", 70, "--json")
     assert (outage.status, "no route for" in outage.err) == (3, True)
     assert "c0ffee" not in outage.err + outage.out
     down.clear()
-    assert cli("optimize", "--json").json["proposals"][0]["verdict"] == "better"
+    assert cli("optimize", "--budget", 70, "--json").json["proposals"][0]["verdict"] == "better"
 
 
 def test_a_judge_that_stumbles_is_asked_again_about_the_same_answer(shop, cli, folder):
@@ -397,7 +398,7 @@ def test_a_pattern_or_a_banned_word_is_not_shown_as_an_answer(shop, cli, folder,
     )
     config = folder / "ratchet.yaml"
     config.write_text(config.read_text().replace("shop.jsonl}", f"shop.jsonl, scorers: [{scorer}]}}"))
-    assert "Found nothing" in cli("optimize").out
+    assert "Found nothing" in cli("optimize", "--budget", 70).out
     assert server.requests and not any(map(has_examples, server.requests))
 
 
