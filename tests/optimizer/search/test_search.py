@@ -115,13 +115,13 @@ def test_the_stored_trace_has_the_examples_that_the_model_was_sent(serve, write,
 
 
 def test_with_no_gain_the_search_takes_over_half_of_the_tests_budget(shop, cli, write):
-    def needs_the_third(request):
-        return answer(request, "Third" in request["messages"][0]["content"])
+    def needs_the_last(request):
+        return answer(request, "Last" in request["messages"][0]["content"])
 
-    shop(needs_the_third, cases=shop_cases(20, 40, 100), extra="optimize: {proposers: ['mine.py:propose']}\n")
+    shop(needs_the_last, cases=shop_cases(20, 40, 100), extra="optimize: {proposers: ['mine.py:propose']}\n")
     write(
         "mine.py",
-        "def propose(e):\n    return [e.spec.prompt + s for s in (' First.', ' Second.', ' Third.')]\n",
+        "def propose(e):\n    return [e.spec.prompt + s for s in (' 1.', ' 2.', ' 3.', ' 4.', ' Last.')]\n",
     )
     result = cli("optimize", "--budget", 240, "--json")
     before, _, after = result.err.partition("the test gives up 79 episodes")
