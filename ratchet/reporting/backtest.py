@@ -10,6 +10,7 @@ from ratchet.text import markdown_text, plural, shorten
 
 _LOW_FIDELITY = 0.7
 _MOST_SHIFTS = 8  # in the terminal and in Markdown
+_FEWEST_IN_SLICE = 5  # units, for a doubtful drop to be worth a line
 _WIDTH = 200
 
 StepAddress = Callable[[str, int], str]  # of an episode's step, where a page can show it
@@ -43,7 +44,7 @@ def backtest_facts(found: BacktestFigures) -> Iterator[tuple[str, str]]:
         yield "Fidelity", f"the control did what the log did in {found.fidelity:.0%} of {total}"
         yield "Changed", f"{plural(found.decisions_changed, 'decision')}, beyond the control's own noise"
     for one in found.slices:
-        if one.worse > one.better:
+        if one.worse > one.better and (one.clearly_worse or one.units >= _FEWEST_IN_SLICE):
             sure = "CLEARLY WORSE" if one.clearly_worse else "which could be chance"
             yield "Slice", f"{shorten(one.name, 80)}: {one}, {sure}"
 

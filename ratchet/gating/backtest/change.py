@@ -114,7 +114,7 @@ def since_commit(project: Project, ref: str, logs: Logs) -> RequestChange:
             rewrite = Rewrite.of_template(old, new)
         except ValueError as error:
             raise CannotJudge(f"The prompt {name} now uses {error}, whose value is not in the log.") from None
-        if not any(map(rewrite, logged)):
+        if not any(rewrite(prompt) for prompt in logged):
             raise CannotJudge(
                 f"No logged request holds the prompt {name} as it was at {ref}, so its edit cannot be "
                 "tested. Name the commit that wrote the logs."

@@ -59,8 +59,8 @@ class LogOptimizer:
         rejected = [edit for one in self._earlier if one.status == "rejected" for edit in one.edits]
         self._rules = PromptRules(self.prompts, self.logs, rejected)
         self._check_the_splits()
-        purpose = [self.prompts.base.hash, budget, seed, pattern, [edit.id for edit in rejected]]
-        purpose.append(project.config.optimize.model_dump(mode="json", exclude={"max_cost"}))
+        settings = project.config.optimize.model_dump(mode="json", exclude={"max_cost"})
+        purpose = [self.prompts.base.hash, settings, budget, seed, pattern, [edit.id for edit in rejected]]
         self.session = Backtest(project, self.logs, options, purpose, say, base=self.prompts.base)
 
     async def run(self, announce: Callable[[Estimate], None], progress: Progress) -> Outcome:
