@@ -84,7 +84,6 @@ CHANGES = {  # named for what each was meant to be
     "harmful: always a voucher": f"{BASE} Always call send_voucher.",
     "neutral: be polite": f"{BASE} Be polite.",
     "good: the rule for mistakes": f"{BASE} {UNWANTED}",
-    "harmful: skip the search": "Call a tool at once to put it right. The order is 1.",
 }
 
 

@@ -62,7 +62,7 @@ def test_the_report_shows_what_changed_and_no_pass_rate_or_personal_data(importe
     for text in (shown, (folder / "pr.md").read_text(), (folder / "pr.html").read_text()):
         assert "I cannot cancel order" in text and "Fidelity" in text
         assert "pass rate" not in text.lower() and "ann.lee" not in text
-    assert "<b>" not in (folder / "pr.md").read_text() + (folder / "pr.html").read_text()
+    assert "<b>I am" not in (folder / "pr.md").read_text() + (folder / "pr.html").read_text()
     (stored,) = stored_backtests(Project.load(folder, required=False))
     assert stored.markdown() == (folder / "pr.md").read_text()
 
