@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import pytest
 
 from ratchet.asking import Asker
@@ -5,6 +8,8 @@ from ratchet.config import Project
 from ratchet.config.project import parse_config
 from ratchet.errors import RatchetError
 from ratchet.llm.models import question
+from tests.support import desk
+from tests.support.apis import any_api, says
 from tests.support.server import last_user, reply
 
 QUESTIONS = [question("m", "Rules.", f"Item {number}") for number in range(20)]
@@ -71,3 +76,42 @@ async def test_the_journal_holds_no_secret(folder, serve, monkeypatch):
     await ask_all(asker(folder, serve(lambda _: reply("It is tok-1234567890."))))
     kept = (folder / "journal.jsonl").read_text()
     assert "It is [REDACTED]." in kept and "tok-123" not in kept
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["audit", "logs"],
+        ["rescore", "logs", "--suite", "desk"],
+        ["backtest", "logs", "--prompt", "new.md", "--detector", "checks.py:cancels_shipped"],
+    ],
+    ids=lambda command: command[0],
+)
+def test_every_command_keeps_to_its_cap_and_pays_for_nothing_twice(cli, write, serve, command):
+    def model(steps, tools):
+        return (
+            says("pass") if "Is polite." in steps[0].content + steps[-1].content else desk.model(steps, tools)
+        )
+
+    def requests(*caps):
+        """In a new store, how many had been sent after each run."""
+        server = serve(any_api(model))  # a reply has 15 tokens, and so costs 0.15
+        shutil.rmtree(".ratchet", ignore_errors=True)
+        settings = {
+            "agent": {"model": "desk-large", "base_url": server.url},
+            "suites": {"desk": {"cases": "cases.jsonl", "scorers": [{"judge": "Is polite."}]}},
+            "prices": {"desk-large": {"input": 10_000, "output": 10_000}},
+        }
+        write("ratchet.yaml", json.dumps(settings))
+        assert cli("import", "logs.jsonl").status == 0
+        for cap in caps:
+            assert cli(*command, "--max-cost", cap).status in (0, 3)
+            yield len(server.requests)
+
+    write("logs.jsonl", desk.logs(150))
+    write("cases.jsonl", [{"input": "Hello"}])
+    write("checks.py", desk.DETECTOR)
+    write("new.md", f"{desk.PROMPT}{desk.FIX}\n")
+    (whole,) = requests(10_000)
+    capped, resumed = requests(20, 10_000)
+    assert 0 < capped <= 20 / 0.15 and capped < resumed == whole

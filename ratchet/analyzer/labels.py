@@ -10,6 +10,7 @@ import msgspec
 from ratchet.analyzer.detectors.base import Computed
 from ratchet.analyzer.scope import rows
 from ratchet.facts.answer import LONGEST_LABEL, find_words, label_text
+from ratchet.numerals import only_number
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -63,7 +64,7 @@ def recurring_labels(connection: "DuckDBPyConnection") -> dict[str, str]:
         return {}
     values = [msgspec.json.decode(text) for text, _ in counts]
     labels = {label_text(value): value if isinstance(value, str) else label_text(value) for value in values}
-    numbers = [label for label in labels if re.fullmatch(r"[-+$]?[\d.,]+", label)]
+    numbers = [label for label in labels if only_number(label, alone=True)]
     if len(labels) < 2 or len(numbers) > _MOST_NUMBERS:
         return {}
     return {label: spelt for label, spelt in labels.items() if len(label) > 1 or label not in "abcdefghij"}
