@@ -65,7 +65,7 @@ class Selection:
     """
 
     def __init__(self, store: Store, scope: Scope, within: "Selection | None" = None) -> None:
-        self._store = store
+        self._store, self._narrowed = store, within is not None
         where, parameters = scope.where()
         with within.open() if within else store.read() as connection:
             if within:
@@ -82,8 +82,11 @@ class Selection:
     @contextmanager
     def open(self) -> Iterator["DuckDBPyConnection"]:
         with self._store.read() as connection:
-            connection.register("selected", self._table)
-            connection.execute("CREATE TEMP TABLE scope AS FROM selected")
+            if self._narrowed:  # its few queries do not repay a copy
+                connection.register("scope", self._table)
+            else:
+                connection.register("selected", self._table)
+                connection.execute("CREATE TEMP TABLE scope AS FROM selected")
             yield connection
 
 

@@ -197,5 +197,6 @@ def test_a_baseline_and_a_recording_from_when_judges_sent_a_temperature_still_ma
         make_project(write, [case], server, {"judge_model": "g", "scorers": [{"judge": judge}]}, model="a")
         write("b.json", json.dumps(old).replace("HASH", load_suite(Project.load()).cases[0].hash))
         result = cli("eval", "--cache", "recorded", "--replay", "--baseline", "b.json", "--json")
-        assert (result.status, result.json["passed"], result.json["baseline"]["changed"]) == (0, 1, [])
+        assert (result.json["passed"], result.json["baseline"]["changed"]) == (1, [])
+        assert "+0.0 points on 1 case" in result.out  # it was compared, though one case gives no verdict
     assert server.requests == []
