@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ratchet.evalsets.running.run_checks import Check
 from ratchet.gating.ci.build import Counts, Fresh
 from ratchet.gating.ci.drops import Drop
-from ratchet.stats.slice_drops import Slice, could_be_worse
+from ratchet.stats.slice_drops import Slice
 from ratchet.text import listed, plural, shorten
 
 ALPHA = 0.001  # shared among the slices. It is strict because every later build meets the same baseline.
@@ -38,6 +38,10 @@ class _Fall(NamedTuple):
     def is_collapse(self) -> bool:
         return self.after <= self.before / 2 and round(self.size * self.cases, 9) >= _FEWEST_LOST
 
+    @property
+    def is_wiped_out(self) -> bool:
+        return self.is_collapse and self.after <= self.before / 4
+
 
 async def check_slices(
     slices: Mapping[str, Sequence[str]], tested: Sequence[Slice], before: Counts, counts: Counts, fresh: Fresh
@@ -45,11 +49,11 @@ async def check_slices(
     """A slice that is `worse` in `tested`, or lost half of its passes, runs again. None if there is none.
 
     It is broken once all its episodes differ from the baseline's beyond chance, case by case. It is cleared
-    if the fresh ones make up half of its drop. One that stays collapsed, but unproven, is not judged.
+    if the fresh ones make up half of its drop. One that stays wiped out, but unproven, is not judged.
     """
     first, worse = Drop(before, counts), {one.name for one in tested if one.worse}
     falls = {name: _Fall.of(first, cases) for name, cases in slices.items()}
-    falls = {name: fall for name, fall in falls.items() if could_be_worse(fall.cases)}
+    falls = {name: fall for name, fall in falls.items() if fall.cases >= _FEWEST_LOST}
     suspects = doubted = [name for name, fall in falls.items() if name in worse or fall.is_collapse]
     if not suspects:
         return None
@@ -78,7 +82,7 @@ async def check_slices(
             break
     if erroring := [name for name in doubted if name not in shown]:
         return Check("slices", "unjudged", f"Errored when tried again: {_told(erroring, falls)}.")
-    if fallen := [name for name in doubted if _Fall.of(scored, members[name]).is_collapse]:
+    if fallen := [name for name in doubted if _Fall.of(scored, members[name]).is_wiped_out]:
         why = "but the baseline may have been lucky. Save one with more --repeats, before the change"
         return Check("slices", "unjudged", f"Down again on fresh episodes, {why}: {_told(fallen, falls)}.")
     return Check("slices", "passed", f"Fresh episodes did not confirm the drop in {_told(suspects, falls)}.")

@@ -79,3 +79,16 @@ async def test_a_small_slice_that_stays_down_is_never_green(tags, in_turn, statu
 
     counts = before | results(slices["tag 0"], {"0-0"})
     assert (await check_slices(slices, [], before, counts, fresh)).status == status
+
+
+@pytest.mark.parametrize("size", [4, 5])
+async def test_a_label_that_loses_its_four_passes_is_red(size):
+    slices = {f"expected {label}": [f"{label}-{n}" for n in range(size)] for label in range(16)}
+    before = {case: CaseCounts(case, 1, 0, 0, 0) for cases in slices.values() for case in cases}
+    failing = {case: CaseCounts(case, 0, 1, 0, 0) for case in slices["expected 0"]}
+    before |= {case: counts for case, counts in failing.items() if case == "0-4"}
+
+    async def fresh(ids):
+        return failing
+
+    assert (await check_slices(slices, [], before, before | failing, fresh)).status == "failed"
