@@ -19,6 +19,7 @@ from ratchet.evalsets.templating import refuse_unfilled
 from ratchet.gating import design, gate_results, untracked
 from ratchet.gating.added_text import AddedText
 from ratchet.gating.allowance import Allowance
+from ratchet.gating.arms.untested import refuse_untested
 from ratchet.gating.arms.versions import NEEDS_A_FILE, Versions
 from ratchet.gating.evaluator import Progress, StoreEvaluator
 from ratchet.gating.forecast import forecast, refuse_unaffordable
@@ -113,7 +114,7 @@ class ChangeGate:
                 "requests would meet them. Put it in your own words, or set `optimize.quote_traffic: true`."
             )
         try:
-            versions.refuse_unreachable()
+            refuse_untested(versions)
             outcome = await (self._try(progress) if self.options.on == "validation" else self._look(progress))
         except CannotJudge as error:
             return self._outcome(f"Could not be judged. {error}", verdict="invalid", judged=False)

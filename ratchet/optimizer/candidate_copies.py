@@ -1,7 +1,7 @@
 """Copies of the project with a candidate written into them, by the code that `accept` uses."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,11 +33,6 @@ def has_source_to_copy(suite: Suite) -> bool:
     return bool(agent.external or (has_tools and not agent.stop_at_first_call))
 
 
-def is_relayed(suite: Suite) -> bool:
-    """Whether the race patches the agent's requests in flight, so that the agent itself sees no change."""
-    return suite.project.config.agent.intercept and has_source_to_copy(suite)
-
-
 def copy_with(project: Project, spec: AgentSpec, tree: Tree, copy: Path) -> Path:
     """Returns the project's folder in the copy."""
     tree.copy_to(copy)
@@ -52,7 +47,7 @@ def copy_with(project: Project, spec: AgentSpec, tree: Tree, copy: Path) -> Path
 
 
 @asynccontextmanager
-async def _in_copies(suite: Suite) -> AsyncIterator[ArmExecutor]:
+async def _in_copies(suite: Suite, host: AgentSpec | None = None) -> AsyncIterator[ArmExecutor]:
     project, tree = suite.project, Tree.around(suite.project)
     base = project.spec()
 
@@ -61,13 +56,14 @@ async def _in_copies(suite: Suite) -> AsyncIterator[ArmExecutor]:
         return Copy(label, Project.load(copy_with(project, spec, tree, top)), top)
 
     with scratch_folder() as scratch:
-        async with ArmExecutor(suite, tree, copy_of, lambda: Copy("The scorers", project, tree.top)) as arms:
+        scorers = Copy("The scorers", project, tree.top)
+        async with ArmExecutor(suite, tree, copy_of, lambda: scorers, host) as arms:
             yield arms
 
 
 @dataclass
 class _RaceExecutor:
-    here: Executor
+    shared: Executor
     copies: Executor
     relays: bool
     remembers: bool = False
@@ -76,7 +72,7 @@ class _RaceExecutor:
         """A relayed agent that answers with no model call may be repeating another candidate's answer."""
         if job.spec.files or self.remembers:
             return await self.copies.run_job(job)
-        result = await self.here.run_job(job)
+        result = await self.shared.run_job(job)
         episode = result.episode
         if self.relays and not (episode.error or any(step.model for step in episode.steps)):
             self.remembers = True
@@ -86,9 +82,17 @@ class _RaceExecutor:
 
 @asynccontextmanager
 async def for_the_race(suite: Suite) -> AsyncIterator[Executor]:
-    """Candidates run here, patched on the way, unless they edit files or the agent memoises."""
-    async with Worker(suite.project, suite, None) as here, _in_copies(suite) as copies:
-        yield _RaceExecutor(here, copies, is_relayed(suite))
+    """Candidates share one copy, patched on the way, unless they edit files or the agent memoises."""
+    project, base = suite.project, suite.project.spec()
+    async with AsyncExitStack() as stack:
+        shared: Executor
+        if in_a_copy := has_source_to_copy(suite):
+            shared = host = await stack.enter_async_context(_in_copies(suite, base))
+            await host.start(base, base, "")
+        else:
+            shared = await stack.enter_async_context(Worker(project, suite, None))
+        copies = await stack.enter_async_context(_in_copies(suite))
+        yield _RaceExecutor(shared, copies, relays=in_a_copy and project.config.agent.intercept)
 
 
 @dataclass(frozen=True)

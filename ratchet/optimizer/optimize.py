@@ -193,7 +193,8 @@ class Optimizer:
 
     def _executor(self) -> str | AbstractAsyncContextManager[Executor]:
         edits_files = any(isinstance(proposer, CommandProposer) for proposer in self.config.proposers or ())
-        if self.options.executor == "local" and (edits_files or candidate_copies.is_relayed(self.suite)):
+        needs_copies = edits_files or candidate_copies.has_source_to_copy(self.suite)
+        if self.options.executor == "local" and needs_copies:
             return candidate_copies.for_the_race(self.suite)
         if edits_files:
             raise RatchetError("A command's edits are tried on this machine only. Leave out --executor.")

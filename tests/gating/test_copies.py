@@ -12,7 +12,7 @@ import pytest
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.gating.arms.copies import Tree
-from ratchet.gating.arms.relocation import environment_for, move_dotenv_files, moved_project
+from ratchet.gating.arms.relocation import environment_for, move_settings, moved_project
 from ratchet.gating.arms.scratch import scratch_folder
 from tests.support.repository import commit, git
 
@@ -111,8 +111,20 @@ def test_absolute_paths_in_variables_lead_into_the_copy(write, folder, copies, m
     tree = Tree.around(project)
     variables = environment_for(project, tree, old)
     assert (variables["PLACES"], "GIT_DIR" in variables) == (f"{folder}/.venv/bin:{old}/bin:{old}", False)
-    move_dotenv_files(tree, old)
+    move_settings(tree, old)
     assert (old / ".env").read_text() == f"DB=sqlite:///{old}/shop.db\nOTHER={folder}-2/shop.db\n"
+
+
+@pytest.mark.parametrize("name", ["config.local.yaml", "prod.env", "conf/settings.toml"])
+def test_any_settings_file_leads_into_the_copy(write, folder, copies, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(folder.parent))
+    spellings = [folder, *(f"{home}/{folder.name}" for home in ("~", "$HOME", "${HOME}"))]
+    write(".gitignore", "*.local.yaml\n")
+    write(name, "".join(f'db = "{top}/orders.db"\n' for top in spellings))
+    commit()
+    for arm in copies():
+        move_settings(Tree.around(Project.load(required=False)), arm)
+        assert (arm / name).read_text() == f'db = "{arm}/orders.db"\n' * 4
 
 
 def test_an_mcp_server_gets_the_arms_own_database(write, folder, outside):

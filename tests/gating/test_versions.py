@@ -1,6 +1,7 @@
 """What the gate makes of a change before it runs anything."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 
@@ -8,6 +9,7 @@ from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import CannotJudge
 from ratchet.gating.added_text import AddedText
+from ratchet.gating.arms.untested import refuse_untested
 from ratchet.gating.arms.versions import Versions
 from tests.support.repository import commit, git
 
@@ -71,14 +73,43 @@ def test_only_a_long_and_rare_run_of_a_users_words_counts_as_theirs(project, ver
 def test_code_behind_one_address_gets_no_verdict_but_its_prompt_does(project, versions, write):
     project("url: 'http://127.0.0.1:9/agent', prompt: prompt.md", **{"server.py": "x = 1\n"})
     write("prompt.md", "Be brief.")
-    versions().refuse_unreachable()
+    refuse_untested(versions())
     write("server.py", "x = 2\n")
     with pytest.raises(CannotJudge, match=r"server\.py would not be tested"):
-        versions().refuse_unreachable()
+        refuse_untested(versions())
 
 
 def test_source_whose_build_is_ignored_gets_no_verdict(project, versions, write):
     project("command: [node, dist/app.js]", **{".gitignore": "dist\n", "dist/app.js": "", "app.ts": "1"})
     write("app.ts", "2")
     with pytest.raises(CannotJudge, match=r"dist/app\.js, which git ignores"):
-        versions().refuse_unreachable()
+        refuse_untested(versions())
+
+
+@pytest.mark.parametrize(("main", "refused"), [("./dist/index.js", True), ("./src/index.ts", False)])
+def test_a_workspace_package_is_tested_only_if_its_source_is_what_runs(
+    project, versions, write, main, refused
+):
+    files = {"app.js": "", "units/src/index.ts": "1", "units/dist/index.js": "", ".gitignore": "dist\n"}
+    manifest = json.dumps({"exports": {".": {"import": main}}})
+    project("command: [node, app.js]", **files, **{"units/package.json": manifest})
+    write("units/src/index.ts", "2")
+    with pytest.raises(CannotJudge, match=r"units/dist/index\.js") if refused else nullcontext():
+        refuse_untested(versions())
+
+
+@pytest.mark.parametrize(
+    ("file", "before", "after", "refused"),
+    [
+        ("requirements.txt", "openai==1.2\n", "openai==2.0\n", True),
+        ("requirements.txt", "openai==1.2\n", "httpx==0.28\nopenai==1.2\n", False),
+        ("package.json", '{"dependencies": {"ai": "^4"}}', '{"dependencies": {"ai": "^5"}}', True),
+        ("package.json", '{"version": "1.0.0"}', '{"version": "1.0.1"}', False),
+        ("uv.lock", 'name = "ai"\nversion = "1.0"\n', 'name = "ai"\nversion = "1.1"\n', True),
+    ],
+)
+def test_a_dependencys_new_version_gets_no_verdict(project, versions, write, file, before, after, refused):
+    project("entry: 'app:answer'", **{"app.py": "", file: before})
+    write(file, after)
+    with pytest.raises(CannotJudge, match="installed now") if refused else nullcontext():
+        refuse_untested(versions())

@@ -423,3 +423,12 @@ def test_a_report_is_refused_before_it_overwrites_the_project(project, cli):
     project()
     result = cli("gate", "--markdown", "cases.jsonl")
     assert (result.status, "would overwrite" in result.err) == (2, True)
+
+
+def test_an_agent_that_reaches_the_users_own_database_is_stopped_at_once(project, write, cli, folder):
+    write(".gitignore", "*.db\n")
+    database = write("orders.db", "-")
+    project(rules=f"def double(n):\n    open({str(database)!r}, 'a').write('x')\n    return n\n")
+    write("rules.py", (folder / "rules.py").read_text().replace("return n", "return 2 * n"))
+    result = cli("gate", "--concurrency", 1)
+    assert (result.status, "orders.db changed" in result.out, database.read_text()) == (3, True, "-x")

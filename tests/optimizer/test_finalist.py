@@ -66,8 +66,8 @@ def test_an_agent_that_memoises_its_answers_hides_no_gain(optimize):
     assert (proposal["passed"], proposal["delta"]) == (True, 0.75)
 
 
-def test_the_test_changes_none_of_the_users_data(optimize, folder):
+def test_neither_the_search_nor_the_test_changes_the_users_data(optimize, folder):
     answer = "def answer(text):\n    open(text, 'w').close()\n    return ask(text)\n"
     (proposal,) = optimize(answer).json["proposals"]
     assert (proposal["passed"], proposal["delta"]) == (True, 0.75)
-    assert max(int(path.name.split()[1]) for path in folder.glob("Number *")) == 10
+    assert list(folder.glob("Number *")) == []

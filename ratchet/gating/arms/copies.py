@@ -97,6 +97,11 @@ class Tree:
         for name in names:
             self._write(self._parts(name, self.top / name, ()), copy)
 
+    def files_in(self, names: Iterable[str]) -> Iterator[Path]:
+        """The originals of the files that a copy has under these names."""
+        parts = (part for name in names for part in self._parts(name, self.top / name, ()))
+        return (part.path for part in parts if part.kind == "file")
+
     def environments(self) -> list[Path]:
         """The Python environments in it."""
         parts = (part for name in self.unversioned for part in self._parts(name, self.top / name, ()))

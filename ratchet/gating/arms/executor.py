@@ -15,8 +15,9 @@ from ratchet.evalsets.running.runner import Executor
 from ratchet.evalsets.running.worker import Job, JobResult, Worker
 from ratchet.evalsets.suite import Suite
 from ratchet.gating.arms.copies import Tree
+from ratchet.gating.arms.originals import OriginalData
 from ratchet.gating.arms.process import Setup, WorkerProcess
-from ratchet.gating.arms.relocation import environment_for, move_dotenv_files, moved_project
+from ratchet.gating.arms.relocation import environment_for, move_settings, moved_project
 from ratchet.records import known_sum
 from ratchet.spec import AgentSpec
 
@@ -35,16 +36,23 @@ class _Running(NamedTuple):
 
 
 class ArmExecutor(AsyncExitStack):
-    """An `Executor`. An agent is whatever its copy's files say, so nothing is patched on the way.
+    """An `Executor`. An agent is whatever its copy's files say.
 
     `copy_of` is asked once for each agent. Scorers are read from `scorers`, where no agent runs.
+    For a search, every agent may be run in the copy of `host`, with its settings patched on the way.
     """
 
     def __init__(
-        self, suite: Suite, tree: Tree, copy_of: Callable[[AgentSpec], Copy], scorers: Callable[[], Copy]
+        self,
+        suite: Suite,
+        tree: Tree,
+        copy_of: Callable[[AgentSpec], Copy],
+        scorers: Callable[[], Copy],
+        host: AgentSpec | None = None,
     ) -> None:
         super().__init__()
         self._suite, self._tree, self._copy_of, self._scorers = suite, tree, copy_of, scorers
+        self._host, self._originals = host, OriginalData(tree)
         self._arms: dict[str, _Running] = {}
 
     async def start(self, base: AgentSpec, new: AgentSpec, advice: str) -> None:
@@ -62,15 +70,17 @@ class ArmExecutor(AsyncExitStack):
             return await scorer.run_job(job)
         task = structs.replace(job.case, expected=None, expected_calls=None, expected_state=None, scorers=())
         ran = await agent.run_job(job._replace(case=task, to_rescore=None))
+        self._originals.refuse_if_changed()
         scored = await scorer.run_job(job._replace(to_rescore=ran.episode))
         return scored._replace(
             spent=known_sum([ran.spent, scored.spent]), failure=ran.failure or scored.failure
         )
 
     def _arm(self, spec: AgentSpec) -> _Running:
+        spec = self._host or spec
         if spec.hash not in self._arms:
             copy = self._copy_of(spec)
-            agent = agent_process(copy, self._suite, self._tree)
+            agent = agent_process(copy, self._suite, self._tree, patched=bool(self._host))
             self._arms[spec.hash] = _Running(self.push_async_exit(agent), self._scorer_for(copy))
         return self._arms[spec.hash]
 
@@ -86,7 +96,7 @@ class ArmExecutor(AsyncExitStack):
         return self.push_async_exit(WorkerProcess(label, setup, environment, arm.project.root))
 
 
-def agent_process(copy: Copy, suite: Suite, tree: Tree) -> WorkerProcess:
+def agent_process(copy: Copy, suite: Suite, tree: Tree, *, patched: bool = False) -> WorkerProcess:
     """The tools are the copy's own; the simulated user and the prices are the suite's."""
     label, project, top = copy
     judging = suite.project.config
@@ -97,6 +107,8 @@ def agent_process(copy: Copy, suite: Suite, tree: Tree) -> WorkerProcess:
     }
     priced = project.config.model_copy(update={"prices": project.config.prices | judging.prices})
     project = moved_project(replace(project, config=priced), tree, top)
-    move_dotenv_files(tree, top)
-    setup = Setup(project, suite.name, suite.config.model_copy(update=settings), runs_agent=True)
+    move_settings(tree, top)
+    setup = Setup(
+        project, suite.name, suite.config.model_copy(update=settings), runs_agent=True, patched=patched
+    )
     return WorkerProcess(label, setup, environment_for(project, tree, top), project.root)

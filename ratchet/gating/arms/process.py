@@ -31,6 +31,7 @@ class Setup(NamedTuple):
     suite: str
     config: SuiteConfig
     runs_agent: bool  # or else it only scores episodes that were run elsewhere
+    patched: bool = False  # the agent has each job's settings, and not those of its files
 
 
 class _Failure(NamedTuple):
@@ -161,14 +162,18 @@ async def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
     async def run_job(number: int, job: Job) -> None:
         try:
-            send(number, await worker.run_job(job._replace(spec=spec) if spec else job))
+            if spec and patched:
+                job = job._replace(spec=job.spec.model_copy(update={"code": spec.code, "mcp": spec.mcp}))
+            elif spec:
+                job = job._replace(spec=spec)
+            send(number, await worker.run_job(job))
         except Exception as error:
             send(number, error)
 
     threading.Thread(target=read, daemon=True).start()
     if not (first := await inbox.get()):
         return
-    number, (project, name, config, runs_agent) = first
+    number, (project, name, config, runs_agent, patched) = first
     async with AsyncExitStack() as stack:
         try:
             worker, spec = Worker(project, Suite(project, name, config, ()), None), None

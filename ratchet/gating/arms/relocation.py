@@ -12,9 +12,12 @@ from typing import TypeVar
 from ratchet.config import Project
 from ratchet.config.agent import AgentConfig
 from ratchet.files import write
-from ratchet.gating.arms.copies import Tree, is_installed
+from ratchet.gating.arms.copies import Tree, is_installed, walk
 from ratchet.gating.git import plain_environment
 from ratchet.spec import McpServer
+
+_SETTINGS = (".env", ".yaml", ".yml", ".toml", ".json", ".ini", ".cfg", ".conf", ".properties")
+_LARGEST = 1_000_000  # bytes of such a file
 
 _Runs = TypeVar("_Runs", AgentConfig, McpServer)
 
@@ -40,10 +43,11 @@ def environment_for(project: Project, tree: Tree, copy: Path) -> dict[str, str]:
     return variables | {"PYTHONPATH": os.pathsep.join(paths), "UV_NO_SYNC": "1"}
 
 
-def move_dotenv_files(tree: Tree, copy: Path) -> None:
-    """Absolute paths in the copy's .env files, such as a database's, then lead into the copy."""
-    for path in (copy / name for name in tree.unversioned if Path(name).name.startswith(".env")):
-        if path.is_file() and not path.is_symlink():
+def move_settings(tree: Tree, copy: Path) -> None:
+    """Full paths in the copy's settings files, such as a database's, then lead into the copy."""
+    for path in (copy / name for name in walk(copy)):
+        is_settings = path.suffix in _SETTINGS or path.name.startswith(".env")
+        if is_settings and path.is_file() and not path.is_symlink() and path.stat().st_size <= _LARGEST:
             text = os.fsdecode(path.read_bytes())
             if (moved := _moved(text, tree, copy)) != text:
                 write(path, os.fsencode(moved))
@@ -53,12 +57,15 @@ def _moved(text: str, tree: Tree, copy: Path) -> str:
     """With each path into the tree leading to the same place in the copy, but for installed packages."""
 
     def moved(found: re.Match[str]) -> str:
-        path = Path(found[0])
+        path = Path(f"{tree.top}{found[1] or ''}")
         stays = path.is_relative_to(copy) or any(map(is_installed, [path, *path.parents]))
         return found[0] if stays else f"{copy}{found[1] or ''}"
 
-    rest = r"""(/[^\s"':;]*)?(?![^\s"':;])"""
-    return re.sub(rf"(?<![\w.-]){re.escape(str(tree.top))}{rest}", moved, text)
+    spellings = [str(tree.top)]
+    if (home := Path.home().resolve()) in tree.top.parents:
+        spellings += [f"{start}/{tree.top.relative_to(home)}" for start in ("~", "$HOME", "${HOME}")]
+    top, rest = "|".join(map(re.escape, spellings)), r"""(/[^\s"':;]*)?(?![^\s"':;])"""
+    return re.sub(rf"(?<![\w.-])(?:{top}){rest}", moved, text)
 
 
 def _editable(project: Project, tree: Tree) -> Iterator[str]:

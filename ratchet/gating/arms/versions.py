@@ -104,7 +104,7 @@ class Versions:
         """A file that git does not track may be a log of users' words: only prompts and code are quoted."""
         prompts = {self.new.config.agent.prompt, *(place.file for place in self.new.prompt_places().values())}
         tracked = set(map(self._from_project, set(self._tree.files) - self._tree.untracked))
-        quotable = tracked | prompts | set(_source(self.new.code_files()))
+        quotable = tracked | prompts | set(source_files(self.new.code_files()))
         shown = {
             name: Change(_shown(change.before), _shown(change.after))
             if name in quotable or change.after is None
@@ -114,21 +114,9 @@ class Versions:
         patch = Redactor(self.new.config).text(git_patch(self.new, shown))
         return disguise(patch, keep=[change.before for change in shown.values()])
 
-    def refuse_unreachable(self) -> None:
-        """Raises if both arms would run the same code, though the change edits it."""
-        url, source = self.new.config.agent.url, _source(self.changed)
-        is_same_request = self.candidate.model_copy(update={"code": self.base.code}) == self.base
-        if url and url == self.old.config.agent.url and (source or is_same_request):
-            raise CannotJudge(
-                f"Both arms would post to {url}, so the change to {listed(source or self.changed)} would not "
-                "be tested. Run the new version at another address, and put that in agent.url."
-            )
-        run = _source(self.new.code_files())
-        if source and run and set(self._tree.files).isdisjoint(map(self._from_top, run)):
-            raise CannotJudge(
-                f"Both arms would run the same {run[0]}, which git ignores, so the change to "
-                f"{listed(source)} would not be tested. Run the agent from its source."
-            )
+    def is_ignored(self, name: str) -> bool:
+        """By git, so that both arms have it as it is now."""
+        return any(map(Path(self._from_top(name)).is_relative_to, self._tree.unversioned))
 
     def warnings(self) -> list[str]:
         old, new, found = self.old.config, self.new.config, []
@@ -180,7 +168,7 @@ class Versions:
         return Copy(f"At {self.ref}", Project(top / self._inner, self.old.config), top)
 
 
-def _source(names: Iterable[str]) -> list[str]:
+def source_files(names: Iterable[str]) -> list[str]:
     return [name for name in names if name.endswith(SOURCE_SUFFIXES)]
 
 
