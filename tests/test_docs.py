@@ -83,6 +83,12 @@ def test_a_page_that_shows_other_output_fails(folder, write):
             run_page(write("page.md", stale), folder)
 
 
+def test_the_readme_shows_lines_of_the_guide():
+    (shown,) = [body for language, _, body, _ in blocks(PAGES[0]) if language == "console"]
+    guide = (DOCS / "logs.md").read_text().splitlines()
+    assert [line for line in shown.splitlines() if line not in guide] == []
+
+
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
 
