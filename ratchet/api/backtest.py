@@ -14,7 +14,8 @@ from ratchet.gating.backtest import change as changes
 from ratchet.gating.backtest.change import RequestChange
 from ratchet.gating.backtest.figures import BacktestFigures
 from ratchet.gating.backtest.logs import POOL, Logs, read_tools
-from ratchet.gating.backtest.session import SAMPLE, Backtest, BacktestOptions, load_all
+from ratchet.gating.backtest.session import SAMPLE, Backtest, BacktestOptions
+from ratchet.gating.backtest.stored import load_all
 from ratchet.gating.holdout_result import HoldoutResult
 from ratchet.gating.ledger import one_look_at_a_time
 from ratchet.gating.trials import cases_of

@@ -10,6 +10,7 @@ from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.recorder.store import exporting, merging, pruning, query
 from ratchet.recorder.store.store import Store
+from ratchet.records import Run
 
 
 class Rows(NamedTuple):
@@ -34,13 +35,34 @@ def merge(sources: Sequence[Path], name: str | None) -> ImportResult:
 
 
 def prune(older_than_seconds: float, *, dry_run: bool) -> pruning.Pruned:
-    from ratchet.analyzer.audit.notebook import forget_all_but
-
     store = _store()
+    if not store.exists():
+        return pruning.Pruned(0, 0)
+    runs, before = store.runs(), _run_of_each_episode(store)
     pruned = pruning.prune(store, time.time() - older_than_seconds, dry_run=dry_run)
-    if pruned.episodes and not dry_run:  # the audit's findings quote conversations
-        forget_all_but(store.project.root, {row["id"] for row in store.query("SELECT id FROM data.episodes")})
+    if pruned.episodes and not dry_run:
+        _forget_quotes(store, runs, before)
     return pruned
+
+
+def _run_of_each_episode(store: Store) -> dict[str, str]:
+    return {row["id"]: row["run_id"] for row in store.query("SELECT id, run_id FROM data.episodes")}
+
+
+def _forget_quotes(store: Store, runs: Sequence[Run], before: dict[str, str]) -> None:
+    """The audit's findings, backtests and judges' reasons quote conversations."""
+    from ratchet.analyzer.audit.notebook import forget_all_but
+    from ratchet.evalsets.running.rescoring import journal_path
+    from ratchet.gating.backtest.stored import forget
+
+    kept = _run_of_each_episode(store).keys()
+    gone = before.keys() - kept
+    forget_all_but(store.project.root, kept)
+    forget(store.project, gone)
+    thinned = {before[episode] for episode in gone}
+    for run in runs:
+        if run.id in thinned:
+            journal_path(store, run).unlink(missing_ok=True)
 
 
 def select(sql: str, most: int | None = None) -> Rows:

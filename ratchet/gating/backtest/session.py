@@ -14,9 +14,9 @@ from ratchet.config import Project
 from ratchet.config.analyst import Analyst
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.errors import CannotJudge, RatchetError
-from ratchet.files import read_text, state_path, write
+from ratchet.files import read_text
 from ratchet.gating import design
-from ratchet.gating.backtest import good_actions
+from ratchet.gating.backtest import good_actions, stored
 from ratchet.gating.backtest.change import RequestChange
 from ratchet.gating.backtest.faults import ByAnalyst, ByDetectors, FaultFinder
 from ratchet.gating.backtest.figures import BacktestFigures, SliceShift
@@ -25,7 +25,7 @@ from ratchet.gating.backtest.outcomes import Compared, dropped
 from ratchet.gating.backtest.replayer import Replayer
 from ratchet.gating.backtest.shifts import shifts
 from ratchet.gating.holdout import HoldoutPlan, HoldoutTest
-from ratchet.gating.holdout_result import FILE_NAME, Guardrail, HoldoutResult, encode, read_all
+from ratchet.gating.holdout_result import Guardrail, HoldoutResult
 from ratchet.gating.ledger import Ledger
 from ratchet.gating.look import take_look
 from ratchet.gating.resuming import Checkpoint
@@ -80,7 +80,7 @@ class Backtest:
         self.max_cost = options.max_cost or self.config.max_cost
         self.asker = Asker(
             project,
-            state_path(project.root, "backtests") / f"{self.checkpoint.id}.jsonl",
+            stored.journal_path(project, self.checkpoint.id),
             max_cost=self.max_cost,
             concurrency=options.concurrency or self.analyst.concurrency,
         )
@@ -175,11 +175,13 @@ class Backtest:
         if self.asker.stopped and not replayer.capped:
             test.void(f"{self.asker.stopped} The same command goes on from here.")
         redactor = Redactor(project.config)
-        result = write_up(test, self.ledger, lambda text: disguise(redactor.text(text)), load_all(project))
+        result = write_up(
+            test, self.ledger, lambda text: disguise(redactor.text(text)), stored.load_all(project)
+        )
         figures = self._figures(test, tested, described)
         result = replace(result, slices=(), diff=replayer.changes[spec.hash].diff, backtest=figures)
         result = redactor.value(result)
-        write(state_path(project.root, "backtests") / result.id / FILE_NAME, encode(result).encode())
+        stored.save(project, result)
         return result
 
     def finish(self) -> None:
@@ -240,11 +242,6 @@ class Backtest:
             requests=self.asker.requests,
             cost=self.asker.spent,
         )
-
-
-def load_all(project: Project, warn: Callable[[str], None] = lambda _: None) -> list[HoldoutResult]:
-    """The project's backtests, newest first."""
-    return read_all(state_path(project.root, "backtests"), HoldoutResult, warn)
 
 
 def _fewer_in_all(tested: Sequence[Compared], margin: float | None) -> Guardrail:

@@ -1,10 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 
 import ratchet
 from ratchet.api.backtest import stored_backtests
 from ratchet.config import Project
+from ratchet.evalsets.running.rescoring import journal_path
 from ratchet.records import Step
 from tests.support import desk
 from tests.support.apis import any_api, calls, says
@@ -65,6 +67,28 @@ def test_the_report_shows_what_changed_and_no_pass_rate_or_personal_data(importe
     assert "<b>I am" not in (folder / "pr.md").read_text() + (folder / "pr.html").read_text()
     (stored,) = stored_backtests(Project.load(folder, required=False))
     assert stored.markdown() == (folder / "pr.md").read_text()
+
+
+def test_prune_takes_the_quotes_out_of_a_stored_backtest(imported, backtest, cli, folder, store):
+    rows = desk.logs(30)
+    for row in rows:
+        row["messages"][1]["content"] = f"Zanzibar. {row['messages'][1]['content']}"
+        row["timestamp"] = "2020-01-01T00:00:00Z"
+    imported(rows)
+    backtest(desk.FIX)
+    unfinished = [journal_path(store, store.run("logs")), folder / ".ratchet/backtests/1.jsonl"]
+    for path in unfinished:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text('{"key": "Zanzibar"}')
+    (before,) = stored_backtests(store.project)
+    assert "Zanzibar" in before.markdown()
+
+    assert cli("prune", "--older-than", "30d", "--json").json["episodes"] == 30
+    files = filter(Path.is_file, store.folder.rglob("*"))
+    assert [path for path in files if b"Zanzibar" in path.read_bytes()] == []
+    (after,) = stored_backtests(store.project)
+    assert (after.verdict, after.delta) == (before.verdict, before.delta)
+    assert [shift.fixed for shift in after.shifts] == [10] and "pruned" in after.markdown()
 
 
 def test_a_change_that_does_nothing_does_not_pass_though_an_older_model_wrote_the_logs(
