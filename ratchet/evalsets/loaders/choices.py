@@ -12,6 +12,8 @@ from ratchet.plain import unpadded
 
 _LETTERED = re.compile(r"\s*[(\[（]?([A-Za-z])(?:\s?[)\]）]|[.:](?![A-Za-z]\.)|[．、：]| [-–] )\s*(?=\S)")
 _NEXT_OPTION = re.compile(r"\s*[,;]?\s+(?=\(?[A-Za-z] ?\))|\s*[,;]\s+(?=[A-Za-z]\. )")
+_NUMBERED_OPTION = re.compile(r"\s*\(?([0-9]{1,2})(?:\)|[.:]\s)")
+_NUMBERED_COLUMN = re.compile(r"\D*([0-9]{1,2})$")
 
 
 def with_options(rows: Sequence[Row], source: Source) -> list[Row]:
@@ -77,10 +79,29 @@ def _first_position(rows: Sequence[Row], source: Source) -> int | None:
             f"{rows[0].place}: the answer {answers[0]} may be an option or its position. {fix}"
         )
     if len(fitting) == 2:
+        if (start := _numbered_from(rows, source)) is not None:
+            return start
         source.warn("positions", f"{source.name}: the answers were counted from 0, so 1 is B. {fix}")
     if not fitting and not are_options:
         raise RatchetError(f"{source.name}: the answers count the options neither from 0 nor from 1. {fix}")
     return next(iter(fitting), None)
+
+
+def _numbered_from(rows: Sequence[Row], source: Source) -> int | None:
+    """0 or 1 if the file numbers its options so: by columns such as `option1`, or as in `1) Oslo`."""
+    columns = source.config.columns.get("choices")
+    names = [name for name in columns if isinstance(name, str)] if isinstance(columns, tuple) else []
+    for start in (0, 1):
+        if _are_numbered(names, _NUMBERED_COLUMN, start) or all(
+            _are_numbered(row.fields["choices"], _NUMBERED_OPTION, start) for row in rows
+        ):
+            return start
+    return None
+
+
+def _are_numbered(names: Sequence[str], form: re.Pattern[str], start: int) -> bool:
+    numbers = [mark and int(mark[1]) for mark in map(form.match, names)]
+    return bool(names) and numbers == list(range(start, start + len(names)))
 
 
 def _whole(answer: Any) -> str:

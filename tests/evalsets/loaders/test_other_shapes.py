@@ -76,6 +76,18 @@ def test_multiple_choice(load, name, content, settings):
     assert load("again.jsonl", [case.to_dict()])[0][0].hash == case.hash
 
 
+@pytest.mark.parametrize(("first", "letter"), [(0, "B"), (1, "A")])
+def test_a_file_that_numbers_its_options_says_where_positions_start(load, first, letter):
+    numbered = [f"{number}) {option}" for number, option in enumerate(OPTIONS, first)]
+    (case,), warnings = load("a.jsonl", [{"input": "Q", "choices": numbered, "answer": 1}])
+    assert (case.expected, warnings) == (letter, [])
+    columns = {f"option{number}": option for number, option in enumerate(OPTIONS, first)}
+    (case,), warnings = load(
+        "a.csv", [{"input": "Q", "answer": 1} | columns], columns={"choices": [*columns]}
+    )
+    assert (case.expected, warnings) == (letter, [])
+
+
 def test_answers_that_may_be_read_in_two_ways(load):
     (case,), (warning,) = load("a.jsonl", [{"input": "Q", "choices": OPTIONS, "answer": 1}])
     assert case.expected == "B" and "counted from 0" in warning
