@@ -55,7 +55,7 @@ class AgentConfig(AgentSettings):
     endpoints: dict[str, EndpointConfig] = {}
     """By model name, for models that are served somewhere other than `base_url`."""
     api: Api = "chat"
-    """Which API to use at `base_url`: chat completions, Responses, or Anthropic's messages."""
+    """Which API to use at `base_url`: chat completions, Responses, Anthropic's messages, or Gemini's."""
     headers: Headers = {}
     """Sent with each model request to `base_url`. `$NAME` is read from the environment, and kept secret."""
     stream: bool = False

@@ -16,7 +16,7 @@ class ServedModel(Section):
     api_key_env: KeyVariable | None = None
     """The environment variable that holds the key for `base_url`."""
     api: Api | None = None
-    """Chat completions, Responses, or Anthropic's messages."""
+    """Chat completions, Responses, Anthropic's messages, or Gemini's."""
     params: dict[str, Any] = {}
     """Sent with each request. Without a token limit, a model that thinks has room to."""
 
