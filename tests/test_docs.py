@@ -122,9 +122,9 @@ def test_logs_with_outcomes_are_explained_with_no_model(cli, write):
 
 @pytest.mark.slow
 @pytest.mark.model  # the retrieval proposer tries embeddings
-def test_the_tutorial(folder, serve):
+def test_the_optimizer_guide(folder, serve):
     server = serve(guides.helpdesk_model)
-    run_page("tutorial.md", folder, {"OPENAI_BASE_URL": server.url})
+    run_page("optimizer.md", folder, {"OPENAI_BASE_URL": server.url})
     assert len(server.requests) <= 450
 
 
