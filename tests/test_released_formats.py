@@ -136,3 +136,18 @@ def test_proposals_of_a_named_prompt_and_of_files_and_a_gate_result_open(unpack,
         assert {path: path.read_bytes() for path in folder.glob("*.*") if path.is_file()} == before
     (result,) = load_all(Project.load(), pytest.fail)
     assert (result.id, result.passed, result.delta) == (said["gate"]["id"], True, said["gate"]["delta"])
+
+
+def test_format_2_opens_with_its_audit_backtests_labels_and_baseline(cli, folder):
+    from ratchet.api.backtest import stored_backtests
+
+    with tarfile.open(Path(__file__).parent / "fixtures/format-2.tar.xz") as packed:
+        packed.extractall(folder, filter="data")
+    said = json.loads((folder / "expected.json").read_text())
+    labels = "SELECT episode_id, passed, reason, author FROM scores WHERE source = 'label'"
+    assert cli("sql", labels, "--json").json == said["labels"]
+    assert holds(cli("audit", "logs", "--estimate", "--json").json, said["audit"])
+    assert holds(cli("proposals", "list", "--json").json, said["proposals"])
+    assert any(holds(result.to_dict(), said["backtest"]) for result in stored_backtests(Project.load()))
+    result = cli("eval", "--baseline", "baseline.json", "--json")
+    assert (result.status, result.json["passed"], result.json["baseline"]["changed"]) == (0, 10, [])
