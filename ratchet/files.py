@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, TypeVar
+
+import msgspec
 
 from ratchet.errors import RatchetError
 from ratchet.text import shorten
 
 Warn = Callable[[str], None]
+_State = TypeVar("_State")
 
 UNDECODED = "\udcff"  # no decoded text holds half of a surrogate pair
 codecs.register_error("ratchet", lambda error: (UNDECODED, error.end))
@@ -47,6 +50,16 @@ def state_path(root: Path, name: StateName, *, create: bool = False) -> Path:
     if create:
         folder.mkdir(exist_ok=True)
     return folder / name
+
+
+def read_state(path: Path, kind: type[_State]) -> _State | None:
+    """A JSON file that Ratchet wrote. None if there is none yet."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise RatchetError(f"{path} is damaged: {error}. Restore it, or delete it to start afresh.") from None
 
 
 class NotText(RatchetError):

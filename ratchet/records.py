@@ -285,6 +285,10 @@ class Run(Record, frozen=True):
     finished_at: float | None = None
     meta: RunMeta = {}
 
+    @property
+    def title(self) -> str:
+        return self.name or self.id
+
 
 def model_error(said: str, **fields: Any) -> Step:
     """The step for a request to the model that failed."""

@@ -20,10 +20,6 @@ class _OfRun(Protocol):
 RunReference = str | _OfRun  # a name, an id, or what `evaluate` returned
 
 
-def reference_of(run: RunReference) -> str:
-    return run if isinstance(run, str) else run.run_id
-
-
 def plain(document: dict[str, Any]) -> dict[str, Any]:
     """With records and dataclasses as dicts."""
     return dict(msgspec.to_builtins(document, enc_hook=str))

@@ -189,7 +189,7 @@ def _pairing_warnings(pairing: Pairing, base: Run, new: Run) -> Iterator[str]:
         )
     for run in (base, new):
         if run.kind == "eval" and run.planned and run.finished_at is None:
-            yield f"{run.name or run.id} is unfinished, so this may change."
+            yield f"{run.title} is unfinished, so this may change."
 
 
 def _unit_warnings(cases: Collection[Pair], units: int) -> Iterator[str]:

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from ratchet.recorder.store.reviews import labelled_ids
 from ratchet.recorder.store.store import Store
-from ratchet.recorder.store.unlabelled import labelled_ids, without_labels
 from ratchet.records import Episode, ExpectedCall, Outcome, Run
 from ratchet.slices import slices_of
 from ratchet.stats.paired import Pair
@@ -64,8 +64,8 @@ class Side:
                     self.cases[case].append(Scored._make([*row[:-4], Spent(*row[-4:])]))
             self.has_scorers = bool(connection.execute(_SCORED, [run.id]).fetchall())
             self.labelled = set(labelled_ids(store, run.id))
-            reviewed = without_labels(store, list(self.labelled) if self.has_scorers else [])
-            self._unlabelled = {episode.id: (episode.outcome, episode.score) for episode in reviewed}
+            reviewed = store.episodes_in_turn(list(self.labelled) if self.has_scorers else [])
+            self._unlabelled = {e.id: (e.outcome, e.score) for e in map(Episode.unlabelled, reviewed)}
 
     def drop_labels(self, case: str) -> int:
         """Go back to the scorers' verdicts on a case. Returns the number of labels left out."""

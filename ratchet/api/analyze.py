@@ -18,7 +18,7 @@ from ratchet.errors import RatchetError
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
 from ratchet.reporting.paths import prepare_html
-from ratchet.results import PathLike, RunReference, frame_of, reference_of
+from ratchet.results import PathLike, RunReference, frame_of
 from ratchet.stats.summary import Summary
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Analysis(Summary):
 
     @property
     def title(self) -> str:
-        return f"Run {self.runs[0].name or self.run_id}" if self.run_id else f"All runs ({len(self.runs):,})"
+        return f"Run {self.runs[0].title}" if self.run_id else f"All runs ({len(self.runs):,})"
 
     @property
     def patterns(self) -> list[Pattern]:
@@ -104,7 +104,7 @@ def analyze(
     analyst = project.analyst(model) if explain else None
     prepare_html(project, html)
     store = Store(project)
-    chosen = store.run(None if run is None else reference_of(run))
+    chosen = store.run(run)
     runs = [one for one in store.runs() if one.kind != "optimize"] if all_runs else [chosen]
     base = store.run(baseline) if baseline else None
     if not (base or all_runs) and (previous := previous_run(run_states(store), chosen.id)):

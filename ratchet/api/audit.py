@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from ratchet.analyzer.audit.auditing import Audit, episodes_in_turn, in_random_order
+from ratchet.analyzer.audit.auditing import Audit, in_random_order
 from ratchet.analyzer.audit.notebook import AuditPattern, editing, load_notebook
 from ratchet.analyzer.audit.shares import (
     AuditResult,
@@ -28,7 +28,7 @@ from ratchet.recorder.store.reviews import load_review
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode, Run, Score
 from ratchet.reporting.audit import estimate_sentence
-from ratchet.results import PathLike, RunReference, reference_of
+from ratchet.results import PathLike, RunReference
 
 SAMPLE = 200
 _SCORER = "audit"
@@ -57,12 +57,12 @@ def audit(
         raise RatchetError("--sample should be 1 or more.")
     project = Project.load(Path(folder), required=False)
     store = Store(project)
-    chosen = store.run(None if run is None else reference_of(run))
+    chosen = store.run(run)
     analyst = analyst_for(store, chosen, model)
     every = in_random_order(store, Scope(runs=[chosen.id], since=since, until=until))
     if not every:
         raise RatchetError(
-            f"Run {chosen.name or chosen.id} has no conversation to read: none that has messages, did not "
+            f"Run {chosen.title} has no conversation to read: none that has messages, did not "
             "error and is in the time asked for."
         )
     reading = Audit(store, analyst, every[:sample], max_cost=max_cost)
@@ -131,7 +131,7 @@ def _result(store: Store, run: Run, sample: Sequence[str], conversations: int) -
     found = sample_findings(load_notebook(store.project.root), sample)
     episodes = [
         Episode(e.id, scores=e.scores, case_id=e.case_id, group=e.group, stop=e.stop)
-        for e in episodes_in_turn(store, sample)
+        for e in store.episodes_in_turn(sample)
     ]
     if {"passed", "failed"} <= {episode.outcome for episode in episodes}:
         found = replace(found, patterns=_against_outcomes(store, sample, found.patterns))

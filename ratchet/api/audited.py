@@ -45,10 +45,7 @@ def audit_of(workspace: Workspace, run_id: str) -> AuditResult | None:
 
 
 def fault_in(workspace: Workspace, episode_id: str) -> AuditFinding | None:
-    """What an audit found wrong in the episode, unless a person has said that its pattern is no fault."""
-    notebook = _notebook(workspace)
-    finding = notebook.findings.get(episode_id)
-    return finding if finding and finding.failed and not notebook.filing.is_dismissed(episode_id) else None
+    return _notebook(workspace).fault_in(episode_id)
 
 
 def patterns(workspace: Workspace) -> dict[str, AuditPattern]:

@@ -25,7 +25,7 @@ from ratchet.reporting.backtest import estimate_sentence
 from ratchet.reporting.paths import prepare_html
 from ratchet.reporting.verdict import VerdictReport
 from ratchet.reporting.verdict_wording import of_holdout
-from ratchet.results import PathLike, RunReference, frame_of, plain, reference_of
+from ratchet.results import PathLike, RunReference, frame_of, plain
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -156,9 +156,7 @@ def read_logs(
 ) -> Logs:
     store = Store(project)
     schemas = read_tools(Path(tools)) if tools else ()
-    logs = Logs.load(
-        store, store.run(reference_of(run)), max(POOL, 2 * sample), schemas, since=since, also=also
-    )
+    logs = Logs.load(store, store.run(run), max(POOL, 2 * sample), schemas, since=since, also=also)
     return logs.with_model(logged_model, project.config.agent.model)
 
 

@@ -75,7 +75,7 @@ def sample_cases(project: Project, suite_name: str | None, run_name: str | None,
     result.notes += found.notes
     if result.added:
         result.notes.append(
-            f"They stand for the {plural(len(found.assignments), 'episode')} of {run.name or run.id}: "
+            f"They stand for the {plural(len(found.assignments), 'episode')} of {run.title}: "
             f"{plural(len(topics), 'topic')} in proportion, each request at most once, however it went."
         )
     if len(result.added) < count:

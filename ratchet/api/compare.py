@@ -8,7 +8,7 @@ from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.recorder.store.store import Store
 from ratchet.reporting.paths import prepare_html
-from ratchet.results import PathLike, RunReference, reference_of
+from ratchet.results import PathLike, RunReference
 
 
 def compare(
@@ -25,7 +25,7 @@ def compare(
         raise RatchetError("The metric is `pass` or `score`, and the margin is a share from 0 to 1.")
     project = Project.load(Path(folder), required=False)
     store = Store(project)
-    runs = store.run(reference_of(base)), store.run(reference_of(new))
+    runs = store.run(base), store.run(new)
     prepare_html(project, html)
     found = compare_runs(store, *runs, project.config.max_errored, margin=margin, metric=metric)
     if html:

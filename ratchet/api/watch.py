@@ -23,7 +23,7 @@ from ratchet.llm.models import LOCAL
 from ratchet.optimizer.proposals.proposals import load_all
 from ratchet.recorder.store.store import Store
 from ratchet.reporting.watch import alert_sentence, follow_up_sentence, message, proposal_sentence
-from ratchet.results import PathLike, RunReference, frame_of, plain, reference_of
+from ratchet.results import PathLike, RunReference, frame_of, plain
 from ratchet.values import seconds_in
 
 if TYPE_CHECKING:
@@ -138,8 +138,8 @@ def _watching(store: Store, run: RunReference, baseline: RunReference | None, wi
     seconds = seconds_in(window, "--window") if window is not None else None if baseline else WEEK
     if seconds == 0:
         raise RatchetError("--window should be an hour or more, such as 12h or 7d.")
-    chosen = store.run(reference_of(run))
-    base = None if baseline is None else store.run(reference_of(baseline))
+    chosen = store.run(run)
+    base = None if baseline is None else store.run(baseline)
     if base and base.id == chosen.id:
         raise RatchetError("--baseline is the run itself. Leave it out to compare the run with its own past.")
     return Watching(chosen, base, seconds)
@@ -161,7 +161,7 @@ def _sampler(store: Store, max_cost: float | None) -> Sampler | None:
 
 def _recalled(project: Project, watching: Watching) -> WatchRecord:
     run, base, window = watching
-    name, base_name = run.name or run.id, (base.name or base.id) if base else None
+    name, base_name = run.title, base.title if base else None
     fresh = WatchRecord(name, run.id, base_name, window, time.time(), [], [])
     for earlier in load_watches(project.root):
         if earlier.key == fresh.key:

@@ -20,4 +20,4 @@ def command(
     if as_json:
         print_json({"run_id": chosen.id, **vars(found)})
     else:
-        print_blocks(topics_blocks(chosen.name or chosen.id, found))
+        print_blocks(topics_blocks(chosen.title, found))

@@ -226,7 +226,7 @@ def _not_explained(report: Report) -> Iterator[Block]:
 
 def _changes(base: Run, changes: Changes) -> Iterator[Block]:
     same = "" if changes.new or changes.vanished else ": no pattern is new or gone beyond chance."
-    yield Heading(f"Since {base.name or base.id}{same}")
+    yield Heading(f"Since {base.title}{same}")
     for word, patterns in (("New", changes.new), ("Gone", changes.vanished)):
         for pattern in patterns[:5]:
             yield Paragraph(

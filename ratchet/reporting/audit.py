@@ -51,7 +51,7 @@ def edit_sentence(pattern: AuditPattern) -> str:
 
 
 def audit_blocks(found: AuditResult) -> Iterator[Block]:
-    name = found.run.name or found.run.id
+    name = found.run.title
     read = f"{listed(found.models)} read {found.read:,} of its {plural(found.conversations, 'conversation')}"
     spent = f" This cost {amounts.cost(found.cost)}." if found.cost else ""
     yield Paragraph(f"Run {name}: {read}.{spent}")

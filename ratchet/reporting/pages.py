@@ -60,7 +60,7 @@ def of_analysis(title: str, report: Report, store: Store) -> str:
 
 
 def of_comparison(found: Comparison, store: Store, config: Config) -> str:
-    base, new = (store.run(run_id).name or run_id for run_id in (found.base, found.new))
+    base, new = (store.run(run_id).title for run_id in (found.base, found.new))
     report = comparison.of_comparison(found, base, new)
     return page(
         report.title,

@@ -40,7 +40,7 @@ def result_lines(rescoring: Rescoring) -> list[str]:
     if spent := rescoring.asker.spent:
         said.append(f"Judges cost {money(spent, 2)}.")
     scope = f", in a random sample of its {plural(rescoring.total, 'episode')}" if rescoring.is_sample else ""
-    return [" ".join(said), f"Run {run.name or run.id}{scope}: {summary_line(rescoring.summary)}"]
+    return [" ".join(said), f"Run {run.title}{scope}: {summary_line(rescoring.summary)}"]
 
 
 def result_document(rescoring: Rescoring, expected: Expected) -> dict[str, Any]:

@@ -22,7 +22,6 @@ from ratchet.splits import conversation_split, conversation_unit, shuffled
 from ratchet.text import digest
 from ratchet.transcript import messages
 
-_CHUNK = 200  # episodes in memory
 _REPLY_TOKENS = {"readings": 300, "groupings": 2000, "questions": 100}  # guesses, by the kind of request
 _FOR_READING = 0.95  # of a cost cap; the rest is for grouping
 _HOPELESS = 10  # unreadable replies before any that can be read
@@ -121,7 +120,7 @@ class Audit:
         called = cache(partial(_tools_called, self._store))
 
         def every() -> Iterator[tuple[Episode, str]]:
-            for episode in episodes_in_turn(self._store, self._ids):
+            for episode in self._store.episodes_in_turn(self._ids):
                 asked = digest(msgspec.to_builtins(self._reader.request(episode)), 16)
                 known = self._known.get(episode.id)
                 if known and known.asked == asked:
@@ -187,13 +186,7 @@ async def group_for_proposer(store: Store, episode_ids: Sequence[str], asker: As
 
 
 async def put_question(
-    store: Store,
-    analyst: Analyst,
-    pattern: str,
-    episode_ids: Sequence[str],
-    *,
-    max_cost: float | None = None,
-    advance: Callable[[], object] = lambda: None,
+    store: Store, analyst: Analyst, pattern: str, episode_ids: Sequence[str], *, max_cost: float | None = None
 ) -> tuple[dict[str, bool], float | None]:
     """Whether each conversation that got a readable answer shows the pattern, and what asking cost."""
     root = store.project.root
@@ -209,9 +202,7 @@ async def put_question(
 
     try:
         async with _asker(store, analyst, "questions", max_cost) as asker:
-            await asker.each(
-                episodes_in_turn(store, [e for e in episode_ids if e not in answers]), answer, advance
-            )
+            await asker.each(store.episodes_in_turn([e for e in episode_ids if e not in answers]), answer)
     finally:
         with editing(root) as notebook:
             answers = notebook.answers.setdefault(notebook.filing.find(pattern).id, {})
@@ -227,11 +218,6 @@ def _asker(store: Store, analyst: Analyst, name: str, max_cost: float | None) ->
     return Asker(
         project, journal, max_cost=max_cost, concurrency=concurrency, reply_tokens=_REPLY_TOKENS[name]
     )
-
-
-def episodes_in_turn(store: Store, episode_ids: Sequence[str]) -> Iterator[Episode]:
-    for start in range(0, len(episode_ids), _CHUNK):
-        yield from store.episodes(episode_ids[start : start + _CHUNK])
 
 
 def _tools_called(store: Store, run_id: str) -> tuple[ToolSchema, ...]:

@@ -26,7 +26,7 @@ def audit_findings(connection: "DuckDBPyConnection", root: Path, for_proposer: b
     read = [finding for episode, finding in notebook.findings.items() if episode in eps]
     members: dict[str | None, list[AuditFinding]] = defaultdict(list)
     for finding in read:
-        if finding.failed and not filing.is_dismissed(finding.episode):
+        if notebook.fault_in(finding.episode):
             members[filing.placed.get(finding.episode)].append(finding)
     found = [
         Computed("model", eps[finding.episode], finding.step, variant=name, detail=finding.reason)

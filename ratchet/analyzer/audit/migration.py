@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 
 from ratchet.analyzer.patterns import audit_pattern_id
-from ratchet.errors import RatchetError
-from ratchet.files import state_path
+from ratchet.files import read_state, state_path
 
 
 class _Mode(msgspec.Struct):
@@ -25,10 +24,7 @@ def from_explanations(root: Path) -> dict[str, Any]:
     patterns: dict[str, dict[str, Any]] = {}
     answers: dict[str, dict[str, bool | int]] = {}
     for path in sorted(state_path(root, "audit").with_name("explanations").glob("*.json")):
-        try:
-            explained = msgspec.json.decode(path.read_bytes(), type=_Explained)
-        except msgspec.DecodeError as error:
-            raise RatchetError(f"{path} is damaged ({error}). Restore it, or delete it.") from None
+        explained = read_state(path, _Explained) or _Explained([], [])
         for number, mode in enumerate(explained.modes):
             name = audit_pattern_id(mode.title)
             new = {"id": name, "title": mode.title, "question": mode.question, "drawn_from": []}

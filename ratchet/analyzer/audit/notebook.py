@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ratchet.analyzer.audit import migration
 from ratchet.errors import RatchetError
-from ratchet.files import state_path, write
+from ratchet.files import read_state, state_path, write
 from ratchet.records import Record, Split
 from ratchet.text import listed
 
@@ -122,12 +122,14 @@ class Notebook(Struct):
                 self.training = Filing()
         self.findings[finding.episode] = finding
 
+    def fault_in(self, episode_id: str) -> AuditFinding | None:
+        """What was found wrong in the episode, unless a person has said that its pattern is no fault."""
+        finding = self.findings.get(episode_id)
+        return finding if finding and finding.failed and not self.filing.is_dismissed(episode_id) else None
+
     def training_findings(self, episode_ids: Iterable[str]) -> list[AuditFinding]:
         """The faults that were found in the training conversations among these."""
-        found = (self.findings[episode] for episode in episode_ids if episode in self.findings)
-        return [
-            f for f in found if f.failed and f.split == "train" and not self.filing.is_dismissed(f.episode)
-        ]
+        return [fault for fault in map(self.fault_in, episode_ids) if fault and fault.split == "train"]
 
     def keep_only(self, episode_ids: Collection[str]) -> None:
         """Forgets every other conversation. Patterns stay, unless their title is one's own words."""
@@ -160,15 +162,7 @@ def notebook_version(root: Path) -> int:
 
 
 def load_notebook(root: Path) -> Notebook:
-    path = _path(root)
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Notebook)
-    except FileNotFoundError:
-        return msgspec.convert(migration.from_explanations(root), Notebook)
-    except msgspec.DecodeError as error:
-        raise RatchetError(
-            f"{path} is damaged ({error}). Restore it, or delete it and audit again."
-        ) from None
+    return read_state(_path(root), Notebook) or msgspec.convert(migration.from_explanations(root), Notebook)
 
 
 @contextmanager

@@ -132,7 +132,7 @@ def sample_findings(notebook: Notebook, sample: Sequence[str]) -> SampleFindings
     audited = {
         f.episode: Audited(
             **{name: getattr(f, name) for name in Audited.__annotations__.keys() - {"failed", "pattern"}},
-            failed=f.failed and not filing.is_dismissed(f.episode),
+            failed=bool(notebook.fault_in(f.episode)),
             pattern=pattern_of.get(f.episode),
         )
         for f in read

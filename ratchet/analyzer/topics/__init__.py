@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ratchet.analyzer.scope import Scope, Selection
-from ratchet.analyzer.topics.requests import Request, read_requests
+from ratchet.analyzer.topics.requests import UserRequest, read_requests
 from ratchet.analyzer.topics.vectors import LEXICAL, stored_embeddings
 from ratchet.config import Project
 from ratchet.config.analysis import ENGLISH_MODEL
@@ -63,7 +63,7 @@ def find_topics(
     """The same episodes always give the same topics. `progress` counts distinct requests."""
     with Selection(store, scope).open() as connection:
         requests = read_requests(connection)
-    members: dict[str, list[Request]] = defaultdict(list)
+    members: dict[str, list[UserRequest]] = defaultdict(list)
     for request in requests:
         members[request.key].append(request)
     blank = members.pop("", [])
@@ -105,13 +105,13 @@ def _is_latin(texts: Iterable[str]) -> bool:
     return sum(2 * sum(latin) >= len(latin) for latin in letters) >= 0.8 * len(letters)
 
 
-def _cases(requests: Sequence[Request]) -> dict[int, tuple[int, int]]:
+def _cases(requests: Sequence[UserRequest]) -> dict[int, tuple[int, int]]:
     """The failures and passes of each case that has either."""
     counts = Counter((r.unit, r.outcome) for r in requests if r.outcome in ("failed", "passed"))
     return {unit: (counts[unit, "failed"], counts[unit, "passed"]) for unit, _ in counts}
 
 
-def _fail_more(grouped: Sequence[Sequence[Request]]) -> list[bool]:
+def _fail_more(grouped: Sequence[Sequence[UserRequest]]) -> list[bool]:
     """The test that patterns get, with a topic in the place of a pattern."""
     everything = _cases([request for inside in grouped for request in inside])
     if not (any(failed for failed, _ in everything.values()) and any(p for _, p in everything.values())):
@@ -126,7 +126,7 @@ def _fail_more(grouped: Sequence[Sequence[Request]]) -> list[bool]:
     return [q <= FALSE_DISCOVERY_RATE for q in q_values(tests)]
 
 
-def _topic(group: Group, example: str, requests: Sequence[Request], significant: bool) -> Topic:
+def _topic(group: Group, example: str, requests: Sequence[UserRequest], significant: bool) -> Topic:
     cases = _cases(requests).values()
     failed, passed = sum(case[0] for case in cases), sum(case[1] for case in cases)
     return Topic(

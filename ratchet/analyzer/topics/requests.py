@@ -30,7 +30,7 @@ FROM scope s JOIN data.episodes USING (ep) LEFT JOIN whole USING (ep)
 """
 
 
-class Request(NamedTuple):
+class UserRequest(NamedTuple):
     episode: str
     case: str | None
     outcome: str
@@ -39,7 +39,7 @@ class Request(NamedTuple):
     key: str  # the text without ids and numbers, which is what is compared
 
 
-def read_requests(connection: "DuckDBPyConnection") -> list[Request]:
+def read_requests(connection: "DuckDBPyConnection") -> list[UserRequest]:
     """A sentence that most distinct requests share is part of a template, and is left out."""
     connection.execute(_REQUESTS)
     select = f"SELECT DISTINCT text FROM requests ORDER BY hash(text) LIMIT {_TEMPLATE_SAMPLE}"
@@ -53,5 +53,5 @@ def read_requests(connection: "DuckDBPyConnection") -> list[Request]:
             own = " ".join(part for part in _SENTENCE_END.split(whole) if part not in template)
             text = " ".join((own.strip() or whole).split())[:_KEPT]
             key = " ".join(_NUMBERED.sub("", text).split()) or text
-            requests.append(Request(episode, case, outcome, unit, text, key))
+            requests.append(UserRequest(episode, case, outcome, unit, text, key))
     return requests

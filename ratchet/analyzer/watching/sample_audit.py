@@ -72,7 +72,7 @@ def audited(store: Store, now: Timeline, before: Timeline) -> Iterator[Sides]:
     filing, findings = notebook.filing, notebook.findings
     read_now, read_before = ([e for e in sample_of(side) if e in findings] for side in (now, before))
     now, before = now.among({*read_now}), before.among({*read_before})
-    faulty = {e: findings[e].failed and not filing.is_dismissed(e) for e in (*read_now, *read_before)}
+    faulty = {e: bool(notebook.fault_in(e)) for e in (*read_now, *read_before)}
     for pattern in filing.patterns.values():
         if pattern.status == "open":
             answers = notebook.answers.get(pattern.id, {})

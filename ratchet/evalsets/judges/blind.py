@@ -12,7 +12,7 @@ from filelock import FileLock
 from ratchet.errors import RatchetError
 from ratchet.evalsets.judges.labels import bare_episodes, unit_of
 from ratchet.evalsets.judges.sheets import as_judged, filled_rows, write_sheet
-from ratchet.files import write
+from ratchet.files import read_state, write
 from ratchet.plain import bare
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode
@@ -98,13 +98,7 @@ def read_picks(path: Path, pairs: Sequence[BlindPair]) -> dict[str, Pick]:
 
 def stored_picks(store: Store) -> dict[str, Pick]:
     """Those made in the dashboard, by pair id."""
-    path = _picks_path(store)
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=dict[str, Pick])
-    except FileNotFoundError:
-        return {}
-    except ValueError as error:
-        raise RatchetError(f"{path} is damaged: {error}. Restore it, or delete it.") from None
+    return read_state(_picks_path(store), dict[str, Pick]) or {}
 
 
 def save_pick(store: Store, pair_id: str, pick: Pick) -> None:

@@ -25,7 +25,6 @@ from ratchet.stats.summary import CaseCounts, Summary, summarise
 from ratchet.text import digest, plural
 
 _Asked = list[tuple[ModelScorer, Question]]
-_BATCH = 500
 _OUTDATED = """
 SELECT count(*) AS episodes FROM (
     SELECT episode_id FROM data.scores JOIN data.counted USING (episode_id)
@@ -89,9 +88,8 @@ class Rescoring:
         self.changed = 0  # outcomes
         self.first_scored = 0  # those of the changed that were unscored
         self.skipped = Counter[str]()  # episodes that keep their scores, by reason
-        rows = store.query("SELECT episode_id FROM data.counted WHERE run_id = ? ORDER BY ep", [run.id])
-        self.total = len(rows)
-        self.episode_ids: list[str] = [row["episode_id"] for row in rows]  # the order that reads fastest
+        self.episode_ids = store.episode_ids(run.id)
+        self.total = len(self.episode_ids)
         if sample or max_cost:
             self.episode_ids = shuffled(run.id, self.episode_ids, "rescore")[:sample]
         self.asker = Asker(
@@ -124,7 +122,9 @@ class Rescoring:
 
         def unanswered() -> Iterator[Request]:
             nonlocal answered
-            for work in map(self._work, self._episodes() if self.suite.judges() else ()):
+            for work in map(
+                self._work, self.store.episodes_in_turn(self.episode_ids if self.suite.judges() else ())
+            ):
                 if isinstance(work, _Work):
                     answered += work.key in self.asker.journal
                     yield from () if work.key in self.asker.journal else work.requests
@@ -133,14 +133,8 @@ class Rescoring:
         return Expected(len(self.episode_ids), answered, judges)
 
     async def score(self, advance: Callable[[], None] = lambda: None) -> None:
-        await self.asker.each(self._episodes(), self._again, advance)
+        await self.asker.each(self.store.episodes_in_turn(self.episode_ids), self._again, advance)
         self._stop_in_outage(self.rescored)
-
-    def _episodes(self) -> Iterator[Episode]:
-        for start in range(0, len(self.episode_ids), _BATCH):
-            batch = self.episode_ids[start : start + _BATCH]
-            found = {episode.id: episode for episode in self.store.episodes(batch)}
-            yield from (found[name] for name in batch if name in found)
 
     def _work(self, episode: Episode) -> _Work | str:
         """What there is to do, or why the episode keeps its scores. An outage needs no reason."""

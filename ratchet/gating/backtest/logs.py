@@ -102,7 +102,7 @@ class Logs:
                 conversations.append(LoggedConversation.of(episode, decisions, reads))
         if not conversations:
             fix = " Give the schemas with --tools FILE." if NO_SCHEMAS in left_out else ""
-            raise RatchetError(f"Nothing in {run.name or run.id} can be sent again. {_told(left_out)}{fix}")
+            raise RatchetError(f"Nothing in {run.title} can be sent again. {_told(left_out)}{fix}")
         return cls(run, conversations, left_out, reads, has_schemas)
 
     @property

@@ -88,9 +88,7 @@ class Backtest:
         if options.detectors:
             finder = ByDetectors(project, options.detectors)
         notebook = load_notebook(project.root)
-        faults = (
-            f for f in notebook.findings.values() if f.failed and not notebook.filing.is_dismissed(f.episode)
-        )
+        faults = filter(None, map(notebook.fault_in, notebook.findings))
         flagged = {(finding.episode, finding.step) for finding in faults}
         base = base or AgentSpec(code=logs.run.id)
         self.replayer = Replayer(project, logs, self.asker, finder, base=base, flagged=flagged)
@@ -126,7 +124,7 @@ class Backtest:
     async def plan(self, split: Split | None = None) -> HoldoutPlan:
         """The look. It is fixed here, so that conversations which arrive later do not change it."""
         options, every, worn = self.options, self.units(split), 0
-        units, name = every, self.logs.run.name or self.logs.run.id
+        units, name = every, self.logs.run.title
         try:
             if len(every) >= design.FEWEST_HOLDOUT:  # fewer can give no verdict, but still show what changed
                 counts = self.ledger.counts(besides=self.checkpoint.id)

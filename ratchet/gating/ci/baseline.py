@@ -16,8 +16,8 @@ from ratchet.evalsets.running.run_checks import exit_status
 from ratchet.evalsets.suite import Suite
 from ratchet.files import write
 from ratchet.gating.ci.build import Names
+from ratchet.recorder.store.reviews import labelled_ids
 from ratchet.recorder.store.store import Store
-from ratchet.recorder.store.unlabelled import labelled_ids, without_labels
 from ratchet.records import Run
 from ratchet.stats.pairing import match_cases
 from ratchet.stats.summary import CaseCounts
@@ -171,7 +171,7 @@ def load_baseline(store: Store, reference: str, suite: Suite, judged: Run) -> Ba
             f"--baseline: run {reference} was not made by `ratchet eval`. Use `ratchet compare`."
         )
     labelled = labelled_ids(store, run.id)
-    scored = {episode.id: episode.outcome for episode in without_labels(store, labelled)}
+    scored = {episode.id: episode.unlabelled().outcome for episode in store.episodes_in_turn(labelled)}
     outcomes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     select = "SELECT id, case_id, case_hash, outcome FROM episodes WHERE run_id = ? ORDER BY case_id"
     for row in store.query(select, [run.id]):

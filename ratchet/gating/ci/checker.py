@@ -28,7 +28,7 @@ class FreshEpisodes:
     def __init__(self, plan: Plan, store: Store, runner: Runner, announce: Callable[[str], None]) -> None:
         self._plan, self._store, self._runner, self._announce = plan, store, runner, announce
         first = plan.run
-        name = f"{first.name or first.id}-confirmation"
+        name = f"{first.title}-confirmation"
         meta: RunMeta = {"confirms": first.id}
         self._run = Run(name=name, kind="run", suite=first.suite, agent_hash=first.agent_hash, meta=meta)
         self._cases = {case.id: case for case in plan.cases}

@@ -148,7 +148,7 @@ class LogOptimizer:
             fault = f"shows {self._pattern}" if self._pattern else "is known to have a fault"
             raise RatchetError(
                 f"None of the {count} {fault}, so there is nothing to learn from. "
-                f"Run `ratchet audit {run.name or run.id}`, or audit a larger sample."
+                f"Run `ratchet audit {run.title}`, or audit a larger sample."
             )
         functions = [name for name in map(str, project.config.optimize.proposers or ()) if ":" in name]
         with_analyst = project.config.model_copy(update={"analyst": session.analyst})

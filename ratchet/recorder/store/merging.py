@@ -139,7 +139,7 @@ def _joined(shards: Sequence[Run], stored: dict[str, Run], name: str | None, res
     for numbers, state in ((missing, "missing"), (cut, "unfinished")):
         if numbers:
             result.notes.append(
-                f"{joined.name or joined.id} is incomplete. Of its {total} shards, {state}: "
+                f"{joined.title} is incomplete. Of its {total} shards, {state}: "
                 f"{', '.join(numbers[:20])}. Merge the rest, or run `ratchet eval --resume {joined.id}`."
             )
     return joined

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ratchet.errors import RatchetError
-from ratchet.files import write
+from ratchet.files import read_state, write
 from ratchet.recorder.store.store import Store
 from ratchet.records import HAND_PICKED, Record, Score
 from ratchet.text import digest
@@ -46,19 +45,11 @@ def _path(store: Store, run_id: str) -> Path:
 
 
 def load_review(store: Store, run_id: str) -> Review:
-    path = _path(store, run_id)
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Review)
-    except FileNotFoundError:
-        return Review()
-    except ValueError as error:
-        raise RatchetError(f"{path} is damaged: {error}. Restore it, or delete it.") from None
+    return read_state(_path(store, run_id), Review) or Review()
 
 
 def save_review(store: Store, run_id: str, review: Review) -> None:
-    path = _path(store, run_id)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write(path, msgspec.json.encode(review))
+    write(_path(store, run_id), msgspec.json.encode(review))
 
 
 def samples_version(store: Store) -> int:
@@ -73,6 +64,13 @@ def label_verdicts(store: Store) -> dict[str, Verdict]:
         FROM data.scores WHERE source = 'label' GROUP BY episode_id"""
     with store.read() as connection:
         return dict(connection.execute(select).fetchall())
+
+
+def labelled_ids(store: Store, run_id: str) -> list[str]:
+    """Of the run's episodes that someone has labelled passed or failed."""
+    select = """SELECT episode_id FROM data.counted WHERE run_id = ? AND episode_id IN
+        (SELECT episode_id FROM data.scores WHERE source = 'label' AND passed IS NOT NULL)"""
+    return [row["episode_id"] for row in store.query(select, [run_id])]
 
 
 def labels_needed(verdicts: Collection[Verdict], population: int) -> int:

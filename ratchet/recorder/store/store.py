@@ -23,6 +23,7 @@ from ratchet.recorder.redaction import Redactor
 from ratchet.recorder.store.database import StoreBusy, connect, drafting, turn, wal
 from ratchet.recorder.store.spool import Batch, Spool, Start, checked, encode
 from ratchet.records import Episode, Run, Score
+from ratchet.results import RunReference
 from ratchet.spec import AgentSpec
 from ratchet.text import plural
 
@@ -33,6 +34,7 @@ __all__ = ["Store", "StoreBusy"]
 
 FILE_NAME: Final = "traces.duckdb"
 _INCIDENTAL = ("optimize", "run")  # kinds of run that people seldom mean
+_AT_ONCE = 500  # episodes in memory
 WAIT_SECONDS = 5.0  # for another program's connection
 FLUSH_WAIT_SECONDS = 1.5  # before a reader gives up flushing and reads a copy
 TURN_SECONDS = 600.0  # for another Ratchet, which may be flushing a large import
@@ -207,7 +209,7 @@ class Store:
         with self.read() as connection:
             return reading.read_runs(connection)
 
-    def run(self, reference: str | None = None) -> Run:
+    def run(self, reference: RunReference | None = None) -> Run:
         """A run by id, name (the newest of that name) or start of an id.
 
         With none: the latest, passing over empty runs, the optimizer's and single tasks if there is another.
@@ -219,6 +221,7 @@ class Store:
             with self.read() as connection:
                 used = set(connection.execute("SELECT DISTINCT run_id FROM data.episodes").fetchall())
             return min(runs, key=lambda run: ((run.id,) not in used, run.kind in _INCIDENTAL))
+        reference = reference if isinstance(reference, str) else reference.run_id
         exact = [run for run in runs if run.id == reference] or [run for run in runs if run.name == reference]
         exact = exact or [
             run for run in runs if run.kind == "import" and reference in run.meta.get("names", ())
@@ -226,7 +229,7 @@ class Store:
         begun = [run for run in runs if reference and run.id.startswith(reference)]
         if exact or len(begun) == 1:
             return (exact or begun)[0]
-        names = [run.name or run.id for run in sorted(runs, key=lambda run: run.kind in _INCIDENTAL)]
+        names = [run.title for run in sorted(runs, key=lambda run: run.kind in _INCIDENTAL)]
         close = difflib.get_close_matches(reference, names, 1, 0.7)
         hint = f"Did you mean {close[0]}?" if close else f"The latest are: {', '.join(names[:8])}."
         raise RatchetError(f"No single run is called {reference!r}. {hint}")
@@ -244,13 +247,19 @@ class Store:
             f'There is no episode {episode_id!r}. List them: ratchet sql "SELECT id FROM episodes"'
         )
 
-    def run_episodes(self, run_id: str) -> Iterator[Episode]:
-        """A run's counted episodes, read a few hundred at a time."""
+    def episodes_in_turn(self, ids: Sequence[str]) -> Iterator[Episode]:
+        """`episodes` for more than should be in memory at once."""
+        for start in range(0, len(ids), _AT_ONCE):
+            yield from self.episodes(ids[start : start + _AT_ONCE])
+
+    def episode_ids(self, run_id: str) -> list[str]:
+        """Of a run's counted episodes, in the order that reads fastest."""
         with self.read() as connection:
             select = "SELECT episode_id FROM data.counted WHERE run_id = ? ORDER BY ep"
-            ids = [row[0] for row in connection.execute(select, [run_id]).fetchall()]
-        for start in range(0, len(ids), 500):
-            yield from self.episodes(ids[start : start + 500])
+            return [row[0] for row in connection.execute(select, [run_id]).fetchall()]
+
+    def run_episodes(self, run_id: str) -> Iterator[Episode]:
+        return self.episodes_in_turn(self.episode_ids(run_id))
 
     def spec(self, agent_hash: str) -> AgentSpec | None:
         with self.read() as connection:
