@@ -17,6 +17,7 @@ from ratchet.agents.replies import error_report
 from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
 from ratchet.llm.errors import FatalProviderError, ProviderError, classify
+from ratchet.llm.wire.failures import retry_after
 from ratchet.text import shorten
 
 TOKEN_VARIABLE = "RATCHET_AGENT_TOKEN"
@@ -75,8 +76,8 @@ class HttpAgent(ExternalAgent):
             response, data = await self._post(client, jsontext.encode(request))
             if response.status != 429:
                 break
-            asked = response.headers.get("Retry-After", "")
-            wait = min(float(asked) if asked.isdecimal() else 0.25 * 2**attempt, _LONGEST_WAIT)
+            asked = retry_after(response.headers, "")
+            wait = min(0.25 * 2**attempt if asked is None else asked, _LONGEST_WAIT)
             self._resume_at = max(self._resume_at, time.monotonic() + wait)
         if response.status < 300 and not _is_error(data):
             return data

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
+from ratchet.recorder.listening import is_loopback
 from ratchet.recorder.proxy.exchange import is_model_request
-from ratchet.recorder.proxy.upstream import is_loopback
 
 _ALSO_PAID = ("/embeddings", "/completions", ":embedContent", ":batchEmbedContents")
 _CHECK_FETCH = Path(__file__).with_name("check_fetch.cjs")

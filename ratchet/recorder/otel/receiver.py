@@ -2,10 +2,8 @@
 
 import asyncio
 import hmac
-import ipaddress
 import json
 import logging
-import signal
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,13 +13,13 @@ from aiohttp import web
 
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.recorder.api import live_run
+from ratchet.recorder.listening import TOKEN_VARIABLE, StopSignal, is_loopback, listening
 from ratchet.recorder.otel import otlp
 from ratchet.recorder.otel.spans import Span
 from ratchet.recorder.store.spool import Batch
 from ratchet.recorder.store.store import Store
 from ratchet.values import TOO_DEEP, BadRecord, first, objects
 
-TOKEN_VARIABLE = "RATCHET_TOKEN"
 MAX_BODY = 32 << 20  # after decompression
 FLUSH_SECONDS = 10.0
 
@@ -155,36 +153,15 @@ def application(store: Store, name: str, token: str | None) -> web.Application:
     return app
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 async def serve(
     store: Store, host: str, port: int, name: str, token: str | None, ready: Callable[[str], None]
 ) -> None:
     """Run until Ctrl-C or SIGTERM. `ready` is told the address once it listens."""
-    if not token and not _is_loopback(host):
+    if not token and not is_loopback(host):
         raise RatchetError(f"Other machines could write to the store through {host!r}. Set {TOKEN_VARIABLE}.")
     runner = web.AppRunner(application(store, name, token), access_log=None, shutdown_timeout=5)
-    await runner.setup()
-    stop = asyncio.Event()
-    try:
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            raise RatchetError(
-                f"Cannot listen on {host} port {port}: {error}. Choose another --port."
-            ) from None
-        for number in (signal.SIGINT, signal.SIGTERM):
-            with suppress(NotImplementedError):
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        ready(f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}")
-        while not stop.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), FLUSH_SECONDS)
+    async with listening(runner, host, port) as address:
+        stop = StopSignal()
+        ready(address)
+        async for _ in stop.ticks(FLUSH_SECONDS):
             await asyncio.to_thread(store.flush, 1.0)
-    finally:
-        await runner.cleanup()

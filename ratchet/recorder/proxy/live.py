@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import logging
-import signal
 import sys
 import threading
 import time
@@ -20,11 +19,11 @@ from ratchet.recorder.api import live_run
 from ratchet.recorder.calls import Call
 from ratchet.recorder.conversations import Conversation, OpenConversations
 from ratchet.recorder.fingerprints import STORED_FINGERPRINTS
-from ratchet.recorder.otel.receiver import TOKEN_VARIABLE
+from ratchet.recorder.listening import TOKEN_VARIABLE, StopSignal, is_loopback
 from ratchet.recorder.proxy.exchange import Exchange, count_unrecorded, is_model_request
 from ratchet.recorder.proxy.flusher import flush_elsewhere
 from ratchet.recorder.proxy.relay import Incoming, Rejected, listen
-from ratchet.recorder.proxy.upstream import Upstream, is_loopback
+from ratchet.recorder.proxy.upstream import Upstream
 from ratchet.recorder.store.spool import Batch
 from ratchet.recorder.store.store import Store
 
@@ -196,19 +195,14 @@ async def serve(
         raise RatchetError(
             f"Other machines could use it through {host!r}. Set {TOKEN_VARIABLE} (letters and digits)."
         )
-    stop = asyncio.Event()
     sys.setswitchinterval(0.0005)  # or the recording thread holds each relayed piece up for 5 ms
     async with AsyncExitStack() as stack:
         stack.push_async_callback(recorder.close)
         address = await stack.enter_async_context(listen(Proxy(upstream, recorder, token), host, port))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            with suppress(NotImplementedError):
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        stop = StopSignal()
         ready(f"{address}/${TOKEN_VARIABLE}" if token else address)
         flushed_at = time.monotonic()
-        while not stop.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), WRITE_SECONDS)
+        async for _ in stop.ticks(WRITE_SECONDS):
             await recorder.write()
             if time.monotonic() - flushed_at > FLUSH_SECONDS:
                 await recorder.flush()

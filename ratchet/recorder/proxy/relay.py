@@ -11,13 +11,13 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from ratchet.errors import RatchetError
 from ratchet.llm import jsontext
 from ratchet.llm.errors import ProviderError
 from ratchet.llm.wire.failures import why_unreachable
 from ratchet.recorder.calls import SESSION_HEADER
+from ratchet.recorder.listening import is_loopback, listening
 from ratchet.recorder.proxy.exchange import MAX_BODY, Exchange, fetched_id
-from ratchet.recorder.proxy.upstream import Upstream, is_loopback
+from ratchet.recorder.proxy.upstream import Upstream
 
 # These describe one connection, not the message (RFC 9110, section 7.6.1). The last is meant for the proxy.
 _HOP_BY_HOP = (
@@ -204,15 +204,5 @@ async def listen(
     )
     server = web.Server(serve, handler_cancellation=True, access_log=None, auto_decompress=False)
     runner = web.ServerRunner(server, shutdown_timeout=5)
-    async with session:
-        await runner.setup()
-        try:
-            try:
-                await web.TCPSite(runner, host, port, backlog=1024).start()
-            except OSError as error:
-                raise RatchetError(
-                    f"Cannot listen on {host} port {port}: {error}. Choose another --port."
-                ) from None
-            yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
-        finally:
-            await runner.cleanup()
+    async with session, listening(runner, host, port) as address:
+        yield address

@@ -1,18 +1,11 @@
 """The server that a proxy relays to."""
 
-import ipaddress
 import urllib.request
 
 from yarl import URL
 
 from ratchet.errors import RatchetError
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+from ratchet.recorder.listening import is_loopback
 
 
 class Upstream:
