@@ -17,7 +17,7 @@ from ratchet.config import Config, Project
 from ratchet.errors import RatchetError
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
-from ratchet.reporting.paths import prepare_html
+from ratchet.reporting.paths import prepare
 from ratchet.results import PathLike, RunReference, frame_of
 from ratchet.stats.summary import Summary
 
@@ -102,7 +102,7 @@ def analyze(
         raise RatchetError("Give a RUN or --all, not both.")
     project = Project.load(Path(folder), required=False)
     analyst = project.analyst(model) if explain else None
-    prepare_html(project, html)
+    prepare(project, html=html)
     store = Store(project)
     chosen = store.run(run)
     runs = [one for one in store.runs() if one.kind != "optimize"] if all_runs else [chosen]

@@ -1,28 +1,28 @@
-"""`ratchet.backtest`, and the backtests that a project has stored."""
+"""`ratchet.backtest`."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ratchet.api.terminal import note, progress
-from ratchet.api.waiting import wait
+from ratchet.api.waiting import wait_resumably
 from ratchet.config import Project
 from ratchet.errors import RatchetError
-from ratchet.files import read_text
+from ratchet.files import read_text, write
 from ratchet.gating.backtest import change as changes
 from ratchet.gating.backtest.change import RequestChange
 from ratchet.gating.backtest.figures import BacktestFigures
 from ratchet.gating.backtest.logs import POOL, Logs, read_tools
 from ratchet.gating.backtest.session import SAMPLE, Backtest, BacktestOptions
-from ratchet.gating.backtest.stored import load_all
 from ratchet.gating.holdout_result import HoldoutResult
 from ratchet.gating.ledger import one_look_at_a_time
 from ratchet.gating.trials import cases_of
+from ratchet.keys import hide_keys
 from ratchet.recorder.store.store import Store
 from ratchet.reporting import page, pages
 from ratchet.reporting.backtest import estimate_sentence
-from ratchet.reporting.paths import prepare_html
+from ratchet.reporting.paths import prepare
 from ratchet.reporting.verdict import VerdictReport
 from ratchet.reporting.verdict_wording import of_holdout
 from ratchet.results import PathLike, RunReference, frame_of, plain
@@ -55,7 +55,7 @@ class BacktestResult:
 
     def markdown(self) -> str:
         """For a pull request."""
-        return self.report().markdown()
+        return hide_keys(self.report().markdown())
 
     def frame(self) -> "DataFrame":
         """One row for each way in which decisions changed."""
@@ -83,6 +83,7 @@ def backtest(
     use_worn_holdout: bool = False,
     concurrency: int | None = None,
     folder: PathLike = ".",
+    markdown: PathLike | None = None,
     html: PathLike | None = None,
 ) -> BacktestResult:
     """Send a run's logged requests again with a change, and test whether fewer decisions are wrong.
@@ -100,7 +101,7 @@ def backtest(
     if sample < 1:
         raise RatchetError("--sample should be 1 or more.")
     project = Project.load(Path(folder), required=False)
-    prepare_html(project, html)
+    prepare(project, markdown=markdown, html=html)
     logs = read_logs(project, run, sample, tools, logged_model)
     change, parts = RequestChange(), []
     if prompt:
@@ -128,20 +129,14 @@ def backtest(
     )
     with one_look_at_a_time(project):
         session = Backtest(project, logs, options, change.version, note)
-        try:
-            record = wait(_test(session, change, ", ".join(parts) or "no change"))
-        except KeyboardInterrupt:
-            note("Interrupted. Every reply is kept; the same command goes on from here.")
-            raise
-    (result,) = _results([record])
+        record = wait_resumably(_test(session, change, ", ".join(parts) or "no change"), "reply")
+    assert record.backtest
+    result = BacktestResult(record, record.backtest)
+    if markdown:
+        write(Path(markdown), result.markdown().encode())
     if html:
         page.save(html, pages.of_verdict(result.report(), Store(project), None))
     return result
-
-
-def stored_backtests(project: Project, warn: Callable[[str], None] = lambda _: None) -> list[BacktestResult]:
-    """Newest first."""
-    return _results(load_all(project, warn))
 
 
 def read_logs(
@@ -175,7 +170,3 @@ def _new_prompt(path: Path) -> str:
     if not (text := read_text(path.parent, path.name)).strip():
         raise RatchetError(f"{path} is empty. It should hold the whole new prompt.")
     return text
-
-
-def _results(records: Sequence[HoldoutResult]) -> list[BacktestResult]:
-    return [BacktestResult(record, record.backtest) for record in records if record.backtest]

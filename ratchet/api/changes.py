@@ -8,7 +8,6 @@ from pathlib import Path
 from ratchet.analyzer.audit.notebook import notebook_version
 from ratchet.analyzer.compare import Comparison
 from ratchet.analyzer.model_runs import against_first, differ_only_in_model, latest_by_model, run_usage
-from ratchet.api.backtest import stored_backtests
 from ratchet.api.compare import compare
 from ratchet.api.proposals import list_proposals, show_proposal
 from ratchet.api.workspace import RunState, Workspace
@@ -16,6 +15,7 @@ from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.files import state_path
 from ratchet.gating import gate_results
+from ratchet.gating.gate_results import ResultKind
 from ratchet.gating.holdout_result import FILE_NAME, HoldoutResult
 from ratchet.gating.ledger import FOLDER
 from ratchet.optimizer.proposals.proposals import Proposal, load_all
@@ -28,7 +28,7 @@ from ratchet.text import shorten
 __all__ = ["Comparison", "ModelRun", "Proposal", "Tested"]
 
 _MOST_MODELS = 12
-_STORED = ("gate", "backtests")
+_STORED: tuple[ResultKind, ...] = ("gate", "backtests")
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,8 @@ def tested_change(project: Project, kind: str, reference: str) -> Tested:
     return named[0]
 
 
-def _stored(project: Project, kind: str, warn: Callable[[str], None]) -> list[Tested]:
-    if kind == "gate":
-        return [Tested(kind, one, of_holdout(one)) for one in gate_results.load_all(project, warn)]
-    return [Tested(kind, one.record, one.report()) for one in stored_backtests(project, warn)]
+def _stored(project: Project, kind: ResultKind, warn: Callable[[str], None]) -> list[Tested]:
+    return [Tested(kind, one, of_holdout(one)) for one in gate_results.load_all(project, warn, kind=kind)]
 
 
 def _result_files(project: Project) -> list[Path]:

@@ -7,7 +7,7 @@ from ratchet.analyzer.compare import Comparison, compare_runs
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.recorder.store.store import Store
-from ratchet.reporting.paths import prepare_html
+from ratchet.reporting.paths import prepare
 from ratchet.results import PathLike, RunReference
 
 
@@ -26,7 +26,7 @@ def compare(
     project = Project.load(Path(folder), required=False)
     store = Store(project)
     runs = store.run(base), store.run(new)
-    prepare_html(project, html)
+    prepare(project, html=html)
     found = compare_runs(store, *runs, project.config.max_errored, margin=margin, metric=metric)
     if html:
         from ratchet.reporting import page, pages  # these load the runner and the optimizer

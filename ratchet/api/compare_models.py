@@ -11,7 +11,7 @@ from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.reporting import page, pages
 from ratchet.reporting.model_comparison import ModelComparison
-from ratchet.reporting.paths import prepare_html
+from ratchet.reporting.paths import prepare
 from ratchet.results import PathLike
 
 _FOR_ONE_RUN = ("junit", "markdown", "csv", "save_baseline", "resume")
@@ -38,7 +38,7 @@ def compare_models(
             f"--{single[0].replace('_', '-')} is for one run. Give one --model, or use --html."
         )
     project = Project.load(Path(folder), required=False)
-    prepare_html(project, html)
+    prepare(project, html=html)
     agent = project.config.agent
     if (agent.command or agent.url or agent.python) and not (agent.intercept or options.get("agent")):
         note("Your agent gets each name as `model` in its request, and must use it. Or set agent.intercept.")

@@ -80,9 +80,9 @@ def evaluate(
         )
     project, suite = open_project(folder, suite, agent=agent, cases=cases, scorers=scorers)
     store = Store(project)
-    named = {"junit": junit, "markdown": markdown, "csv": csv, "html": html, "baseline": save_baseline}
-    files = {kind: Path(path) for kind, path in named.items() if path}
-    prepare(project, files, baseline)
+    files = prepare(
+        project, baseline, junit=junit, markdown=markdown, csv=csv, html=html, baseline=save_baseline
+    )
     if resume:
         plan = resumed_plan(project, store, resume, suite)
     else:

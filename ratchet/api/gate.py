@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ratchet.api.terminal import note, progress
-from ratchet.api.waiting import wait
+from ratchet.api.waiting import wait_resumably
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.files import write
@@ -105,15 +105,11 @@ def gate(
         concurrency=concurrency,
     )
     project = Project.load(Path(folder))
-    prepare(project, {kind: Path(path) for kind, path in (("markdown", markdown), ("html", html)) if path})
+    prepare(project, markdown=markdown, html=html)
     with scratch_folder() as scratch:
         versions = Versions(project, against, suite, scratch)
         with one_look_at_a_time(project):
-            try:
-                found = wait(ChangeGate(project, versions, options, note).run(progress))
-            except KeyboardInterrupt:
-                note("Interrupted. Every finished episode is kept; the same command goes on from here.")
-                raise
+            found = wait_resumably(ChangeGate(project, versions, options, note).run(progress))
     result = GateResult(**vars(found))
     if found.record:
         result = replace(result, message=headline(found.record))

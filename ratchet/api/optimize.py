@@ -9,7 +9,7 @@ from ratchet.analyzer.audit.notebook import load_notebook
 from ratchet.api.backtest import read_logs
 from ratchet.api.given import Cases, open_project
 from ratchet.api.terminal import note, progress
-from ratchet.api.waiting import wait
+from ratchet.api.waiting import wait_resumably
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.evalsets.suite import load_suite
@@ -109,11 +109,7 @@ def optimize(
 
 
 def _finished(project: Project, search: Coroutine[Any, Any, Outcome]) -> OptimizeResult:
-    try:
-        found = wait(search)
-    except KeyboardInterrupt:
-        note("Interrupted. Every finished episode is kept; the same command goes on from here.")
-        raise
+    found = wait_resumably(search)
     message = found.message
     for proposal in found.proposals:
         write(path_of(project, proposal.id).with_name("README.md"), readme(proposal).encode())

@@ -13,7 +13,7 @@ from ratchet.optimizer.proposals.apply import accept, reject, revert, stale_reas
 from ratchet.optimizer.proposals.proposals import Proposal, load, load_all
 from ratchet.recorder.store.store import Store
 from ratchet.reporting import page, pages
-from ratchet.reporting.paths import prepare_html
+from ratchet.reporting.paths import prepare
 from ratchet.reporting.proposal_readme import readme
 from ratchet.reporting.verdict import VerdictReport
 from ratchet.reporting.verdict_wording import of_proposal, summary
@@ -53,7 +53,7 @@ def show_proposal(project: Project, reference: str, html: PathLike | None = None
     proposal = load(project, reference)
     view = ProposalView(proposal, stale_reasons(project, [proposal]).get(proposal.id))
     if html:
-        prepare_html(project, html)
+        prepare(project, html=html)
         page.save(html, pages.of_verdict(view.report(), Store(project), proposal))
     return view
 

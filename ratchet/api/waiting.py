@@ -7,6 +7,8 @@ from concurrent import futures
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from ratchet.api.terminal import note
+
 _Result = TypeVar("_Result")
 
 
@@ -22,6 +24,15 @@ def wait(work: Coroutine[Any, Any, _Result]) -> _Result:
         return asyncio.run(_until_terminated(work))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
+
+
+def wait_resumably(work: Coroutine[Any, Any, _Result], kept: str = "finished episode") -> _Result:
+    """`wait` for work that keeps a checkpoint."""
+    try:
+        return wait(work)
+    except KeyboardInterrupt:
+        note(f"Interrupted. Every {kept} is kept; the same command goes on from here.")
+        raise
 
 
 async def _until_terminated(work: Coroutine[Any, Any, _Result]) -> _Result:

@@ -29,7 +29,7 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    app.callback(invoke_without_command=True)(_options)
+    app.callback(invoke_without_command=True)(_version)
     for found in pkgutil.iter_modules(__path__):
         if not found.name.startswith("_"):
             module = importlib.import_module(f"{__name__}.{found.name}")
@@ -41,7 +41,7 @@ def build_app() -> typer.Typer:
     return app
 
 
-def _options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+def _version(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
     if version:
         from importlib.metadata import version as installed
 

@@ -5,52 +5,37 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-import typer
-
-from ratchet.api import terminal
 from ratchet.api.terminal import note as note
 from ratchet.keys import environment_keys, hide_keys
 from ratchet.reporting.screen import Block, Grid, Heading
-from ratchet.reporting.summary import summary_line as summary_line
 from ratchet.text import printable
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
-
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document; progress goes to stderr.")]
-HtmlOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write a report with plots and traces, as one HTML file.")
-]
 
 
 def say(text: str = "") -> None:
     print(printable(hide_keys(text)))
 
 
-def wrapped(text: str, indent: int = 0) -> None:
+def _wrapped(text: str, indent: int = 0) -> None:
     width = min(120, shutil.get_terminal_size((120, 24)).columns)
     margin = " " * indent
     hanging = margin + "  "
     say(textwrap.fill(text, width, initial_indent=margin, subsequent_indent=hanging, break_on_hyphens=False))
 
 
-def heading(text: str) -> None:
-    say()
-    wrapped(text)
-
-
 def print_blocks(blocks: Iterable[Block]) -> None:
     for block in blocks:
         if isinstance(block, Heading):
-            heading(block.text)
+            say()
+            _wrapped(block.text)
         elif isinstance(block, Grid):
             table(*block)
         elif block.wrap:
-            wrapped(block.text, block.indent)
+            _wrapped(block.text, block.indent)
         else:
             say(" " * block.indent + block.text)
 
@@ -80,16 +65,3 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with console.capture() as drawn:
         console.print(grid)
     print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
-
-
-def percent(rate: float | None, interval: Sequence[float] | None = None) -> str:
-    if rate is None:
-        return "n/a"
-    return f"{rate:.1%}" + (f" ({interval[0]:.1%} to {interval[1]:.1%})" if interval else "")
-
-
-@contextmanager
-def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
-    """A bar on standard error; call what it yields for each item done. Users' prints go there too."""
-    with redirect_stdout(sys.stderr), terminal.progress(label, total) as advance:
-        yield advance

@@ -1,22 +1,16 @@
 """`ratchet agreement`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, print_json, say, table
+from ratchet.cli._options import JsonFlag, LabelsOption, RunArgument
+from ratchet.cli._output import print_json, say, table
 from ratchet.errors import RatchetError
 from ratchet.text import listed, plural
 
 if TYPE_CHECKING:
     from ratchet.api.judges import Sheet
-
-RunArgument = Annotated[str | None, typer.Argument(help="A run's id or name. Default: the latest.")]
-LabelsOption = Annotated[
-    Path | None,
-    typer.Option(exists=True, help="A file with `episode` and `label`. Default: the stored labels."),
-]
 
 
 def command(

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ratchet.cli._output import HtmlOption, JsonFlag, print_blocks, print_json
+from ratchet.cli._options import HtmlOption, JsonFlag, RunArgument
+from ratchet.cli._output import print_blocks, print_json
 
 if TYPE_CHECKING:
     from ratchet.api.analyze import Analysis
@@ -15,7 +16,7 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 
 
 def command(
-    run: Annotated[str | None, typer.Argument(help="A run's id or name. Default: the latest.")] = None,
+    run: RunArgument = None,
     every: Annotated[bool, typer.Option("--all", help="Every run but the optimizer's, with trends.")] = False,
     tag: Annotated[str | None, _option("TAG", "Only the episodes with this tag.", "--tag")] = None,
     pattern: Annotated[str | None, _option("N", "Show one pattern's examples, by rank or id.")] = None,

@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
-from ratchet.cli._output import JsonFlag, print_blocks, print_json, say
+from ratchet.cli._options import JsonFlag, RunArgument
+from ratchet.cli._output import print_blocks, print_json, say
 
 
 def command(
-    run: Annotated[str | None, Argument(help="A run's id or name. Default: the latest.")] = None,
+    run: RunArgument = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="The model that reads. Default: the analyst.")
     ] = None,

@@ -6,15 +6,16 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ratchet.cli._output import HtmlOption, JsonFlag, print_json, say
-
-DetectorOption = Annotated[
-    list[str] | None,
-    Option(metavar="FILE.py:NAME", help="Score decisions with this function, and no model. Repeatable."),
-]
-LoggedModelOption = Annotated[
-    str | None, Option(help="The model of the control arm, if the log names none or one that is gone.")
-]
+from ratchet.cli._options import (
+    DetectorOption,
+    HtmlOption,
+    JsonFlag,
+    LoggedModelOption,
+    MarginOption,
+    MarkdownOption,
+    MaxCostOption,
+)
+from ratchet.cli._output import print_json, say
 
 
 def command(
@@ -36,17 +37,13 @@ def command(
     analyst: Annotated[str | None, Option(help="The model that scores decisions.")] = None,
     logged_model: LoggedModelOption = None,
     sample: Annotated[int, Option(min=1, help="The most conversations to test.")] = 200,
-    margin: Annotated[
-        float | None, Option(help="Pass if it is cheaper and loses less than this; 0.05 is five points.")
-    ] = None,
-    max_cost: Annotated[float | None, Option(min=1e-9, help="The most money to spend.")] = None,
+    margin: MarginOption = None,
+    max_cost: MaxCostOption = None,
     use_worn_holdout: Annotated[
         bool, Option("--use-worn-holdout", help="Test on conversations that have had five looks.")
     ] = False,
     concurrency: Annotated[int | None, Option(min=1, help="Conversations at once.")] = None,
-    markdown: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a report for a pull request.")
-    ] = None,
+    markdown: MarkdownOption = None,
     html: HtmlOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -56,21 +53,17 @@ def command(
     the same command goes on where it stopped.
     """
     from ratchet.api.backtest import backtest
-    from ratchet.files import write
-    from ratchet.keys import hide_keys
 
     with redirect_stdout(sys.stderr):  # a detector may print
         result = backtest(
             run, prompt=prompt, model=model, tools=tools, against=against, which=which,
             detectors=detector or (), analyst=analyst, logged_model=logged_model, sample=sample,
             margin=margin, max_cost=max_cost, use_worn_holdout=use_worn_holdout, concurrency=concurrency,
-            html=html,
+            markdown=markdown, html=html,
         )  # fmt: skip
     if as_json:
         print_json(result.to_dict())
     else:
         say(result.report().text())
         say("\nThe change passed." if result.passed else "\nThe change did not pass.")
-    if markdown:
-        write(markdown, hide_keys(result.markdown()).encode())
     raise typer.Exit(result.exit_status)

@@ -3,15 +3,16 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from ratchet.cli._output import JsonFlag, print_json, say
+from ratchet.cli._options import JsonFlag, SuiteArgument
+from ratchet.cli._output import print_json, say
 from ratchet.text import plural
 
 
 def command(
     out: Annotated[Path, Option(metavar="FOLDER", help="A new folder, or an earlier brief.")],
-    suite: Annotated[str | None, Argument(help="Needed only if there are several suites.")] = None,
+    suite: SuiteArgument = None,
     from_run: Annotated[
         str | None, Option("--from", metavar="RUN", help="Also include this run's failures and feedback.")
     ] = None,

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ratchet.cli._output import JsonFlag, note, print_json, say, table
+from ratchet.cli._options import JsonFlag, RunArgument
+from ratchet.cli._output import note, print_json, say, table
 from ratchet.errors import RatchetError
 
 app = typer.Typer(
@@ -16,7 +17,6 @@ app = typer.Typer(
 Target = Annotated[
     str | None, Argument(metavar="[SUITE_OR_FILE]", help="Not needed if ratchet.yaml has one suite.")
 ]
-RunArgument = Annotated[str | None, Argument(help="A run's id or name. Default: the latest.")]
 SuiteOption = Annotated[str | None, Option(help="The suite to add to; not needed if there is one.")]
 
 

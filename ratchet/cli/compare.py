@@ -2,7 +2,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from ratchet.cli._output import HtmlOption, JsonFlag, print_json, say
+from ratchet.cli._options import HtmlOption, JsonFlag
+from ratchet.cli._output import print_json, say
 
 
 def command(

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, note, say
+from ratchet.cli._options import JsonFlag
+from ratchet.cli._output import note, say
 from ratchet.text import shorten
 
 if TYPE_CHECKING:

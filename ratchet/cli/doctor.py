@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, print_json, say
+from ratchet.cli._options import JsonFlag
+from ratchet.cli._output import print_json, say
 
 
 def command(

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ratchet.cli._output import HtmlOption, JsonFlag, note, print_json, say, table
+from ratchet.cli._options import HtmlOption, JsonFlag
+from ratchet.cli._output import note, print_json, say, table
 
 if TYPE_CHECKING:
     from ratchet.api.evaluate import EvalResult

@@ -1,16 +1,26 @@
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from ratchet.cli._output import HtmlOption, JsonFlag, print_json, say
+from ratchet.cli._options import (
+    BudgetOption,
+    ConcurrencyOption,
+    HtmlOption,
+    JsonFlag,
+    MarginOption,
+    MarkdownOption,
+    MaxCostOption,
+    SuiteArgument,
+    WornFlag,
+)
+from ratchet.cli._output import print_json, say
 
 
 def command(
-    suite: Annotated[str | None, Argument(help="Needed only if there are several suites.")] = None,
+    suite: SuiteArgument = None,
     against: Annotated[str, Option(metavar="REF", help="The git commit, branch or tag to beat.")] = "HEAD",
     validation: Annotated[
         bool,
@@ -22,19 +32,13 @@ def command(
         bool,
         Option("--whole-suite", help="Test on every split, for a change that was not learnt from the cases."),
     ] = False,
-    margin: Annotated[
-        float | None, Option(help="Pass if it is cheaper and loses less than this; 0.05 is five points.")
-    ] = None,
-    budget: Annotated[int | None, Option(min=1, metavar="EPISODES", help="The most episodes to run.")] = None,
-    max_cost: Annotated[float | None, Option(min=1e-9, help="The most money to spend.")] = None,
+    margin: MarginOption = None,
+    budget: BudgetOption = None,
+    max_cost: MaxCostOption = None,
     seed: Annotated[int, Option(help="Orders the cases. Splits never depend on it.")] = 0,
-    use_worn_holdout: Annotated[
-        bool, Option("--use-worn-holdout", help="Test on cases that have had five looks. It is recorded.")
-    ] = False,
-    concurrency: Annotated[int | None, Option(min=1, help="Episodes at once.")] = None,
-    markdown: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a report for a pull request.")
-    ] = None,
+    use_worn_holdout: WornFlag = False,
+    concurrency: ConcurrencyOption = None,
+    markdown: MarkdownOption = None,
     html: HtmlOption = None,
     as_json: JsonFlag = False,
 ) -> None:

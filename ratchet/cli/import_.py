@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, note, print_json, say
+from ratchet.cli._options import JsonFlag
+from ratchet.cli._output import note, print_json, say
 from ratchet.text import plural
 
 if TYPE_CHECKING:

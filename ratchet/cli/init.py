@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ratchet.cli._output import JsonFlag, note, print_json, say, table
+from ratchet.cli._options import JsonFlag
+from ratchet.cli._output import note, print_json, say, table
 
 if TYPE_CHECKING:
     from ratchet.api.init import Adopted

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, note
+from ratchet.cli._options import JsonFlag
+from ratchet.cli._output import note
 from ratchet.cli.import_ import report
 
 

@@ -5,8 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, print_json, say
-from ratchet.cli.backtest import DetectorOption, LoggedModelOption
+from ratchet.cli._options import (
+    BudgetOption,
+    ConcurrencyOption,
+    DetectorOption,
+    JsonFlag,
+    LoggedModelOption,
+    MaxCostOption,
+    SuiteArgument,
+    WornFlag,
+)
+from ratchet.cli._output import print_json, say
 from ratchet.text import plural
 
 if TYPE_CHECKING:
@@ -14,11 +23,9 @@ if TYPE_CHECKING:
 
 
 def command(
-    suite: Annotated[str | None, typer.Argument(help="Needed only if there are several suites.")] = None,
-    budget: Annotated[
-        int | None, typer.Option(min=1, metavar="EPISODES", help="The most episodes to run.")
-    ] = None,
-    max_cost: Annotated[float | None, typer.Option(min=1e-9, help="The most money to spend.")] = None,
+    suite: SuiteArgument = None,
+    budget: BudgetOption = None,
+    max_cost: MaxCostOption = None,
     seed: Annotated[
         int, typer.Option(help="Orders the cases and picks the examples. Splits never depend on it.")
     ] = 0,
@@ -32,11 +39,8 @@ def command(
             help="With --from: learn only from the run, and test on every case. Default: with few cases."
         ),
     ] = None,
-    use_worn_holdout: Annotated[
-        bool,
-        typer.Option("--use-worn-holdout", help="Test on cases that have had five looks. It is recorded."),
-    ] = False,
-    concurrency: Annotated[int | None, typer.Option(min=1, help="Episodes at once.")] = None,
+    use_worn_holdout: WornFlag = False,
+    concurrency: ConcurrencyOption = None,
     executor: Annotated[str, typer.Option(help="local, ray, or ray:N for N workers.")] = "local",
     backtest: Annotated[
         str | None,

@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratchet.cli._output import HtmlOption, JsonFlag, note, print_json, say, table
+from ratchet.cli._options import HtmlOption, JsonFlag
+from ratchet.cli._output import note, print_json, say, table
 
 if TYPE_CHECKING:
     from ratchet.api.proposals import Proposal

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from ratchet.cli._options import HostOption, PortOption
 from ratchet.cli._output import note
 
 
@@ -14,8 +15,8 @@ def command(
             metavar="URL", help="The provider's base URL, such as https://api.openai.com/v1, or local:MODEL."
         ),
     ],
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 4319,
-    host: Annotated[str, typer.Option(help="Any but loopback needs RATCHET_TOKEN.")] = "127.0.0.1",
+    port: PortOption = 4319,
+    host: HostOption = "127.0.0.1",
     name: Annotated[str, typer.Option(help="The run that new conversations join.")] = "live",
 ) -> None:
     """Relay an application's model requests, and record its conversations."""

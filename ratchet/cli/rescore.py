@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, note, print_json, say
+from ratchet.cli._options import JsonFlag, RunArgument
+from ratchet.cli._output import note, print_json, say
 
 
 def command(
-    run: Annotated[str | None, typer.Argument(help="A run's id or name. Default: the latest.")] = None,
+    run: RunArgument = None,
     suite: Annotated[
         str | None, typer.Option(help="Whose cases and scorers to use. Default: the run's.")
     ] = None,

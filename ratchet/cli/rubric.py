@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, print_json, say, table
-from ratchet.cli.agreement import LabelsOption, RunArgument
+from ratchet.cli._options import JsonFlag, LabelsOption, RunArgument
+from ratchet.cli._output import print_json, say, table
 
 
 def command(

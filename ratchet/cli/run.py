@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag
+from ratchet.cli._options import JsonFlag
 
 
 def command(

@@ -2,12 +2,13 @@ from typing import Annotated
 
 import typer
 
+from ratchet.cli._options import HostOption, PortOption
 from ratchet.cli._output import note
 
 
 def command(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 4318,
-    host: Annotated[str, typer.Option(help="Any but loopback needs RATCHET_TOKEN.")] = "127.0.0.1",
+    port: PortOption = 4318,
+    host: HostOption = "127.0.0.1",
     name: Annotated[str, typer.Option(help="The run that new traces join.")] = "live",
 ) -> None:
     """Receive OpenTelemetry traces over OTLP/HTTP."""

@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, note, print_json, table
+from ratchet.cli._options import JsonFlag
+from ratchet.cli._output import note, print_json, table
 
 _SHOWN = 1000
 _WIDEST = 10  # with more columns, each row is a list

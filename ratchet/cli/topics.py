@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from ratchet.cli._output import JsonFlag, print_blocks, print_json
+from ratchet.cli._options import JsonFlag, RunArgument
+from ratchet.cli._output import print_blocks, print_json
 
 
 def command(
-    run: Annotated[str | None, typer.Argument(help="A run's id or name. Default: the latest.")] = None,
+    run: RunArgument = None,
     lexical: Annotated[bool, typer.Option("--lexical", help="Group by wording, with no model.")] = False,
     as_json: JsonFlag = False,
 ) -> None:

@@ -18,6 +18,10 @@ def between(interval: Interval | None) -> str:
     return "" if interval is None else f"{interval[0]:.1%} to {interval[1]:.1%}"
 
 
+def interval_note(interval: Interval | None) -> str:
+    return f"95% interval {between(interval)}"
+
+
 def rate(value: float | None, interval: Interval | None) -> str:
     return f"{percent(value)} ({between(interval)})" if interval else percent(value)
 

@@ -21,7 +21,7 @@ def estimate_sentence(estimate: Estimate) -> str:
 
 
 def rate_sentence(found: AuditResult) -> str:
-    share = f"{amounts.percent(found.failure_rate)} (95% interval {amounts.between(found.interval)})"
+    share = f"{amounts.percent(found.failure_rate)} ({amounts.interval_note(found.interval)})"
     return f"{found.flagged:,} of {plural(found.read, 'conversation')} look failed: {share}, model-labelled."
 
 
@@ -99,7 +99,7 @@ def _patterns(found: AuditResult) -> Iterator[Block]:
         columns["passed"] = [f"{pattern.passed:,}" for pattern in patterns]
     columns["pattern (model-labelled)"] = [pattern.title for pattern in patterns]
     yield Paragraph()
-    yield Grid(list(columns), list(zip(*columns.values(), strict=True)))
+    yield Grid.of(columns)
     if any(pattern.significant for pattern in patterns):
         yield Paragraph("* More common in failures beyond chance (5% false-discovery rate).")
     if any(pattern.by_wording for pattern in patterns):

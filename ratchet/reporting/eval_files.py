@@ -12,6 +12,7 @@ from ratchet.evalsets.running.report_rows import ReportRow
 from ratchet.evalsets.running.result import EvalResult
 from ratchet.evalsets.running.run_checks import STATUS
 from ratchet.personal import disguise
+from ratchet.reporting.amounts import between, percent
 from ratchet.text import markdown_text, printable, shorten, spreadsheet_cell
 
 _JUNIT_TAGS = {"failed": "failure", "errored": "error", "unscored": "skipped"}
@@ -68,8 +69,8 @@ def _junit(evaluation: Evaluation) -> str:
 
 
 def _markdown(result: EvalResult) -> str:
-    rate = "n/a" if result.pass_rate is None else f"{result.pass_rate:.1%}"
-    interval = "{:.1%} to {:.1%}".format(*result.interval) if result.interval else "n/a"
+    rate = "n/a" if result.pass_rate is None else percent(result.pass_rate)
+    interval = between(result.interval) or "n/a"
     unscored = result.pass_rate is None and not result.exit_status
     headline = "ran, but nothing was scored" if unscored else STATUS[result.exit_status]
     lines = [

@@ -1,6 +1,6 @@
 """What a report for a terminal is made of. `cli._output.print_blocks` prints them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -19,6 +19,10 @@ class Heading(NamedTuple):
 class Grid(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Sequence[object]]) -> "Grid":
+        return cls(list(columns), list(zip(*columns.values(), strict=True)))
 
 
 Block = Paragraph | Heading | Grid

@@ -33,7 +33,7 @@ def tools_blocks(report: Report) -> Iterator[Block]:
     }
     columns = {name: cells for name, cells in columns.items() if any(cells)}
     yield Paragraph()
-    yield Grid(list(columns), list(zip(*columns.values(), strict=True)))
+    yield Grid.of(columns)
     if len(real) > _TOOLS:
         yield Paragraph(f"{plural(len(real) - _TOOLS, 'more tool')}, listed by --json.")
     for tool in [tool for tool in tools if tool.error_templates][:5]:

@@ -22,7 +22,7 @@ def topics_blocks(name: str, found: Topics) -> Iterator[Block]:
     columns["typical request"] = [shorten(topic.example, 60) for topic in topics]
     if topics:
         yield Paragraph()
-        yield Grid(list(columns), list(zip(*columns.values(), strict=True)))
+        yield Grid.of(columns)
     if any(topic.significant for topic in topics):
         yield Paragraph("* Fails more often than the other topics, beyond chance (5% false-discovery rate).")
     for text in found.notes:

@@ -52,7 +52,7 @@ def failure_tile(visit: Visit, run_id: str) -> Tile | None:
     if not (found := audited.findings_of(visit, run_id)):
         return None
     counts = count(found.flagged, among(run_id, FLAGGED)), " of ", count(found.read, among(run_id, READ))
-    note = counts, f" read; 95% interval {amounts.between(found.interval)}"
+    note = counts, f" read; {amounts.interval_note(found.interval)}"
     return "Look failed (model-labelled)", amounts.percent(found.failure_rate), note
 
 
@@ -124,7 +124,7 @@ def _findings(visit: Visit, found: AuditResult) -> Content:
             (
                 "Failed, corrected by your labels",
                 amounts.percent(fixed.failure_rate if fixed else None),
-                f"95% interval {amounts.between(fixed.interval)}" if fixed else random,
+                amounts.interval_note(fixed.interval) if fixed else random,
             ),
             agreed is not None
             and (

@@ -61,13 +61,13 @@ def _agreement(visit: Visit, found: Agreement, run_id: str) -> Content:
             (
                 "Agreement",
                 amounts.percent(found.agreement),
-                f"95% interval {amounts.between(found.interval)}",
+                amounts.interval_note(found.interval),
             ),
             ("Agreement beyond chance", kappa, "Cohen's kappa: 0 is chance, and 1 is perfect"),
             (
                 "Corrected pass rate",
                 amounts.percent(rate.rate if rate else None),
-                rate is not None and f"95% interval {amounts.between(rate.interval)}",
+                rate is not None and amounts.interval_note(rate.interval),
             ),
         ),
         tag("p.muted", " ".join(notes)),

@@ -93,7 +93,7 @@ def _pass_rate(visit: Visit, selected: Selected) -> Tile:
         return (
             "Pass rate",
             amounts.percent(summary.pass_rate),
-            (f"95% interval {amounts.between(summary.interval)}", source),
+            (amounts.interval_note(summary.interval), source),
         )
     if state is None or not summary.unscored:
         return "Pass rate", amounts.UNKNOWN, "too few episodes have an outcome"

@@ -46,6 +46,6 @@ def standing(state: RunState, progress: SampleProgress | None) -> Content:
     labels = link(url.to("episodes", run=state.run.id, queue="counted"), f"{progress.labels:,} random labels")
     return (
         tag("b", f"Pass rate {amounts.percent(rate)}"),
-        (f" (95% interval {amounts.between(interval)}), from ", labels, f" on {drawn_from}."),
+        (f" ({amounts.interval_note(interval)}), from ", labels, f" on {drawn_from}."),
         gap,
     )

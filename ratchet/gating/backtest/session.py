@@ -15,7 +15,7 @@ from ratchet.config.analyst import Analyst
 from ratchet.config.optimize import OptimizeConfig
 from ratchet.errors import CannotJudge, RatchetError
 from ratchet.files import read_text
-from ratchet.gating import design
+from ratchet.gating import design, gate_results
 from ratchet.gating.backtest import good_actions, stored
 from ratchet.gating.backtest.change import RequestChange
 from ratchet.gating.backtest.faults import ByAnalyst, ByDetectors, FaultFinder
@@ -173,13 +173,12 @@ class Backtest:
         if self.asker.stopped and not replayer.capped:
             test.void(f"{self.asker.stopped} The same command goes on from here.")
         redactor = Redactor(project.config)
-        result = write_up(
-            test, self.ledger, lambda text: disguise(redactor.text(text)), stored.load_all(project)
-        )
+        earlier = gate_results.load_all(project, kind="backtests")
+        result = write_up(test, self.ledger, lambda text: disguise(redactor.text(text)), earlier)
         figures = self._figures(test, tested, described)
         result = replace(result, slices=(), diff=replayer.changes[spec.hash].diff, backtest=figures)
         result = redactor.value(result)
-        stored.save(project, result)
+        gate_results.save(project, result)
         return result
 
     def finish(self) -> None:

@@ -1,14 +1,15 @@
-"""The results of backtests, and the replies of unfinished ones, kept in .ratchet/backtests."""
+"""Where the replies of unfinished backtests wait, and what `prune` takes out of those and of results."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ratchet.config import Project
-from ratchet.files import state_path, write
+from ratchet.files import state_path
+from ratchet.gating import gate_results
 from ratchet.gating.backtest.figures import ChangedDecision, Shift
-from ratchet.gating.holdout_result import FILE_NAME, HoldoutResult, encode, read_all
+from ratchet.gating.holdout_result import HoldoutResult
 
 _PRUNED = "(pruned)"
 
@@ -17,22 +18,13 @@ def journal_path(project: Project, checkpoint_id: str) -> Path:
     return _folder(project) / f"{checkpoint_id}.jsonl"
 
 
-def save(project: Project, result: HoldoutResult) -> None:
-    write(_folder(project) / result.id / FILE_NAME, encode(result).encode())
-
-
-def load_all(project: Project, warn: Callable[[str], None] = lambda _: None) -> list[HoldoutResult]:
-    """Newest first."""
-    return read_all(_folder(project), HoldoutResult, warn)
-
-
 def forget(project: Project, episode_ids: Collection[str]) -> None:
     """Remove what was quoted from these conversations. Verdicts and figures stay."""
     for journal in _folder(project).glob("*.jsonl"):  # a reply does not say which conversation it is to
         journal.unlink(missing_ok=True)
-    for result in load_all(project):
+    for result in gate_results.load_all(project, kind="backtests"):
         if (unquoted := _unquoted(result, episode_ids)) != result:
-            save(project, unquoted)
+            gate_results.save(project, unquoted)
 
 
 def _unquoted(result: HoldoutResult, gone: Collection[str]) -> HoldoutResult:
