@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import msgspec
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+Frame: TypeAlias = "DataFrame"  # pandas is imported only when one is made
 PathLike = str | os.PathLike[str]
 
 
@@ -25,7 +26,7 @@ def plain(document: dict[str, Any]) -> dict[str, Any]:
     return dict(msgspec.to_builtins(document, enc_hook=str))
 
 
-def frame_of(rows: Iterable[Any]) -> "DataFrame":
+def frame_of(rows: Iterable[Any]) -> Frame:
     """A table of dicts, records or dataclasses."""
     import pandas
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ratchet.analyzer.browse import RunState
 from ratchet.analyzer.paired_runs import Metric, Pairing, pair_runs
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
-from ratchet.results import frame_of, plain
+from ratchet.results import Frame, frame_of, plain
 from ratchet.stats.bounded import p_greater
 from ratchet.stats.paired import Pair, Paired, compare_pairs, difference, differences, mean, rates
 from ratchet.stats.power import cases_to_settle
@@ -16,10 +16,6 @@ from ratchet.stats.regression import LARGE_DROP
 from ratchet.stats.slice_drops import Slice, compare_slices
 from ratchet.stats.spending import Usage, usage_of
 from ratchet.text import plural
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
 
 _ALPHA = 0.025  # for each end of the interval
 
@@ -55,7 +51,7 @@ class Comparison(Paired):
     def to_dict(self) -> dict[str, Any]:
         return plain({part.name: getattr(self, part.name) for part in fields(self) if part.repr})
 
-    def frame(self) -> "DataFrame":
+    def frame(self) -> Frame:
         """One row for each paired case, with its mean in each run."""
         return frame_of(
             {"case": case, "input": self.requests[case], "base": mean(pair.base), "new": mean(pair.new)}

@@ -2,16 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ratchet.analyzer.detectors import DETECTORS
 from ratchet.analyzer.detectors.base import CATCH_ALL, HINT, PASSING_ATTEMPTS, SIGNAL
 from ratchet.analyzer.patterns import Failure, Pattern, pattern_id, title
 from ratchet.analyzer.scope import create_table, rows
+from ratchet.recorder.store.store import StoreConnection
 from ratchet.stats.association import FALSE_DISCOVERY_RATE, CaseAttempts, Population, q_values
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 EXAMPLES = 5
 LEAST_LIFT = 1.5  # below this a pattern explains no failure
@@ -123,7 +121,7 @@ QUALIFY e.tool IS NOT NULL AND times >= 3 AND times > sum(times) OVER (PARTITION
 """
 
 
-def diagnose(connection: "DuckDBPyConnection", by_frequency: bool) -> Diagnosis:
+def diagnose(connection: StoreConnection, by_frequency: bool) -> Diagnosis:
     """Reads the table `findings`."""
     connection.execute(_MARKS)
     evidence = _evidence(connection)
@@ -157,7 +155,7 @@ def diagnose(connection: "DuckDBPyConnection", by_frequency: bool) -> Diagnosis:
     return Diagnosis(seen, failures, marks)
 
 
-def _patterns(connection: "DuckDBPyConnection", evidence: dict[int, dict[str, Any]]) -> dict[int, Pattern]:
+def _patterns(connection: StoreConnection, evidence: dict[int, dict[str, Any]]) -> dict[int, Pattern]:
     prompts = defaultdict(list)
     for key, prompt in rows(connection, _PROMPTS):
         prompts[key].append(prompt)
@@ -220,7 +218,7 @@ def _patterns(connection: "DuckDBPyConnection", evidence: dict[int, dict[str, An
     return patterns
 
 
-def _evidence(connection: "DuckDBPyConnection") -> dict[int, dict[str, Any]]:
+def _evidence(connection: StoreConnection) -> dict[int, dict[str, Any]]:
     """Lift and significance. Patterns seen only in passes count as tests too, or the rate would not hold."""
     shapes: dict[int, dict[CaseAttempts, int]] = defaultdict(dict)
     for population, *case, times in rows(

@@ -1,15 +1,11 @@
 """Each episode's time, tokens and cost, for health figures, trends and alerts alike."""
 
-from typing import TYPE_CHECKING
-
 from ratchet.analyzer.scope import create_table
 from ratchet.config.prices import Prices
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from ratchet.recorder.store.store import StoreConnection
 
 
-def create_spending(connection: "DuckDBPyConnection", prices: Prices) -> None:
+def create_spending(connection: StoreConnection, prices: Prices) -> None:
     """The table `spending`: each episode's time, tokens and cost. Prices fill in unrecorded costs."""
     own = [
         (name, p.input, p.output, p.input if p.cached is None else p.cached)

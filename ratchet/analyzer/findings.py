@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ratchet.analyzer.audit.detector import audit_findings
 from ratchet.analyzer.detectors import DETECTORS
@@ -13,9 +13,7 @@ from ratchet.analyzer.reasons import reason_groups
 from ratchet.analyzer.roles import UNKNOWN, Role
 from ratchet.analyzer.scope import create_table
 from ratchet.facts.errors import REJECTIONS
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from ratchet.recorder.store.store import StoreConnection
 
 _CONTEXT = f"""
 CREATE TEMP TABLE current_scores AS
@@ -136,12 +134,12 @@ _DETECTED = {
 }
 
 
-def detected(connection: "DuckDBPyConnection") -> dict[str, Any]:
+def detected(connection: StoreConnection) -> dict[str, Any]:
     """What `detect` found, as Arrow tables that outlive the connection."""
     return {name: connection.sql(select).to_arrow_table() for name, select in _DETECTED.items()}
 
 
-def restore(connection: "DuckDBPyConnection", tables: Mapping[str, Any]) -> None:
+def restore(connection: StoreConnection, tables: Mapping[str, Any]) -> None:
     """Stands in for `detect` on some of the episodes that it has been run on."""
     for name, table in tables.items():
         connection.register("kept", table)
@@ -150,7 +148,7 @@ def restore(connection: "DuckDBPyConnection", tables: Mapping[str, Any]) -> None
 
 
 def detect(
-    connection: "DuckDBPyConnection",
+    connection: StoreConnection,
     roles: Mapping[str, Role],
     root: Path,
     custom: Sequence[str],

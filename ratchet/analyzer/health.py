@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ratchet.analyzer.episode_costs import create_spending
 from ratchet.analyzer.scope import rows
 from ratchet.config import Config
+from ratchet.recorder.store.store import StoreConnection
 from ratchet.stats.summary import Summary
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 Unit = Literal["share", "seconds", "tokens", "cost"]
 
@@ -57,7 +55,7 @@ def _share(part: float, total: int) -> tuple[float | None, int]:
     return part / total if total else None, total
 
 
-def health(connection: "DuckDBPyConnection", summary: Summary, config: Config) -> Health:
+def health(connection: StoreConnection, summary: Summary, config: Config) -> Health:
     limits = config.analysis.thresholds
     create_spending(connection, config.prices)
     repeated, flaky = rows(
@@ -104,7 +102,7 @@ def _latency(
     yield _measure(f"{name}_p95", f"{label} p95", "seconds", p95, samples, most=most)
 
 
-def _call_measures(connection: "DuckDBPyConnection", config: Config) -> Iterator[Measure]:
+def _call_measures(connection: StoreConnection, config: Config) -> Iterator[Measure]:
     limits = config.analysis.thresholds
     answered, refused, *latency = rows(
         connection,
@@ -134,7 +132,7 @@ def _call_measures(connection: "DuckDBPyConnection", config: Config) -> Iterator
     )
 
 
-def _episode_measures(connection: "DuckDBPyConnection", config: Config) -> Iterator[Measure]:
+def _episode_measures(connection: StoreConnection, config: Config) -> Iterator[Measure]:
     limits = config.analysis.thresholds
     quantiles, timed = rows(
         connection, "SELECT quantile_cont(latency_ms, [0.5, 0.95]), count(latency_ms) FROM spending"

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -11,16 +10,14 @@ from ratchet.analyzer.detectors.base import Computed
 from ratchet.analyzer.scope import rows
 from ratchet.facts.answer import LONGEST_LABEL, find_words, label_text
 from ratchet.numerals import only_number
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from ratchet.recorder.store.store import StoreConnection
 
 _MOST_LABELS = 1000
 _MOST_NUMBERS = 10  # more are amounts, and not ratings
 _CHOICE = re.compile(r"Chose (?!no single)(.+?), not ")  # the `choice` scorer's reason
 
 
-def confusions(connection: "DuckDBPyConnection") -> Iterator[Computed]:
+def confusions(connection: StoreConnection) -> Iterator[Computed]:
     wrong = rows(
         connection,
         """SELECT ep, argument, key, detail, reason FROM seen LEFT JOIN (
@@ -47,7 +44,7 @@ def confusions(connection: "DuckDBPyConnection") -> Iterator[Computed]:
             yield Computed("unknown_label", ep, detail=detail)
 
 
-def recurring_labels(connection: "DuckDBPyConnection") -> dict[str, str]:
+def recurring_labels(connection: StoreConnection) -> dict[str, str]:
     """Each label as it is compared and as it is spelt. Expected answers are labels if they mostly recur.
 
     Option letters are left out: B in one question has nothing in common with B in the next.

@@ -2,17 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ratchet.analyzer.patterns import OTHER_FAULTS, Pattern
 from ratchet.analyzer.scope import create_table
+from ratchet.recorder.store.store import StoreConnection
 from ratchet.stats.association import FALSE_DISCOVERY_RATE, q_values
 from ratchet.stats.rises import OBSERVATION, Observations, share_rise
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ FROM could c JOIN wanted w ON w.id = c.id LEFT JOIN marks m ON m.ep = c.ep AND m
 """
 
 
-def observe(connection: "DuckDBPyConnection", select: str) -> dict[str, Observations]:
+def observe(connection: StoreConnection, select: str) -> dict[str, Observations]:
     """By name, from a query for a name, an `ep`, a part and a total. Their times are left at 0."""
     found = connection.sql(
         f"""SELECT name, list(ep), list(unit), list(0), list(part::DOUBLE), list(total)
@@ -60,7 +58,7 @@ def observe(connection: "DuckDBPyConnection", select: str) -> dict[str, Observat
 
 
 def prevalence(
-    connection: "DuckDBPyConnection", tables: Mapping[str, Any], patterns: Sequence[Pattern], at_most: bool
+    connection: StoreConnection, tables: Mapping[str, Any], patterns: Sequence[Pattern], at_most: bool
 ) -> dict[str, Observations]:
     """By pattern id, for those that could show at all. `tables` has `marks`, `attempts` and `asked`.
 

@@ -1,15 +1,12 @@
 """What the traces lack or get wrong, and so what an analysis of them cannot know."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ratchet.analyzer.scope import rows
 from ratchet.errors import RatchetError
+from ratchet.recorder.store.store import StoreConnection
 from ratchet.stats.summary import Summary
 from ratchet.text import plural, shorten
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ _FLAWS = {
 }
 
 
-def quality(connection: "DuckDBPyConnection") -> list[Issue]:
+def quality(connection: StoreConnection) -> list[Issue]:
     tests = ", ".join(
         f"(count(*) FILTER ({test}), arg_min(e.id, ep) FILTER ({test}))" for test, _ in _GAPS.values()
     )
@@ -67,7 +64,7 @@ def episodes_with_issue(name: str) -> str:
     return f"SELECT ep FROM data.episodes e JOIN ({outcomes}) USING (ep) WHERE {_GAPS[name][0]}"
 
 
-def notes(connection: "DuckDBPyConnection", summary: Summary, max_errored: float) -> list[str]:
+def notes(connection: StoreConnection, summary: Summary, max_errored: float) -> list[str]:
     """The limits of what these episodes can show, in sentences."""
     traced, with_calls, unreferenced, alone, unfinished = rows(
         connection,

@@ -3,15 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ratchet.analyzer.detectors.base import Computed
 from ratchet.analyzer.scope import rows
 from ratchet.grouping.mistakes import group_faults
+from ratchet.recorder.store.store import StoreConnection
 from ratchet.text import shorten
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 _PREAMBLE = re.compile(r"""^The answer "(?:[^"\\]|\\.)*"|\S+\.py:\w+""")
 _GRADE = r"(?:(?:final |overall )?(?:verdict|result|grade)\W{1,8}fail(?:s|ed)?|(?-i:FAIL(?:ED)?))\b"
@@ -20,7 +17,7 @@ _VERDICT = re.compile(  # a judge's, as the first or the last sentence of its re
 )
 
 
-def reason_groups(connection: "DuckDBPyConnection") -> Iterator[Computed]:
+def reason_groups(connection: StoreConnection) -> Iterator[Computed]:
     """Each group that recurs is titled with its most typical reason."""
     by_rubric = defaultdict(list)
     for rubric, *failure in rows(

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 
 from ratchet.analyzer.scope import rows
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from ratchet.recorder.store.store import StoreConnection
 
 
 def _words(text: str) -> frozenset[str]:
@@ -84,7 +82,7 @@ def is_read(name: str) -> bool:
     return role is not None and not role.mutates and role != HANDS_OVER
 
 
-def tool_roles(connection: "DuckDBPyConnection", settings: Mapping[str, bool]) -> dict[str, Role]:
+def tool_roles(connection: StoreConnection, settings: Mapping[str, bool]) -> dict[str, Role]:
     """For each tool that was called or expected."""
     declared: dict[str, bool] = {}
     for (text,) in rows(

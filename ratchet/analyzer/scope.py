@@ -4,14 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ratchet.facts.fact import as_json
 from ratchet.recorder.store.reviews import rate_basis
-from ratchet.recorder.store.store import Store
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from ratchet.recorder.store.store import Store, StoreConnection
 
 
 @dataclass(frozen=True)
@@ -80,7 +77,7 @@ class Selection:
             self._table = connection.sql(select, params=parameters or None).to_arrow_table()
 
     @contextmanager
-    def open(self) -> Iterator["DuckDBPyConnection"]:
+    def open(self) -> Iterator[StoreConnection]:
         with self._store.read() as connection:
             if self._narrowed:  # its few queries do not repay a copy
                 connection.register("scope", self._table)
@@ -90,11 +87,11 @@ class Selection:
             yield connection
 
 
-def rows(connection: "DuckDBPyConnection", sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+def rows(connection: StoreConnection, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
     return connection.execute(sql, parameters).fetchall()
 
 
-def create_table(connection: "DuckDBPyConnection", name: str, columns: str, values: Sequence[Any]) -> None:
+def create_table(connection: StoreConnection, name: str, columns: str, values: Sequence[Any]) -> None:
     """A temporary table of these rows. `columns` reads like `tool VARCHAR, calls BIGINT`."""
     select = ", ".join(
         f"""unnest(from_json(?, '["{kind}"]')) AS {column}"""

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -12,11 +12,9 @@ from ratchet.analyzer.roles import Role
 from ratchet.analyzer.scope import rows
 from ratchet.facts.errors import REJECTIONS
 from ratchet.facts.fact import as_json, clip, leaves
+from ratchet.recorder.store.store import StoreConnection
 from ratchet.stats.association import FALSE_DISCOVERY_RATE, CaseAttempts, Population, q_values
 from ratchet.stats.rates import Interval, clustered_wilson
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 SAMPLE = 500  # of a tool's failing calls, and of its good ones, searched for telling arguments
 _DIGITS = re.compile(r"\d+")
@@ -80,7 +78,7 @@ class Lead:
     passed: int
 
 
-def leads(connection: "DuckDBPyConnection", unexplained: Sequence[str], passes: int) -> list[Lead]:
+def leads(connection: StoreConnection, unexplained: Sequence[str], passes: int) -> list[Lead]:
     if not (unexplained and passes):
         return []
     found = rows(
@@ -98,7 +96,7 @@ def leads(connection: "DuckDBPyConnection", unexplained: Sequence[str], passes: 
     return [Lead(*row) for row in found]
 
 
-def tool_stats(connection: "DuckDBPyConnection", roles: Mapping[str, Role]) -> list[ToolStats]:
+def tool_stats(connection: StoreConnection, roles: Mapping[str, Role]) -> list[ToolStats]:
     """Those with the most errors come first."""
     connection.execute(
         """CREATE TEMP TABLE calls AS SELECT ep, unit, call, step, name, ok, latency_ms, retries
@@ -146,7 +144,7 @@ def tool_stats(connection: "DuckDBPyConnection", roles: Mapping[str, Role]) -> l
     ]
 
 
-def _templates(connection: "DuckDBPyConnection") -> dict[str, list[ErrorTemplate]]:
+def _templates(connection: StoreConnection) -> dict[str, list[ErrorTemplate]]:
     found = defaultdict(list)
     for tool, *template in rows(
         connection,
@@ -159,7 +157,7 @@ def _templates(connection: "DuckDBPyConnection") -> dict[str, list[ErrorTemplate
     return found
 
 
-def _telling_arguments(connection: "DuckDBPyConnection") -> dict[str, tuple[TellingArgument, ...]]:
+def _telling_arguments(connection: StoreConnection) -> dict[str, tuple[TellingArgument, ...]]:
     samples = defaultdict(list)
     for name, *call in rows(
         connection,

@@ -2,16 +2,14 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from ratchet.analyzer.episode_costs import create_spending
 from ratchet.analyzer.scope import rows
 from ratchet.config.prices import Prices
+from ratchet.recorder.store.store import StoreConnection
 from ratchet.records import AGENT_FAULTS
 from ratchet.stats.summary import CaseCounts, Summary, summarise
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 By = Literal["day", "agent", "run"]
 
@@ -33,14 +31,14 @@ class Point:
     tool_success: float | None
 
 
-def _create_keyed(connection: "DuckDBPyConnection", by: By) -> None:
+def _create_keyed(connection: StoreConnection, by: By) -> None:
     connection.execute(
         f"""CREATE TEMP TABLE keyed AS SELECT scope.*, {_KEYS[by]} AS key
         FROM scope JOIN data.episodes e USING (ep)"""
     )
 
 
-def summaries(connection: "DuckDBPyConnection", table: str, key: str) -> dict[str, Summary]:
+def summaries(connection: StoreConnection, table: str, key: str) -> dict[str, Summary]:
     """The summary of each group of a table like `scope`."""
     found = _summaries(connection, table, key, "outcome")
     select = f"""SELECT {key}, count(*) FILTER (rated = 'undecided') FROM {table}
@@ -51,7 +49,7 @@ def summaries(connection: "DuckDBPyConnection", table: str, key: str) -> dict[st
     return found
 
 
-def _summaries(connection: "DuckDBPyConnection", table: str, key: str, outcome: str) -> dict[str, Summary]:
+def _summaries(connection: StoreConnection, table: str, key: str, outcome: str) -> dict[str, Summary]:
     cases, verdicts = defaultdict(list), Counter[str]()
     for group, *counts, scored in rows(
         connection,
@@ -67,7 +65,7 @@ def _summaries(connection: "DuckDBPyConnection", table: str, key: str, outcome: 
     return {group: summarise(counts).given(verdicts[group]) for group, counts in cases.items()}
 
 
-def trend(connection: "DuckDBPyConnection", by: By, prices: Prices) -> list[Point]:
+def trend(connection: StoreConnection, by: By, prices: Prices) -> list[Point]:
     """Oldest first."""
     _create_keyed(connection, by)
     create_spending(connection, prices)
@@ -86,13 +84,13 @@ def trend(connection: "DuckDBPyConnection", by: By, prices: Prices) -> list[Poin
     ]
 
 
-def sizes(connection: "DuckDBPyConnection", by: By) -> dict[str, int]:
+def sizes(connection: StoreConnection, by: By) -> dict[str, int]:
     select = f"""SELECT {_KEYS[by]} AS key, count(*) FROM data.episodes e SEMI JOIN scope USING (ep)
         GROUP BY key ORDER BY min(coalesce(started_at, stored_at)), key"""
     return dict(rows(connection, select))
 
 
-def pattern_trend(connection: "DuckDBPyConnection", by: By, marks: Any) -> dict[str, dict[str, int]]:
+def pattern_trend(connection: StoreConnection, by: By, marks: Any) -> dict[str, dict[str, int]]:
     _create_keyed(connection, by)
     connection.register("marks", marks)
     found: dict[str, dict[str, int]] = defaultdict(dict)

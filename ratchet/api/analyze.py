@@ -18,12 +18,10 @@ from ratchet.errors import RatchetError
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
 from ratchet.reporting.paths import prepare
-from ratchet.results import PathLike, RunReference, frame_of
+from ratchet.results import Frame, PathLike, RunReference, frame_of
 from ratchet.stats.summary import Summary
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
-
     from ratchet.api.explain import Explanation
 
 
@@ -72,7 +70,7 @@ class Analysis(Summary):
             raise AttributeError(f"An analysis has no {part!r}.")
         return getattr(self.report, part)
 
-    def frame(self) -> "DataFrame":
+    def frame(self) -> Frame:
         """One row for each pattern."""
         return frame_of(self.patterns)
 

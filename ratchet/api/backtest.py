@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait_resumably
@@ -25,10 +25,7 @@ from ratchet.reporting.backtest import estimate_sentence
 from ratchet.reporting.paths import prepare
 from ratchet.reporting.verdict import VerdictReport
 from ratchet.reporting.verdict_wording import of_holdout
-from ratchet.results import PathLike, RunReference, frame_of, plain
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from ratchet.results import Frame, PathLike, RunReference, frame_of, plain
 
 _OF_THE_TEST = (
     *("id", "verdict", "passed", "delta", "interval", "wins", "losses", "guardrails", "cumulative_risk"),
@@ -57,7 +54,7 @@ class BacktestResult:
         """For a pull request."""
         return hide_keys(self.report().markdown())
 
-    def frame(self) -> "DataFrame":
+    def frame(self) -> Frame:
         """One row for each way in which decisions changed."""
         return frame_of(self.figures.shifts)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ratchet.api.terminal import note, progress
 from ratchet.api.waiting import wait_resumably
@@ -22,10 +22,7 @@ from ratchet.reporting.amounts import spent
 from ratchet.reporting.paths import prepare
 from ratchet.reporting.verdict import VerdictReport
 from ratchet.reporting.verdict_wording import headline, of_holdout
-from ratchet.results import PathLike, frame_of, plain
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from ratchet.results import Frame, PathLike, frame_of, plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +57,7 @@ class GateResult(GateOutcome):
         """For a pull request."""
         return hide_keys(self.report().markdown())
 
-    def frame(self) -> "DataFrame":
+    def frame(self) -> Frame:
         """One row for each slice."""
         return frame_of(self.slices)
 

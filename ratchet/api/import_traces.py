@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ratchet.config import Project
 from ratchet.errors import RatchetError
@@ -12,11 +12,8 @@ from ratchet.recorder.importers.importing import import_files
 from ratchet.recorder.importers.staging import Converter
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
-from ratchet.results import PathLike, frame_of
+from ratchet.results import Frame, PathLike, frame_of
 from ratchet.usercode import load_function
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class ImportResult:
         by_run = [{"run_id": run.id, "name": run.name, "episodes": added} for run, added in runs]
         return cls(sum(added > 0 for _, added in runs), sum(added for _, added in runs), by_run, **rest)
 
-    def frame(self) -> "DataFrame":
+    def frame(self) -> Frame:
         """One row for each run."""
         return frame_of(self.by_run)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ratchet.analyzer.audit.notebook import load_notebook
 from ratchet.api.backtest import read_logs
@@ -22,10 +22,7 @@ from ratchet.optimizer.proposals.proposals import path_of
 from ratchet.reporting import verdict_wording
 from ratchet.reporting.backtest import search_estimate_sentence
 from ratchet.reporting.proposal_readme import readme
-from ratchet.results import PathLike, RunReference, frame_of
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from ratchet.results import Frame, PathLike, RunReference, frame_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class OptimizeResult(Outcome):
     def exit_status(self) -> int:
         return 3 if any(proposal.verdict == "invalid" for proposal in self.proposals) else 0
 
-    def frame(self) -> "DataFrame":
+    def frame(self) -> Frame:
         """One row for each proposal."""
         return frame_of(self.to_dict()["proposals"])
 

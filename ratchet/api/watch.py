@@ -23,12 +23,10 @@ from ratchet.llm.models import LOCAL
 from ratchet.optimizer.proposals.proposals import load_all
 from ratchet.recorder.store.store import Store
 from ratchet.reporting.watch import alert_sentence, follow_up_sentence, message, proposal_sentence
-from ratchet.results import PathLike, RunReference, frame_of, plain
+from ratchet.results import Frame, PathLike, RunReference, frame_of, plain
 from ratchet.values import seconds_in
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
-
     from ratchet.api.webhook import Webhook
 
 __all__ = ["Alert", "FollowUp", "WatchRecord", "WatchResult", "stored_watches", "watch"]
@@ -49,7 +47,7 @@ class WatchResult:
     errors: list[str]
     exit_status: int
 
-    def frame(self) -> "DataFrame":
+    def frame(self) -> Frame:
         """One row for each alert."""
         return frame_of(self.to_dict()["alerts"])
 

@@ -1,7 +1,7 @@
 """Several models on one suite, side by side."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ratchet.analyzer.compare import Comparison
 from ratchet.evalsets.running.result import EvalResult
@@ -9,10 +9,7 @@ from ratchet.evalsets.running.run_checks import exit_status
 from ratchet.reporting import amounts
 from ratchet.reporting.comparison import gain
 from ratchet.reporting.eval_wording import usage_figures
-from ratchet.results import frame_of
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from ratchet.results import Frame, frame_of
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class ModelComparison:
             "cached": self.cached,
         }
 
-    def frame(self) -> "DataFrame":
+    def frame(self) -> Frame:
         """One row for each model."""
         return frame_of(
             {key: getattr(run, key) for key in ("model", "run_id", "pass_rate", "mean_score", "errored")}

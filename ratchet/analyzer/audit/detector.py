@@ -3,19 +3,16 @@
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ratchet.analyzer.audit.filing import file_by_wording, with_ids_of
 from ratchet.analyzer.audit.notebook import AuditFinding, Filing, Notebook, load_notebook
 from ratchet.analyzer.audit.shares import usual_rule
 from ratchet.analyzer.detectors.base import Computed
 from ratchet.analyzer.scope import create_table, rows
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from ratchet.recorder.store.store import StoreConnection
 
 
-def audit_findings(connection: "DuckDBPyConnection", root: Path, for_proposer: bool) -> list[Computed]:
+def audit_findings(connection: StoreConnection, root: Path, for_proposer: bool) -> list[Computed]:
     """Also makes the tables `audited`, of the patterns, and `asked`: the episodes that could show each."""
     notebook = load_notebook(root)
     eps = dict(rows(connection, "SELECT id, ep FROM scope")) if notebook.findings or notebook.answers else {}

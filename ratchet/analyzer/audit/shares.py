@@ -3,18 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ratchet.analyzer.audit.filing import MOST_PATTERNS
 from ratchet.analyzer.audit.notebook import AuditFinding, AuditPattern, Notebook
 from ratchet.asking import Estimate
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
-from ratchet.results import frame_of, plain
+from ratchet.results import Frame, frame_of, plain
 from ratchet.stats.rates import Interval, clustered_wilson
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 _EXAMPLES = 5
 
@@ -110,7 +107,7 @@ class AuditResult(SampleFindings):
     store: Store = field(repr=False)
     run: Run = field(repr=False)
 
-    def frame(self) -> "DataFrame":
+    def frame(self) -> Frame:
         """One row for each conversation that was read."""
         return frame_of(self.findings)
 

@@ -3,18 +3,16 @@
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ratchet.analyzer.detectors.base import ACT, ANSWER, CATCH_ALL, PLACE, Computed, Detector
 from ratchet.analyzer.scope import rows
 from ratchet.errors import RatchetError
 from ratchet.recorder.store.reading import read_episodes
+from ratchet.recorder.store.store import StoreConnection
 from ratchet.records import Episode
 from ratchet.text import shorten
 from ratchet.usercode import load_function, split
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 _BATCH = 2000
 
@@ -45,9 +43,7 @@ DETECTORS = (
 )
 
 
-def custom_findings(
-    connection: "DuckDBPyConnection", root: Path, references: Sequence[str]
-) -> Iterator[Computed]:
+def custom_findings(connection: StoreConnection, root: Path, references: Sequence[str]) -> Iterator[Computed]:
     """Calls each `file.py:name` with every episode in scope that did not error."""
     if not references:
         return

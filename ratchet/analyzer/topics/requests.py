@@ -2,10 +2,9 @@
 
 import re
 from collections import Counter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from ratchet.recorder.store.store import StoreConnection
 
 _KEPT = 500  # characters of a request
 _TEMPLATE_SAMPLE = 500
@@ -39,7 +38,7 @@ class UserRequest(NamedTuple):
     key: str  # the text without ids and numbers, which is what is compared
 
 
-def read_requests(connection: "DuckDBPyConnection") -> list[UserRequest]:
+def read_requests(connection: StoreConnection) -> list[UserRequest]:
     """A sentence that most distinct requests share is part of a template, and is left out."""
     connection.execute(_REQUESTS)
     select = f"SELECT DISTINCT text FROM requests ORDER BY hash(text) LIMIT {_TEMPLATE_SAMPLE}"

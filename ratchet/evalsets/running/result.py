@@ -1,19 +1,16 @@
 """What an evaluation gives back."""
 
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ratchet.evalsets.running.classification import Classification
 from ratchet.evalsets.running.report_rows import ReportRow
 from ratchet.evalsets.running.run_checks import Check, exit_status
 from ratchet.evalsets.running.tally import ScorerRate, SliceRate
 from ratchet.recorder.store.store import Store
-from ratchet.results import frame_of, plain
+from ratchet.results import Frame, frame_of, plain
 from ratchet.stats.spending import Usage
 from ratchet.stats.summary import Summary
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +41,7 @@ class EvalResult(Summary):
         """As `ratchet eval` would give: 0 fine, 1 a check failed, 3 could not be judged."""
         return exit_status(self.checks)
 
-    def frame(self) -> "DataFrame":
+    def frame(self) -> Frame:
         """One row for each episode, as in the CSV report."""
         episodes = self.store.run_episodes(self.run_id)
         return frame_of(ReportRow.of(episode, self.store.redact)._asdict() for episode in episodes)

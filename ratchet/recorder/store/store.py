@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from ratchet.config import Project
 from ratchet.errors import CannotJudge, RatchetError
@@ -30,8 +30,9 @@ from ratchet.text import plural
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-__all__ = ["Store", "StoreBusy"]
+__all__ = ["Store", "StoreBusy", "StoreConnection"]
 
+StoreConnection: TypeAlias = "DuckDBPyConnection"  # DuckDB is imported only when one is opened
 FILE_NAME: Final = "traces.duckdb"
 _INCIDENTAL = ("optimize", "run")  # kinds of run that people seldom mean
 _AT_ONCE = 500  # episodes in memory
@@ -101,7 +102,7 @@ class Store:
             return False
 
     @contextmanager
-    def change(self, wait: float, *, files: bool = False) -> Iterator["DuckDBPyConnection"]:
+    def change(self, wait: float, *, files: bool = False) -> Iterator[StoreConnection]:
         """The only connection to the file, with the spool flushed in."""
         from ratchet.recorder.store import flushing
 
@@ -124,7 +125,7 @@ class Store:
             ) from None
 
     @contextmanager
-    def read(self) -> Iterator["DuckDBPyConnection"]:
+    def read(self) -> Iterator[StoreConnection]:
         """A read-only connection that sees every acknowledged write. Hold it for queries only.
 
         One opened inside another, on the same thread, sees what the outer one does.
@@ -146,7 +147,7 @@ class Store:
                     f"Cannot read {self.path}: {error}\nIf it is damaged, restore it."
                 ) from None
 
-    def _open(self, stack: ExitStack) -> "DuckDBPyConnection":
+    def _open(self, stack: ExitStack) -> StoreConnection:
         from ratchet.recorder.store import flushing
 
         written = set(self._spool.pending())
@@ -167,7 +168,7 @@ class Store:
                     return self._copy(stack)
             flushing_first = True  # the file is of an older version
 
-    def _copy(self, stack: ExitStack) -> "DuckDBPyConnection":
+    def _copy(self, stack: ExitStack) -> StoreConnection:
         """A private, up-to-date copy, for when the file is missing or can be read but not changed."""
         from ratchet.recorder.store import flushing
 
