@@ -1,6 +1,7 @@
 """An agent's process: it runs in the project's folder, logs to a file, and is killed with its children."""
 
 import asyncio
+import json
 import os
 import re
 import shutil
@@ -34,7 +35,7 @@ async def start(
     process = await asyncio.create_subprocess_exec(
         *command, cwd=root, env={**os.environ, **environment}, start_new_session=True, **streams
     )
-    _tell_reaper(process.pid)
+    tell_reaper(process.pid)
     return process
 
 
@@ -44,7 +45,7 @@ async def kill(process: asyncio.subprocess.Process) -> int:
         reaper.kill_family(process.pid)
     elif process.returncode is None:
         process.kill()
-    _tell_reaper(-process.pid)
+    tell_reaper(-process.pid)
     return await process.wait()
 
 
@@ -57,11 +58,11 @@ def _reaper() -> "subprocess.Popen[bytes]":
     )
 
 
-def _tell_reaper(number: int) -> None:
+def tell_reaper(told: int | str) -> None:
     pipe = _reaper().stdin
     assert pipe
     with suppress(BrokenPipeError):
-        pipe.write(b"%+d\n" % number)
+        pipe.write(json.dumps(told).encode() + b"\n")
 
 
 async def watch(task: "asyncio.Task[_Result]", *files: IO[bytes]) -> _Result:

@@ -1,11 +1,15 @@
-"""Kills an agent's processes. Run as a script, it does so once Ratchet has gone, however that happened.
+"""Clears up once Ratchet has gone, however that happened: it kills agents' processes and deletes copies.
 
-The script reads `+PID` when a process starts and `-PID` when it has been killed. Its input ends with Ratchet.
+Run as a script, it reads lines of JSON: a process's id when it starts, the negative of that when it has been
+killed, or the path of a temporary folder. Its input ends with Ratchet.
 """
 
+import json
 import os
+import shutil
 import signal
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,12 +26,25 @@ def kill_family(leader: int) -> None:
             os.killpg(member, signal.SIGKILL)  # only a group that one of the family leads
 
 
+def _delete(folder: str) -> None:
+    """Agents that are ending may write a last file as they go."""
+    for _ in range(20):
+        if Path(folder).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            time.sleep(0.5)
+
+
 if __name__ == "__main__":
     leaders: set[int] = set()
-    for number in map(int, sys.stdin):
-        if number > 0:
-            leaders.add(number)
+    folders = []
+    for told in map(json.loads, sys.stdin):
+        if isinstance(told, str):
+            folders.append(told)
+        elif told > 0:
+            leaders.add(told)
         else:
-            leaders.discard(-number)
-    for number in leaders:
-        kill_family(number)
+            leaders.discard(-told)
+    for leader in leaders:
+        kill_family(leader)
+    for folder in folders:
+        _delete(folder)

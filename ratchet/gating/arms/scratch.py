@@ -1,7 +1,6 @@
 """A temporary folder for copies. They hold the user's .env, so it goes however Ratchet ends."""
 
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,17 +9,10 @@ from tempfile import TemporaryDirectory, gettempdir
 
 from filelock import FileLock
 
+from ratchet.agents.processes import tell_reaper
+
 _PREFIX = "ratchet-copies-"
 _LOCK = "in-use.lock"
-# Its input ends when Ratchet does. The agents end then too, and may write a last file as they go.
-_CLEANER = """
-import os, shutil, sys, time
-sys.stdin.read()
-for _ in range(20):
-    if os.path.exists(sys.argv[1]):
-        shutil.rmtree(sys.argv[1], ignore_errors=True)
-        time.sleep(0.5)
-"""
 
 
 @contextmanager
@@ -29,15 +21,8 @@ def scratch_folder() -> Iterator[Path]:
     _remove_abandoned()
     temporary = TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True)
     folder = Path(temporary.name).resolve()
-    cleaner = subprocess.Popen(
-        [sys.executable, "-I", "-S", "-c", _CLEANER, folder],
-        cwd=folder.anchor,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,  # so that what ends Ratchet does not end it too
-    )
-    with cleaner, temporary, FileLock(folder / _LOCK):
+    tell_reaper(str(folder))
+    with temporary, FileLock(folder / _LOCK):
         try:
             yield folder
         finally:
@@ -48,7 +33,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def _remove_abandoned() -> None:
-    """What a power cut left, or a kill that took the cleaner too. One that holds only its lock is new."""
+    """What a power cut left, or a kill that took the reaper too. One that holds only its lock is new."""
     for lock in Path(gettempdir()).glob(f"{_PREFIX}*/{_LOCK}"):
         with suppress(OSError):
             if len(list(lock.parent.iterdir())) > 1:
