@@ -15,12 +15,13 @@ from ratchet.llm import jsontext
 from ratchet.llm.errors import ProviderError, classify
 from ratchet.llm.wire import messages
 from ratchet.llm.wire.blocks import tool_call
+from ratchet.llm.wire.replies import response_steps
 from ratchet.llm.wire.results import result_error
 from ratchet.llm.wire.usage import read_usage
 from ratchet.records import Episode, Record, Step
 from ratchet.runtime.decisions import Halt
 from ratchet.text import shorten
-from ratchet.values import Json, bounded, dig, first, number
+from ratchet.values import Json, bounded, dig, first, number, objects
 
 _FENCED = re.compile(r"^```.*?^```", re.M | re.S)
 _REPLY_START = re.compile(r'^[ \t]*(?P<json>\{\s*"|\[\s*\{)|\{(?=\s*"(output|tool_calls|messages)")', re.M)
@@ -65,7 +66,12 @@ def read_reply(value: Any, history: Sequence[Step], state: dict[str, Any]) -> Re
     """`state` stands unless the reply has one. A value that is no conversation is itself the answer."""
     try:
         envelope = _envelope(value)
-        steps = _new_steps(messages.conversation(envelope.get("messages") or []), history)
+        said = (
+            response_steps(envelope)
+            if _is_completion(envelope)
+            else messages.conversation(envelope.get("messages") or [])
+        )
+        steps = _new_steps(said, history)
         for call in envelope.get("tool_calls") or ():
             steps += _call_steps(call)
         usage = read_usage(envelope.get("usage"))
@@ -151,12 +157,16 @@ def _conversation(plain: Any) -> Json | None:
         return {"messages": plain}
     if not isinstance(plain, dict):
         return None
-    if isinstance(plain.get("choices"), list) and plain["choices"] and "message" in plain["choices"][0]:
-        return {"messages": [plain["choices"][0]["message"] | {"usage": plain.get("usage")}]}
+    if _is_completion(plain):
+        return {key: plain.get(key) for key in ("choices", "usage", "model")}
     if plain.get("role") == "assistant":
         return {"messages": [plain]}
     is_envelope = "output" in plain or isinstance(plain.get("messages") or plain.get("tool_calls"), list)
     return plain if is_envelope else None
+
+
+def _is_completion(plain: Json) -> bool:
+    return any("message" in choice for choice in objects(plain.get("choices"))[:1])
 
 
 def _new_steps(steps: list[Step], history: Sequence[Step]) -> list[Step]:

@@ -1,7 +1,7 @@
 """A blind side-by-side review of the cases on which two runs got different verdicts."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,6 +16,7 @@ from ratchet.files import read_state, write
 from ratchet.plain import bare
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode
+from ratchet.stats.pairing import match_cases
 from ratchet.text import digest
 
 Pick = Literal["A", "B", "same"]
@@ -49,11 +50,16 @@ class Preference:
 def blind_pairs(store: Store, before_run_id: str, after_run_id: str) -> list[BlindPair]:
     """One pair for each case or group whose verdict changed. Sides and order are shuffled, but repeatable."""
     before, after = (_verdicts(store, run_id) for run_id in (before_run_id, after_run_id))
-    if before.keys().isdisjoint(after):
+    matched = match_cases(_hashes(before.values()), _hashes(after.values()))
+    shared = [
+        (before[matched[case], repeat], new)
+        for (case, repeat), new in after.items()
+        if case in matched and (matched[case], repeat) in before
+    ]
+    if not shared:
         raise RatchetError("These runs have no scored case in common. Name two runs of one suite.")
     pairs = []
-    for key in before.keys() & after.keys():
-        old, new = before[key], after[key]
+    for old, new in shared:
         if old.outcome != new.outcome:
             a, b = sorted((old, new), key=lambda episode: digest(episode.id))
             sides: dict[str, Pick] = {a.id: "A", b.id: "B"}
@@ -68,6 +74,13 @@ def _verdicts(store: Store, run_id: str) -> dict[tuple[str, int], Episode]:
     """The episodes that its scorers passed or failed, by case and repeat. Labels are left aside."""
     episodes = (episode.unlabelled() for episode in bare_episodes(store, run_id))
     return {(e.case_id, e.repeat): e for e in episodes if e.case_id and e.outcome in ("passed", "failed")}
+
+
+def _hashes(episodes: Iterable[Episode]) -> dict[str, set[str]]:
+    hashes = defaultdict[str, set[str]](set)
+    for episode in episodes:
+        hashes[episode.case_id or ""].update(filter(None, [episode.case_hash]))
+    return hashes
 
 
 def sides(store: Store, pairs: Sequence[BlindPair]) -> list[tuple[str, str]]:

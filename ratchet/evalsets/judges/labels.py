@@ -37,13 +37,10 @@ def bare_episodes(store: Store, run_id: str) -> list[Episode]:
         )
         for name, *score in connection.execute(select, [run_id]).fetchall():
             scores[name].append(Score(*score))
-        select = (
-            f'SELECT id, stop, case_id, "group", repeat FROM data.episodes {in_run} USING (ep) ORDER BY ep'
-        )
-        return [
-            Episode(name, stop=stop, scores=tuple(scores[name]), case_id=case, group=group, repeat=repeat)
-            for name, stop, case, group, repeat in connection.execute(select, [run_id]).fetchall()
-        ]
+        select = f"""SELECT id, stop, case_id, case_hash, "group", repeat
+            FROM data.episodes {in_run} USING (ep) ORDER BY ep"""
+        found = connection.sql(select, params=[run_id]).to_arrow_table().to_pylist()
+    return [Episode(**fields, scores=tuple(scores[fields["id"]])) for fields in found]
 
 
 def scored_episodes(store: Store, run_id: str) -> dict[str, Episode]:
