@@ -40,13 +40,12 @@ def brief(
     suite: str | None = None,
     *,
     out: PathLike,
-    folder: PathLike = ".",
     from_run: str | None = None,
     budget: int = plan.MOST_TRAIN,
 ) -> BriefResult:
     """Write the training evidence to `out`. Up to `budget` training cases with no stored episode are run."""
     pages.check_folder(Path(out))
-    project = Project.load(Path(folder))
+    project = Project.load()
     loaded, spec, store = load_suite(project, suite), project.spec(), Store(project)
     held_out = held_out_text(loaded, spec)
     imported: list[str] = []

@@ -1,7 +1,6 @@
 """`ratchet topics`."""
 
 import time
-from pathlib import Path
 
 from ratchet.analyzer.scope import Scope
 from ratchet.analyzer.topics import Topics, find_topics
@@ -9,15 +8,14 @@ from ratchet.api.terminal import note
 from ratchet.config import Project
 from ratchet.recorder.store.store import Store
 from ratchet.records import Run
-from ratchet.results import PathLike
 from ratchet.text import plural
 
 _PROGRESS_SECONDS = 5
 
 
-def topics(run: str | None = None, *, folder: PathLike = ".", lexical: bool = False) -> tuple[Run, Topics]:
+def topics(run: str | None = None, *, lexical: bool = False) -> tuple[Run, Topics]:
     """Notes its progress in a line every few seconds, which also reads well in a log."""
-    project = Project.load(Path(folder), required=False)
+    project = Project.load(required=False)
     store = Store(project)
     chosen, last = store.run(run), time.monotonic()
 

@@ -10,7 +10,7 @@ from starlette.routing import Route
 from ratchet.api.workspace import Workspace
 from ratchet.dashboard import actions
 from ratchet.dashboard.action import Done
-from ratchet.dashboard.views.episode import step_text
+from ratchet.dashboard.views.step import step_text
 from ratchet.dashboard.visit import Site
 from ratchet.errors import RatchetError
 

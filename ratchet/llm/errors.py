@@ -120,7 +120,7 @@ def _causes(error: BaseException | None, depth: int = 10) -> Iterator[BaseExcept
         yield from _causes(error.__cause__ or (reason if isinstance(reason, OSError) else None), depth - 1)
 
 
-def provider_stop(message: str, status: int | None = None) -> StopReason:
+def provider_stop(message: str) -> StopReason:
     """How a recorded episode ends when its last request fails. An overflow is the agent's own doing."""
     said = message.partition("Traceback (most")[0] or message.rstrip().rpartition("\n")[2]
-    return "context_overflow" if classify(said, status) == "overflow" else "provider_error"
+    return "context_overflow" if classify(said) == "overflow" else "provider_error"

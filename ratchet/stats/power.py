@@ -9,6 +9,7 @@ import numpy as np
 from ratchet.stats.bounded import Floats
 
 MOST_CASES = 100_000
+_POWER = 0.8
 
 
 def power_of(cases: int, gain: float, discordant: float = 0.2, alpha: float = 0.05) -> float:
@@ -26,22 +27,20 @@ def power_of(cases: int, gain: float, discordant: float = 0.2, alpha: float = 0.
 
 
 @cache
-def detectable_gain(
-    cases: int, discordant: float = 0.2, power: float = 0.8, alpha: float = 0.05
-) -> float | None:
-    """The smallest gain, in whole points, that is found with this power. None if no gain would be."""
+def detectable_gain(cases: int, alpha: float = 0.05) -> float | None:
+    """The smallest gain, in whole points, that is found 4 times in 5. None if no gain would be."""
     gains = (points / 100 for points in range(1, 101))
-    return next((gain for gain in gains if power_of(cases, gain, discordant, alpha) >= power), None)
+    return next((gain for gain in gains if power_of(cases, gain, alpha=alpha) >= _POWER), None)
 
 
-def cases_needed(gain: float, discordant: float = 0.2, power: float = 0.8, alpha: float = 0.05) -> int | None:
-    """About how many cases find this gain with this power. None if over MOST_CASES."""
+def cases_needed(gain: float, discordant: float = 0.2, alpha: float = 0.05) -> int | None:
+    """About how many cases find this gain 4 times in 5. None if over MOST_CASES."""
     low, high = 0, MOST_CASES
-    if gain <= 0 or power_of(high, gain, discordant, alpha) < power:
+    if gain <= 0 or power_of(high, gain, discordant, alpha) < _POWER:
         return None
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if power_of(middle, gain, discordant, alpha) >= power else (middle, high)
+        low, high = (low, middle) if power_of(middle, gain, discordant, alpha) >= _POWER else (middle, high)
     return high
 
 
@@ -53,7 +52,7 @@ def cases_to_settle(differences: Floats, margin: float = 0.0, alpha: float = 0.0
         needed = cases_needed(gain, float(np.abs(differences).mean()), alpha=alpha)
     else:  # by the normal approximation, with the test's imagined worst case counted in
         n, spread, z = np.arange(1, MOST_CASES + 1), float(differences.var()), NormalDist().inv_cdf
-        enough = n * gain - 1 >= z(1 - alpha) * np.sqrt(n * spread + 1) + z(0.8) * np.sqrt(n * spread)
+        enough = n * gain - 1 >= z(1 - alpha) * np.sqrt(n * spread + 1) + z(_POWER) * np.sqrt(n * spread)
         needed = max(int(n[enough.argmax()]), fewest_for_margin(gain, alpha)) if enough.any() else None
     return needed and max(needed, len(differences) + 1)
 

@@ -11,12 +11,12 @@ from ratchet.dashboard import controls, url
 from ratchet.dashboard.differences import expected_against_actual
 from ratchet.dashboard.filters import experiment_note, selection
 from ratchet.dashboard.outline import transcript_of
-from ratchet.dashboard.transcript import Marks, Transcript
+from ratchet.dashboard.transcript import Marks
 from ratchet.dashboard.views import findings as audit_findings
 from ratchet.dashboard.views import labelling, listing
 from ratchet.dashboard.views.changes import patch_button
+from ratchet.dashboard.views.step import PART, whole_step
 from ratchet.dashboard.visit import Visit
-from ratchet.errors import RatchetError
 from ratchet.records import AGENT_FAULTS, OUTSIDE_FAULTS, Episode
 from ratchet.reporting import amounts
 from ratchet.reporting.diff import diff_html
@@ -35,10 +35,9 @@ from ratchet.reporting.markup import (
     tag,
     ticked,
 )
-from ratchet.reporting.steps import arguments_text, as_text
+from ratchet.reporting.steps import as_text
 from ratchet.text import plural, shorten
 
-_PART = 50_000  # characters of one step on a page
 _MOST_PLACES = 20
 
 
@@ -276,8 +275,8 @@ def _submitted_patch(episode: Episode) -> Content:
     patch = episode.meta.get("patch")
     if not (isinstance(patch, str) and patch.strip()):
         return None
-    cut = len(patch) > _PART and muted(f"The first {_PART:,} of {len(patch):,} characters")
-    return heading("The patch that it submitted", cut), diff_html(patch[:_PART].lstrip())
+    cut = len(patch) > PART and muted(f"The first {PART:,} of {len(patch):,} characters")
+    return heading("The patch that it submitted", cut), diff_html(patch[:PART].lstrip())
 
 
 def _given(visit: Visit, episode: Episode) -> Content:
@@ -285,34 +284,7 @@ def _given(visit: Visit, episode: Episode) -> Content:
     spec = visit.store.spec(episode.agent_hash) if episode.agent_hash else None
     examples = [example.model_dump(exclude_defaults=True) for example in spec.examples] if spec else []
     return [
-        details(f"The model was given {plural(len(items), noun)}", tag("pre", as_text(items[:100])[:_PART]))
+        details(f"The model was given {plural(len(items), noun)}", tag("pre", as_text(items[:100])[:PART]))
         for noun, items in (("example", examples), ("tool", msgspec.to_builtins(episode.tools)))
         if items
     ]
-
-
-def step_text(episode: Episode, index: int) -> str:
-    if not 0 <= index < len(episode.steps):
-        raise RatchetError(f"This episode has {plural(len(episode.steps), 'step')}, counted from 0.")
-    step = episode.steps[index]
-    return "\n\n".join(filter(None, [step.content, *(f"{c.name} {arguments_text(c)}" for c in step.calls)]))
-
-
-def whole_step(visit: Visit, episode: Episode) -> Content:
-    index = url.number("step") or 0
-    text, step, start = step_text(episode, index), episode.steps[index], url.offset(size=_PART)
-    fields = {k: v for k, v in msgspec.to_builtins(step).items() if k not in ("content", "calls")}
-    label = Transcript(episode, "part", Marks()).label(index).capitalize()
-    file = url.to("step.txt", id=episode.id, step=index, token=visit.site.token)
-    return (
-        link(url.here(step=None, page=None, part=None, part_only=None, at=index), "← The episode"),
-        heading(
-            joined([f"{label}: {step.kind} {shorten(step.name or '', 60)}", split_badge(episode.split)], " "),
-            muted(plural(len(text), "character")),
-            tag("a.button", "Download the whole text", href=file, download=f"step-{index}.txt"),
-            level=1,
-        ),
-        details("What else was recorded", tag("pre", as_text(fields)[:_PART])),
-        controls.pager(len(text), start, _PART),
-        tag("pre.pane", text[start : start + _PART]),
-    )

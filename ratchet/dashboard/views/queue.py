@@ -11,6 +11,7 @@ from ratchet.dashboard import controls, url
 from ratchet.dashboard.charts import share_bar
 from ratchet.dashboard.filters import experiment_note, selection
 from ratchet.dashboard.views import episode, findings, labelling, listing, queues, sample
+from ratchet.dashboard.views.step import whole_step
 from ratchet.dashboard.visit import Visit
 from ratchet.reporting.judges import LABELLED
 from ratchet.reporting.markup import Content, Html, heading, link, muted, notice, tag, ticked
@@ -68,7 +69,7 @@ def _queue(
     url.pin(id=next((one for one in ids if one not in verdicts), ids[0]))
     current = visit.store.episode(url.get("id") or "")
     if url.get("step"):
-        return episode.whole_step(visit, current)
+        return whole_step(visit, current)
     if current.id not in ids:
         ids = [current.id, *ids]  # its label has taken it out of the list since the address was made
     place = ids.index(current.id)

@@ -74,9 +74,9 @@ def review_sample(store: Store, run_id: str, size: int = 30, scorer: str = "judg
     return list(review.order[:size])
 
 
-def renew_sample(store: Store, run_id: str, scorer: str = "judge") -> None:
+def renew_sample(store: Store, run_id: str) -> None:
     """Draw from the run as it is now. The order is fixed, so newer episodes fall in among the labelled."""
-    save_review(store, run_id, _drawn(store, run_id, load_review(store, run_id), scorer))
+    save_review(store, run_id, _drawn(store, run_id, load_review(store, run_id), "judge"))
 
 
 def _drawn(store: Store, run_id: str, review: Review, scorer: str) -> Review:

@@ -9,7 +9,8 @@ from ratchet.llm.wire import messages
 from ratchet.llm.wire.usage import itemized_usage
 from ratchet.recorder.importers.base import Note, Reading
 from ratchet.recorder.importers.scores import OUTCOMES, with_score
-from ratchet.recorder.otel.conventions import as_agent, as_model, as_tool, as_whole, named_ids
+from ratchet.recorder.otel.conventions import named_ids
+from ratchet.recorder.otel.span_kinds import as_agent, as_model, as_tool, as_whole
 from ratchet.recorder.otel.spans import Span
 from ratchet.values import (
     BadRecord,
