@@ -6,7 +6,9 @@ import sys
 import aiohttp
 import pytest
 
+from ratchet.agents.replies import read_reply
 from ratchet.config import Project
+from ratchet.llm.wire.replies import response_steps
 from ratchet.recorder.importers.importing import import_files
 from ratchet.recorder.proxy.live import LiveRecorder, Proxy
 from ratchet.recorder.proxy.relay import listen
@@ -110,3 +112,11 @@ async def test_in_each_api_the_proxy_records_what_the_runtime_did(write, serve, 
         return turns, episode.tools, episode.stop, episode.output, episode.input_tokens, episode.output_tokens
 
     assert (gist(relayed), run.output, run.input_tokens) == (gist(run), "Sun.", 30)
+
+
+def test_a_completion_that_an_agent_returns_is_read_as_one_on_the_wire():
+    choice = {"message": {"role": "assistant", "content": "It ships on"}, "finish_reason": "length"}
+    completion = {"model": "m", "choices": [choice], "usage": {"prompt_tokens": 7, "completion_tokens": 3}}
+    reply = read_reply(completion, [], {})
+    assert list(reply.steps) == response_steps(completion)
+    assert (reply.output, reply.input_tokens, reply.steps[0].error) == ("It ships on", 7, "truncated")

@@ -67,6 +67,20 @@ def test_every_command_and_page_agrees(write, cli, store, folder):
     assert said in visit("/models").html
 
 
+def test_a_blind_review_follows_a_renamed_case_and_leaves_out_an_edited_one(write, cli):
+    write("ratchet.yaml", "agent: {entry: 'app:answer'}\nsuites: {main: {cases: cases.jsonl}}\n")
+    write("app.py", agent("new"))
+    renamed, edited = CASES[20], CASES[21]
+    write("cases.jsonl", [renamed, edited])
+    cli("eval", "--name", "new")
+    write("app.py", agent("old"))
+    write("cases.jsonl", [renamed | {"id": "renamed"}, edited | {"input": "tell 21"}])
+    cli("eval", "--name", "old")
+    assert cli("compare", "old", "new", "--json").json["broken"] == ["c20"]
+    sheet = cli("review", "old", "new", "--json").json
+    assert sheet["pairs"] == 1 and "say 20" in Path(sheet["file"]).read_text()
+
+
 async def test_the_race_measures_the_same_difference():
     class Recorded:
         repeats = 1

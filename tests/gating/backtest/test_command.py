@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import ratchet
-from ratchet.api.backtest import stored_backtests
+from ratchet.api import changes
 from ratchet.config import Project
 from ratchet.evalsets.running.rescoring import journal_path
 from ratchet.records import Step
@@ -65,8 +65,15 @@ def test_the_report_shows_what_changed_and_no_pass_rate_or_personal_data(importe
         assert "I cannot cancel order" in text and "Fidelity" in text
         assert "pass rate" not in text.lower() and "ann.lee" not in text
     assert "<b>I am" not in (folder / "pr.md").read_text() + (folder / "pr.html").read_text()
-    (stored,) = stored_backtests(Project.load(folder, required=False))
-    assert stored.markdown() == (folder / "pr.md").read_text()
+    (stored,) = changes.tested_changes(Project.load(folder, required=False), pytest.fail)
+    assert stored.report.markdown() == (folder / "pr.md").read_text()
+
+
+def test_a_report_never_overwrites_the_projects_own_file(cli, write, folder):
+    write("ratchet.yaml", "analyst: {model: m}\n")
+    refused = cli("backtest", "logs", "--model", "other", "--markdown", "ratchet.yaml")
+    assert refused.status == 2 and "part of the project" in refused.err
+    assert (folder / "ratchet.yaml").read_text() == "analyst: {model: m}\n"
 
 
 def test_prune_takes_the_quotes_out_of_a_stored_backtest(imported, backtest, cli, folder, store):
