@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import os
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -68,7 +69,7 @@ async def _run(root: Path, command: Sequence[str], route: Route, request: dict[s
             given.seek(0)
         try:
             process = await processes.start(
-                root, arguments, route.environment, stdin=given, stdout=printed, stderr=logged
+                root, arguments, os.environ | route.environment, stdin=given, stdout=printed, stderr=logged
             )
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno != errno.E2BIG:

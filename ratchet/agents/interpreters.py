@@ -6,6 +6,7 @@ leaves busy is replaced, so that no episode's work can run into the next.
 
 import asyncio
 import logging
+import os
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -43,7 +44,12 @@ class _Interpreter:
         command, streams = [self._python, entry_point.__file__, entry], {"stdin": pipe, "stdout": pipe}
         try:
             self._process = await processes.start(
-                root, command, self.route.environment, stderr=self._log, limit=MOST_BYTES, **streams
+                root,
+                command,
+                os.environ | self.route.environment,
+                stderr=self._log,
+                limit=MOST_BYTES,
+                **streams,
             )
             self._stack.push_async_callback(processes.kill, self._process)
             async with asyncio.timeout(IMPORT_SECONDS):

@@ -33,7 +33,7 @@ async def start(
     """It is killed when Ratchet ends, even by SIGKILL. Call `kill` when it has done its work."""
     _reaper()
     process = await asyncio.create_subprocess_exec(
-        *command, cwd=root, env={**os.environ, **environment}, start_new_session=True, **streams
+        *command, cwd=root, env=environment, start_new_session=True, **streams
     )
     tell_reaper(process.pid)
     return process

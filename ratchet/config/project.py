@@ -102,6 +102,10 @@ class Project:
         named = {"system": agent.prompt} if agent.intercept and agent.prompt else agent.prompts
         return {name: Place.parse(place) for name, place in named.items()}
 
+    def prompt_files(self) -> list[str]:
+        named = [place.file for place in self.prompt_places().values()]
+        return list(filter(None, [self.config.agent.prompt, *named]))
+
     def code_files(self) -> list[str]:
         """The files of the agent's code: those that ratchet.yaml names, then those that they import."""
         places = self.prompt_places().values()

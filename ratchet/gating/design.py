@@ -125,6 +125,10 @@ def least_worn(
     return sorted(holdout if use_worn else fresh, key=looks), worn
 
 
+def worn_note(worn: int, use_worn: bool, noun: str = "holdout case") -> str:
+    return f"{plural(worn, f'worn {noun}')} {'used by override' if use_worn else 'left out'}."
+
+
 def power_advice(holdout: Sequence[Unit], margin: float | None, unit: str = "case") -> str:
     """What the test can show. Refuses a margin that it cannot."""
     units = len(holdout)

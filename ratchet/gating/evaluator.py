@@ -1,6 +1,5 @@
 """Runs the optimizer's episodes within a hard budget, and never pays twice for one."""
 
-import json
 import random
 import time
 from collections import Counter
@@ -21,6 +20,7 @@ from ratchet.metadata import RunMeta
 from ratchet.recorder.store.store import Store
 from ratchet.records import Episode, Run, known_sum
 from ratchet.spec import AgentSpec
+from ratchet.transcript import call_text
 
 Tick = Callable[[], None]  # called for each episode
 Progress = Callable[[str, int | None], AbstractContextManager[Tick]]  # shows a bar, given its label and total
@@ -144,8 +144,7 @@ class StoreEvaluator:
 
 def _answer(episode: Episode) -> str:
     calls = [call for step in episode.steps if not step.given for call in step.calls]
-    made = ", ".join(f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in calls)
-    return episode.output or made
+    return episode.output or ", ".join(map(call_text, calls))
 
 
 def _slot(job: Job) -> tuple[str, str, int]:

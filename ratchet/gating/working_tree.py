@@ -156,8 +156,7 @@ class ChangeGate:
         limit = options.budget or _TRIES * (design.episodes_for(units, suite.repeats, must_pass) + extra)
         usable = design.affordable(units, limit, suite.repeats, must_pass, extra)
         if worn:
-            fate = "used by override" if options.use_worn else "left out"
-            self._warn(f"{plural(worn, 'worn holdout case')} {fate}.")
+            self._warn(design.worn_note(worn, options.use_worn))
         if options.on == "all" and self._was_learnt_from_the_cases():
             self._warn(
                 f"Training or validation cases were run for a change to the agent at {self.versions.ref}. If "

@@ -72,6 +72,19 @@ class Outcome:
     message: str  # why nothing was proposed
     ended: str  # why the search ended
 
+    @classmethod
+    def of(cls, search: Search, found: list[Proposal], *, episodes: int, cost: float | None) -> "Outcome":
+        return cls(
+            episodes=episodes,
+            cost=cost,
+            budget=search.budget.most,
+            candidates=len(search.race.started),
+            refused=dict(sum((Counter(one.refused) for one in search.rounds), Counter[str]())),
+            proposals=found,
+            message="" if found else f"{search.why_nothing_was_found()} The holdout was not used.",
+            ended=search.why_it_ended(),
+        )
+
 
 class Optimizer:
     """Searches for a patch to the project's agent, puts the best through the gate, and proposes it."""
@@ -149,17 +162,7 @@ class Optimizer:
                 f"{len(evaluator.errored)} of {plural(budget.episodes, 'episode')} errored, so the "
                 f"candidates could not be judged. The holdout was not used. {evaluator.why_errored()}"
             )
-        refused = sum((Counter(round_.refused) for round_ in search.rounds), Counter[str]())
-        return Outcome(
-            episodes=budget.episodes,
-            cost=budget.cost,
-            budget=limit,
-            candidates=len(search.race.started),
-            refused=dict(refused),
-            proposals=found,
-            message="" if found else f"{search.why_nothing_was_found()} The holdout was not used.",
-            ended=search.why_it_ended(),
-        )
+        return Outcome.of(search, found, episodes=budget.episodes, cost=budget.cost)
 
     def _choose_the_design(self) -> list[str]:
         """The imported episodes to learn from. With enough of them and few cases, all cases are held out."""
@@ -257,8 +260,7 @@ class Optimizer:
         if leaks := describe_leaks(self.suite.cases):
             self.say(leaks)
         if splits.worn:
-            fate = "used by override" if self.options.use_worn else "left out"
-            self.say(f"{plural(splits.worn, 'worn holdout case')} {fate}.")
+            self.say(design.worn_note(splits.worn, self.options.use_worn))
         self.say(design.power_advice(holdout, self.config.margin))
         if checkpoint.resumed:
             self.say("Resuming the interrupted run. Its episodes are not run again.")

@@ -43,10 +43,8 @@ def case_files(suite: Suite) -> set[str]:
 
 def agent_files(project: Project) -> list[str]:
     """Those that the settings name, and those that its code imports."""
-    agent = project.config.agent
-    named = [agent.prompt, agent.retrieval.file if agent.retrieval else None]
-    prompts = [place.file for place in project.prompt_places().values()]
-    return list(dict.fromkeys(filter(None, [FILE_NAME, *named, *prompts, *project.code_files()])))
+    pool = [retrieval.file] if (retrieval := project.config.agent.retrieval) else []
+    return list(dict.fromkeys([FILE_NAME, *project.prompt_files(), *pool, *project.code_files()]))
 
 
 class Versions:
@@ -102,9 +100,8 @@ class Versions:
 
     def diff(self) -> str:
         """A file that git does not track may be a log of users' words: only prompts and code are quoted."""
-        prompts = {self.new.config.agent.prompt, *(place.file for place in self.new.prompt_places().values())}
         tracked = set(map(self._from_project, set(self._tree.files) - self._tree.untracked))
-        quotable = tracked | prompts | set(source_files(self.new.code_files()))
+        quotable = {*tracked, *self.new.prompt_files(), *source_files(self.new.code_files())}
         shown = {
             name: Change(_shown(change.before), _shown(change.after))
             if name in quotable or change.after is None

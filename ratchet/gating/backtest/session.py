@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from ratchet.analyzer.audit.notebook import load_notebook
 from ratchet.asking import Asker, Estimate
-from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.analyst import Analyst
 from ratchet.config.optimize import OptimizeConfig
@@ -29,13 +28,13 @@ from ratchet.gating.holdout_result import Guardrail, HoldoutResult
 from ratchet.gating.ledger import Ledger
 from ratchet.gating.look import take_look
 from ratchet.gating.resuming import Checkpoint
-from ratchet.gating.trials import OutOfBudget, Unit, cases_of, within
+from ratchet.gating.trials import OutOfBudget, Unit, cases_of, units_of, within
 from ratchet.gating.write_up import write_up
 from ratchet.personal import disguise
 from ratchet.recorder.redaction import Redactor
 from ratchet.records import Split
 from ratchet.spec import AgentSpec
-from ratchet.text import digest, listed, plural
+from ratchet.text import digest, listed
 from ratchet.usercode import source_file
 
 SAMPLE = 200
@@ -115,11 +114,9 @@ class Backtest:
 
     def units(self, split: Split | None = None) -> list[Unit]:
         """In a random order."""
-        units: dict[str, list[Case]] = {}
-        for case, _ in self.logs.conversations:
-            if split in (None, case.split):
-                units.setdefault(case.unit, []).append(case)
-        return [units[key][:_MOST_OF_A_UNIT] for key in sorted(units, key=lambda key: digest([key, "order"]))]
+        units = units_of(case for case, _ in self.logs.conversations if split in (None, case.split))
+        units.sort(key=lambda unit: digest([unit[0].unit, "order"]))
+        return [unit[:_MOST_OF_A_UNIT] for unit in units]
 
     async def plan(self, split: Split | None = None) -> HoldoutPlan:
         """The look. It is fixed here, so that conversations which arrive later do not change it."""
@@ -144,8 +141,7 @@ class Backtest:
             self.discard()
             raise CannotJudge(str(error)) from None
         if worn:
-            fate = "used by override" if options.use_worn else "left out"
-            self.say(f"{plural(worn, f'worn {design.noun(every, UNIT)}')} {fate}.")
+            self.say(design.worn_note(worn, options.use_worn, design.noun(every, UNIT)))
         if self.checkpoint.resumed:
             self.say("Resuming the unfinished backtest. Nothing is paid for twice.")
         return HoldoutPlan(

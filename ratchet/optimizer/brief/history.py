@@ -15,8 +15,7 @@ _LONGEST = 6000  # characters of a diff
 
 
 def agent_files(project: Project) -> list[str]:
-    prompts = [project.config.agent.prompt, *(place.file for place in project.prompt_places().values())]
-    return list(dict.fromkeys(filter(None, [FILE_NAME, *prompts, *project.code_files()])))
+    return list(dict.fromkeys([FILE_NAME, *project.prompt_files(), *project.code_files()]))
 
 
 def tried(project: Project, held_out: HeldOutText, attempts: Iterable[Tried] = ()) -> list[str]:

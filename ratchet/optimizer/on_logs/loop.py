@@ -2,7 +2,6 @@
 
 import dataclasses
 import random
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -55,8 +54,8 @@ class LogOptimizer:
         self.say, self._budget, self._seed, self._pattern = say, budget, seed, pattern
         self.prompts = EditablePrompts.of(project, logs, say)
         self.logs = logs.under(self.prompts.logged)
-        self._earlier = proposals.load_all(project, warn=say)
-        rejected = [edit for one in self._earlier if one.status == "rejected" for edit in one.edits]
+        earlier = proposals.load_all(project, warn=say)
+        rejected = [edit for one in earlier if one.status == "rejected" for edit in one.edits]
         self._rules = PromptRules(self.prompts, self.logs, rejected)
         self._check_the_splits()
         settings = project.config.optimize.model_dump(mode="json", exclude={"max_cost"})
@@ -92,16 +91,7 @@ class LogOptimizer:
             self._refuse_if_unheard(budget)
         session.finish()
         tested = sum(one.base.episodes + one.new.episodes for one in found)
-        return Outcome(
-            episodes=budget.episodes + tested,
-            cost=session.asker.spent,
-            budget=limit,
-            candidates=len(search.race.started),
-            refused=dict(sum((Counter(one.refused) for one in search.rounds), Counter[str]())),
-            proposals=found,
-            message="" if found else f"{search.why_nothing_was_found()} The holdout was not used.",
-            ended=search.why_it_ended(),
-        )
+        return Outcome.of(search, found, episodes=budget.episodes + tested, cost=session.asker.spent)
 
     def _check_the_splits(self) -> None:
         units = [{case.unit for case, _ in self.logs.conversations if case.split == one} for one in SPLITS]

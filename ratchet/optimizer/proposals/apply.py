@@ -125,8 +125,7 @@ def reject(project: Project, reference: str, reason: str = "", *, seen: int | No
 
 def _may_write(project: Project, name: str) -> bool:
     """A proposal's record can name any path, so only the project's own files are written."""
-    prompts = [project.config.agent.prompt, *(place.file for place in project.prompt_places().values())]
-    return is_inside(name) or name in prompts
+    return is_inside(name) or name in project.prompt_files()
 
 
 def _load(project: Project, reference: str, seen: int | None) -> Proposal:

@@ -3,14 +3,13 @@
 import asyncio
 import os
 import shutil
-import signal
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from ratchet.agents import processes
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.optimize import CommandProposer
@@ -56,7 +55,7 @@ class Command:
             raise RatchetError(
                 "A command cannot edit an agent that is given in Python. Name it in ratchet.yaml."
             )
-        if not shutil.which(project.root / program if os.sep in program else program):
+        if not processes.is_program(project.root, program):
             raise RatchetError(
                 f"{FILE_NAME}: optimize.proposers: {program!r} is not a program that can be run."
             )
@@ -127,24 +126,15 @@ class Command:
         """Its standard input is the brief's first page."""
         arguments = [part.replace(_BRIEF, str(brief)) for part in self.settings.command]
         log = brief.with_name("output")
+        env = env | {"RATCHET_BRIEF": str(brief), "PWD": str(root)}
         with (brief / "README.md").open("rb") as page, log.open("wb") as output:
-            process = await asyncio.create_subprocess_exec(
-                *arguments,
-                cwd=root,
-                env=env | {"RATCHET_BRIEF": str(brief), "PWD": str(root)},
-                stdin=page,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+            process = await processes.start(root, arguments, env, stdin=page, stdout=output, stderr=output)
         try:
             status = await asyncio.wait_for(process.wait(), self.settings.seconds)
         except TimeoutError:
             raise Refused(f"it was stopped after {self.settings.seconds:g} s (`seconds`)") from None
         finally:
-            with suppress(ProcessLookupError, PermissionError):  # its children too
-                os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
-            await process.wait()
+            await processes.kill(process)
         if status:
             last = log.read_bytes()[-4000:].decode(errors="replace").strip().rpartition("\n")[2]
             raise Refused(f"it exited with status {status}. {shorten(last, 300)}".strip())
