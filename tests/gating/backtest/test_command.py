@@ -93,9 +93,9 @@ def test_prune_takes_the_quotes_out_of_a_stored_backtest(imported, backtest, cli
     assert cli("prune", "--older-than", "30d", "--json").json["episodes"] == 30
     files = filter(Path.is_file, store.folder.rglob("*"))
     assert [path for path in files if b"Zanzibar" in path.read_bytes()] == []
-    (after,) = stored_backtests(store.project)
-    assert (after.verdict, after.delta) == (before.verdict, before.delta)
-    assert [shift.fixed for shift in after.shifts] == [10] and "pruned" in after.markdown()
+    (after,) = changes.tested_changes(store.project, pytest.fail)
+    assert (after.result.verdict, after.result.delta) == (before.verdict, before.delta)
+    assert [shift.fixed for shift in after.report.shifts] == [10] and "pruned" in after.report.markdown()
 
 
 def test_a_change_that_does_nothing_does_not_pass_though_an_older_model_wrote_the_logs(
