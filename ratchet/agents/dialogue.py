@@ -11,7 +11,7 @@ from ratchet.agents.connection import Crash
 from ratchet.agents.protocol import Task
 from ratchet.agents.replies import Reply
 from ratchet.llm.errors import ProviderError
-from ratchet.records import Episode, Step, StopReason, known_sum
+from ratchet.records import Episode, Step, StopReason, known_sum, model_error
 from ratchet.runtime.decisions import Halt
 from ratchet.runtime.history import History
 from ratchet.spec import AgentSpec
@@ -60,7 +60,7 @@ class Dialogue:
             stop, error = halt.stop.reason, halt.stop.error
         except ProviderError as outage:
             stop, error = "provider_error", str(outage)
-            self._steps.append(Step("event", error, name="model_error", error="provider"))
+            self._steps.append(model_error(error))
         totals: dict[str, Any] = {name: known_sum(getattr(r, name) for r in self._replies) for name in TOTALS}
         retrieved = [reply.contexts for reply in self._replies if reply.contexts is not None]
         return Episode(

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal, get_args
 
 from ratchet.analyzer import browse, episode_search
-from ratchet.analyzer.browse import EpisodeRow, Totals
+from ratchet.analyzer.browse import EpisodeRow, case_attempts, episode_rows, totals
 from ratchet.analyzer.episode_search import EpisodeSearch, Hit, Sort, hits
 from ratchet.analyzer.patterns import Failure
 from ratchet.analyzer.review import PICKED_ONLY, suspects
@@ -20,7 +20,19 @@ from ratchet.records import Episode, Outcome
 from ratchet.reporting.judges import CELLS
 from ratchet.text import shorten
 
-__all__ = ["CHOICES", "UNEXPLAINED", "EpisodeRow", "Hit", "Listing", "Queue", "Wanted", "hits"]
+__all__ = [
+    "CHOICES",
+    "UNEXPLAINED",
+    "EpisodeRow",
+    "Hit",
+    "Listing",
+    "Queue",
+    "Wanted",
+    "hits",
+    "case_attempts",
+    "episode_rows",
+    "totals",
+]
 
 UNEXPLAINED = "unexplained"  # stands in for a pattern's id
 READ, FLAGGED, UNFILED = "read", "flagged", "unfiled"  # parts of an audit's sample, besides its patterns
@@ -216,14 +228,6 @@ def disagreements(workspace: Workspace, found: judges.Agreement) -> Listing:
     return Listing(found.disagreements, marks=marks)
 
 
-def rows_of(workspace: Workspace, ids: Sequence[str]) -> list[EpisodeRow]:
-    return browse.episode_rows(workspace.store, ids)
-
-
-def totals_of(workspace: Workspace, run_id: str) -> Totals:
-    return browse.totals(workspace.store, run_id)
-
-
 def error_steps(workspace: Workspace, episode: Episode, wanted: Wanted) -> list[int]:
     return episode_search.error_steps(workspace.store, episode, wanted) if wanted.error_tool else []
 
@@ -232,7 +236,3 @@ def passing_attempt(workspace: Workspace, episode: Episode) -> Episode | None:
     """Another attempt at the same case, to set beside one that did not pass."""
     found = episode.outcome != "passed" and browse.passing_attempt(workspace.store, episode)
     return workspace.store.episode(found) if found else None
-
-
-def attempts_at(workspace: Workspace, run_id: str, case: str) -> list[EpisodeRow]:
-    return browse.case_attempts(workspace.store, run_id, case)

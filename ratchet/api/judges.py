@@ -11,7 +11,7 @@ from ratchet.api.workspace import Workspace
 from ratchet.config import Project
 from ratchet.evalsets.judges import blind
 from ratchet.evalsets.judges.agreement import Agreement, NothingToMeasure, measure
-from ratchet.evalsets.judges.blind import BlindPair, Pick, Preference
+from ratchet.evalsets.judges.blind import BlindPair, Pick, Preference, save_pick
 from ratchet.evalsets.judges.rubric import Draft, draft_rubric
 from ratchet.evalsets.judges.sample import review_sample, write_sample
 from ratchet.evalsets.suite import load_suite
@@ -19,7 +19,7 @@ from ratchet.recorder.store.reviews import load_review
 from ratchet.recorder.store.store import Store
 from ratchet.text import digest
 
-__all__ = ["Agreement", "BlindReview", "Pick", "Sheet"]
+__all__ = ["Agreement", "BlindReview", "Pick", "Sheet", "save_pick"]
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,3 @@ def blind_review(workspace: Workspace, before_id: str, after_id: str) -> BlindRe
     compute = partial(blind.blind_pairs, workspace.store, before_id, after_id)
     pairs = workspace.keep("pairs", [before_id, after_id], None, compute)
     return BlindReview(pairs, blind.stored_picks(workspace.store), workspace.store)
-
-
-def pick(workspace: Workspace, pair_id: str, choice: Pick) -> None:
-    blind.save_pick(workspace.store, pair_id, choice)

@@ -5,15 +5,25 @@ from dataclasses import dataclass
 from ratchet.api.cases import add_cases
 from ratchet.api.workspace import Workspace
 from ratchet.errors import RatchetError
-from ratchet.evalsets.judges import reviewing, sample
-from ratchet.evalsets.judges.sample import SampleProgress
+from ratchet.evalsets.judges import reviewing
+from ratchet.evalsets.judges.sample import SampleProgress, renew_sample, review_sample, sample_progress
 from ratchet.evalsets.traffic.case_files import Added
 from ratchet.evalsets.traffic.conversion import CORRECTION, correction_of
 from ratchet.recorder.store.reviews import FEWEST_LABELS, Verdict, label_verdicts
 from ratchet.records import Episode, Record, Score
 from ratchet.reporting.judges import LABELLED
 
-__all__ = ["FEWEST_LABELS", "SAMPLE_SIZE", "Reviewed", "SampleProgress", "Seen"]
+__all__ = [
+    "FEWEST_LABELS",
+    "SAMPLE_SIZE",
+    "Reviewed",
+    "SampleProgress",
+    "Seen",
+    "label_verdicts",
+    "renew_sample",
+    "review_sample",
+    "sample_progress",
+]
 
 SAMPLE_SIZE = 30  # episodes drawn at a time
 _LONGEST_NAME = 80
@@ -52,11 +62,6 @@ def reviewed(episode: Episode) -> Reviewed:
         if score.source != "scorer" and (score.name != CORRECTION or "" != score.reason.strip() == correction)
     ]
     return Reviewed(list(reviewing.labels_by_author(episode).values()), entries)
-
-
-def verdicts(workspace: Workspace) -> dict[str, Verdict]:
-    """Of every labelled episode, by id."""
-    return label_verdicts(workspace.store)
 
 
 def label(
@@ -124,17 +129,3 @@ def _signed(author: str) -> str:
     if not 0 < len(author.strip()) <= _LONGEST_NAME:
         raise RatchetError(f"Type your name under Reviewer, in at most {_LONGEST_NAME} characters.")
     return author.strip()
-
-
-def sample_of(workspace: Workspace, run_id: str) -> SampleProgress | None:
-    return sample.sample_progress(workspace.store, run_id)
-
-
-def draw_sample(workspace: Workspace, run_id: str, size: int) -> int:
-    """Gives how many episodes it has, which is fewer than `size` in a small run."""
-    return len(sample.review_sample(workspace.store, run_id, size))
-
-
-def renew_sample(workspace: Workspace, run_id: str) -> None:
-    """From the run as it is now. Labels are kept."""
-    sample.renew_sample(workspace.store, run_id)

@@ -75,14 +75,15 @@ class DrawSample(PageAction, frozen=True):
     size: int
 
     def run(self, visit: Visit, typed: Typed) -> Done:
-        return Done(f"The sample has {plural(review.draw_sample(visit, self.run_id, self.size), 'episode')}.")
+        sample = review.review_sample(visit.store, self.run_id, self.size)
+        return Done(f"The sample has {plural(len(sample), 'episode')}.")
 
 
 class RenewSample(PageAction, frozen=True):
     run_id: str
 
     def run(self, visit: Visit, typed: Typed) -> Done:
-        review.renew_sample(visit, self.run_id)
+        review.renew_sample(visit.store, self.run_id)
         return Done("The sample is now of the whole run. The labels are kept.")
 
 
@@ -92,7 +93,7 @@ class Prefer(PageAction, frozen=True):
     said: str
 
     def run(self, visit: Visit, typed: Typed) -> Done:
-        judges.pick(visit, self.pair, self.choice)
+        judges.save_pick(visit.store, self.pair, self.choice)
         return Done(self.said)
 
 

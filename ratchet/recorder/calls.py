@@ -17,7 +17,7 @@ from ratchet.llm.wire.parameters import Api, parameters, request_data
 from ratchet.llm.wire.replies import is_reply, read_reply, reported_error
 from ratchet.llm.wire.usage import cost_of, usage_of
 from ratchet.metadata import StepData
-from ratchet.records import Step, ToolSchema
+from ratchet.records import Step, ToolSchema, model_error
 from ratchet.text import shorten
 from ratchet.values import Json, count, dig, first, label, mapping, objects, text
 
@@ -136,7 +136,7 @@ class Call:
 
     def fail(self, error: ProviderError, **measures: Any) -> None:
         self.error = error
-        self.reply = [Step("event", str(error), name="model_error", error="provider", **measures)]
+        self.reply = [model_error(str(error), **measures)]
 
     def annotate(self, data: StepData) -> None:
         self.reply = [replace(s, data=s.data | data) if s.is_model_call else s for s in self.reply]

@@ -13,7 +13,7 @@ from ratchet.errors import RatchetError
 from ratchet.llm.errors import ContextOverflow, ProviderError
 from ratchet.llm.models import LOCAL, open_model
 from ratchet.llm.request import Model, Request
-from ratchet.records import Episode, Step, new_id, pair_calls
+from ratchet.records import Episode, Step, model_error, new_id, pair_calls
 from ratchet.runtime.budget import EpisodeBudget
 from ratchet.runtime.builtin import builtin_tools
 from ratchet.runtime.decisions import Halt, Stop
@@ -166,7 +166,7 @@ class Runtime:
         except ContextOverflow as error:
             stop = Stop("context_overflow", error=str(error))
         except ProviderError as error:
-            session.add(Step("event", str(error), name="model_error", error="provider"))
+            session.add(model_error(str(error)))
             stop = Stop("provider_error", error=str(error))
         except RatchetError:
             raise

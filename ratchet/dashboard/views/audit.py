@@ -142,7 +142,7 @@ def _findings(visit: Visit, found: AuditResult) -> Content:
 
 
 def _patterns(visit: Visit, found: AuditResult, title: str, patterns: Sequence[PatternShare]) -> Html | None:
-    verdicts = review.verdicts(visit)
+    verdicts = review.label_verdicts(visit.store)
 
     def cells(pattern: PatternShare) -> list[Content]:
         given = [verdicts.get(one.episode) for one in found.findings if one.pattern == pattern.id]

@@ -126,7 +126,7 @@ class _Side:
     def __init__(self, visit: Visit, side: str, run_id: str, case: str, outcome: Outcome) -> None:
         self._side = side
         self._name = f"{'Before' if side == 'base' else 'After'}: {shorten(visit.run_name(run_id), 34)} "
-        self._attempts = episodes.attempts_at(visit, run_id, case)
+        self._attempts = episodes.case_attempts(visit.store, run_id, case)
         ranked = sorted(self._attempts, key=lambda r: (r.id != url.get(f"{side}_try"), r.outcome != outcome))
         self._episode = visit.store.episode(ranked[0].id) if ranked else None
         self.findings: list[Finding] = []

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from ratchet.api.episodes import CHOICES, Listing, Wanted, totals_of
+from ratchet.api import episodes
+from ratchet.api.episodes import CHOICES, Listing, Wanted
 from ratchet.dashboard import controls, url
 from ratchet.dashboard.charts import count
 from ratchet.dashboard.filters import filter_bar, one_run, run_options, selection
@@ -89,7 +90,7 @@ def traffic(visit: Visit) -> Content:
     url.override(run=run.id)
     if not url.get("sort"):
         url.assume(sort="when", descending="1")
-    options, totals = run_options(visit), totals_of(visit, run.id)
+    options, totals = run_options(visit), episodes.totals(visit.store, run.id)
 
     def known_for(number: int, otherwise: str) -> str:
         partly = f"known for {plural(number, 'conversation')}"

@@ -93,7 +93,7 @@ def draw(visit: Visit, listing: Listing) -> Content:
             "When (UTC)": muted(amounts.moment(row.when, "%b %d %H:%M")),
         }
 
-    lines = [cells(row) for row in episodes.rows_of(visit, ids)]
+    lines = [cells(row) for row in episodes.episode_rows(visit.store, ids)]
     header = [name for name in (lines or [{}])[0] if any(line[name] != amounts.UNKNOWN for line in lines)]
     titles = {name: _sorting(name, wanted) for name in header if name in _SORTS}
     shown = bool(lines) and table(header, ([line[name] for name in header] for line in lines), titles)

@@ -97,7 +97,7 @@ def _pass_rate(visit: Visit, selected: Selected) -> Tile:
         )
     if state is None or not summary.unscored:
         return "Pass rate", amounts.UNKNOWN, "too few episodes have an outcome"
-    progress = review.sample_of(visit, state.run.id)
+    progress = review.sample_progress(visit.store, state.run.id)
     needed = (
         plural(progress.needed, "more random label")
         if progress

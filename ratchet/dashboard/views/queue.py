@@ -38,7 +38,7 @@ def view(visit: Visit) -> Content:
             ".",
         )
         return _queue(visit, selected, found.group, found.ids, no_rate)
-    progress = review.sample_of(visit, state.run.id)
+    progress = review.sample_progress(visit.store, state.run.id)
     standing = sample.standing(state, progress)
     drawing = (
         controls.form(sample.draw_button(state, progress)) if visit.site.writable else controls.READ_ONLY
@@ -64,7 +64,7 @@ def _queue(
 ) -> Content:
     if not ids:
         return _title(name), notice("plain", "There is no episode to review here.")
-    verdicts = review.verdicts(visit)
+    verdicts = review.label_verdicts(visit.store)
     # The address names the episode, so neither new traffic nor another reviewer can swap it.
     url.pin(id=next((one for one in ids if one not in verdicts), ids[0]))
     current = visit.store.episode(url.get("id") or "")

@@ -22,7 +22,7 @@ _QUEUES: dict[Queue, str] = {
 
 def view(visit: Visit) -> Content:
     selected, bar = filter_bar(visit)
-    labelled = review.verdicts(visit)
+    labelled = review.label_verdicts(visit.store)
     found = {name: list_episodes(selected, Wanted(queue=name)) for name in _QUEUES}
     if not found["all"].ids:
         return bar, nothing_matches()
@@ -63,7 +63,7 @@ def _random(visit: Visit, selected: Selected, labelled: Collection[str]) -> Html
     about = "Only this gives a pass rate. It is of the whole run, whatever the filters. "
     if state is None:
         return _card(title, about + "Choose one run above.")
-    progress = review.sample_of(visit, state.run.id)
+    progress = review.sample_progress(visit.store, state.run.id)
     drawing = sample.renew_button(state, progress) if progress else sample.draw_button(state, None)
     return _card(
         title,

@@ -13,7 +13,7 @@ from ratchet.text import plural
 
 def steps(visit: Visit, state: RunState) -> Content:
     run_id, run = state.run.id, run_argument(visit)
-    found, verdicts = audited.findings_of(visit, run_id), review.verdicts(visit)
+    found, verdicts = audited.findings_of(visit, run_id), review.label_verdicts(visit.store)
     flagged = [one.episode for one in found.findings if one.failed] if found else []
     checked = sum(name in verdicts for name in flagged)
     tested = changes.count_tested(visit.project)

@@ -7,8 +7,6 @@ from ratchet.text import money
 
 UNBILLED = (*OUTSIDE_FAULTS, "crashed", "max_seconds")  # these can end before any usage is reported
 
-CUT_SHORT = UNBILLED  # the last cost may be unknown
-
 
 class CostCap:
     """Lets episodes start only while those in flight, at the dearest price yet, would fit under the cap."""
@@ -24,7 +22,7 @@ class CostCap:
             self.spent += spent
             if spent or episode.outcome != "errored":
                 self._dearest = max(self._dearest or 0.0, spent)
-        elif episode.stop not in CUT_SHORT:
+        elif episode.stop not in UNBILLED:
             self._unknown = True
 
     def room(self, concurrency: int) -> int:

@@ -13,7 +13,7 @@ from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.errors import RatchetError
 from ratchet.evalsets.migrations.replies import upgrade_replies
-from ratchet.evalsets.running.cost_cap import CUT_SHORT
+from ratchet.evalsets.running.cost_cap import UNBILLED
 from ratchet.evalsets.running.simulation import user_for
 from ratchet.evalsets.scorers.base import Attempt
 from ratchet.evalsets.suite import Suite
@@ -101,7 +101,7 @@ class Worker:
         if cached := episode.meta.get("cached", 0) + meter.cached:
             episode = replace(episode, meta=episode.meta | {"cached": cached})
         spent = known_sum(meter.costs)
-        if spent is None and episode.stop in CUT_SHORT:
+        if spent is None and episode.stop in UNBILLED:
             spent = sum(filter(None, meter.costs)) or None
         return JobResult(replace(episode, scores=episode.scores + scores), spent, meter.failure)
 
