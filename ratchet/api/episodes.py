@@ -28,9 +28,9 @@ __all__ = [
     "Listing",
     "Queue",
     "Wanted",
-    "hits",
     "case_attempts",
     "episode_rows",
+    "hits",
     "totals",
 ]
 

@@ -12,9 +12,9 @@ import msgspec
 
 from ratchet.callables import fingerprint, name_of
 from ratchet.config import Project
+from ratchet.config.project import suite_name
 from ratchet.config.suites import GivenSuite, SuiteConfig
 from ratchet.errors import RatchetError
-from ratchet.evalsets.suite import suite_name
 from ratchet.plain import unpadded
 from ratchet.results import PathLike
 

@@ -2,7 +2,7 @@
 
 import difflib
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -191,3 +191,16 @@ def _known_keys(path: Sequence[str | int]) -> list[str]:
         if key in section.model_fields:
             section = section_in(section.model_fields[str(key)].annotation) or section
     return list(section.model_fields)
+
+
+def suite_name(suites: Collection[str], name: str | None) -> str:
+    if not suites:
+        raise RatchetError(
+            f"{FILE_NAME} has no suite. Add one, such as `suites: {{main: {{cases: evals/main.jsonl}}}}`."
+        )
+    if name is None and len(suites) == 1:
+        (name,) = suites
+    if name is None or name not in suites:
+        problem = "has several suites" if name is None else f"has no suite {name!r}"
+        raise RatchetError(f"{FILE_NAME} {problem}. Name one of: {', '.join(suites)}.")
+    return name

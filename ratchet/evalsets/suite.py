@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ratchet.cases import Case
 from ratchet.collector import without_collector
 from ratchet.config import Project
-from ratchet.config.project import FILE_NAME
+from ratchet.config.project import FILE_NAME, suite_name
 from ratchet.config.suites import SuiteConfig
 from ratchet.errors import RatchetError
 from ratchet.evalsets.duplicates import with_shared_units
@@ -263,19 +263,6 @@ def load_suite(project: Project, name: str | None = None, *, may_be_empty: bool 
     suite = open_suite(project, name, project.config.suites[name], may_be_empty=may_be_empty)
     upgrade_runs(suite)
     return suite
-
-
-def suite_name(suites: Collection[str], name: str | None) -> str:
-    if not suites:
-        raise RatchetError(
-            f"{FILE_NAME} has no suite. Add one, such as `suites: {{main: {{cases: evals/main.jsonl}}}}`."
-        )
-    if name is None and len(suites) == 1:
-        (name,) = suites
-    if name is None or name not in suites:
-        problem = "has several suites" if name is None else f"has no suite {name!r}"
-        raise RatchetError(f"{FILE_NAME} {problem}. Name one of: {', '.join(suites)}.")
-    return name
 
 
 @without_collector()

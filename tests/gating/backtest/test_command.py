@@ -87,14 +87,14 @@ def test_prune_takes_the_quotes_out_of_a_stored_backtest(imported, backtest, cli
     for path in unfinished:
         path.parent.mkdir(exist_ok=True)
         path.write_text('{"key": "Zanzibar"}')
-    (before,) = stored_backtests(store.project)
-    assert "Zanzibar" in before.markdown()
+    (before,) = changes.tested_changes(store.project, pytest.fail)
+    assert "Zanzibar" in before.report.markdown()
 
     assert cli("prune", "--older-than", "30d", "--json").json["episodes"] == 30
     files = filter(Path.is_file, store.folder.rglob("*"))
     assert [path for path in files if b"Zanzibar" in path.read_bytes()] == []
     (after,) = changes.tested_changes(store.project, pytest.fail)
-    assert (after.result.verdict, after.result.delta) == (before.verdict, before.delta)
+    assert (after.result.verdict, after.result.delta) == (before.result.verdict, before.result.delta)
     assert [shift.fixed for shift in after.report.shifts] == [10] and "pruned" in after.report.markdown()
 
 
