@@ -15,7 +15,6 @@ from ratchet.llm.errors import ContextOverflow
 from ratchet.llm.jsontext import without_thinking
 from ratchet.llm.models import LOCAL, ask
 from ratchet.llm.request import with_numbers
-from ratchet.records import known_sum
 from ratchet.text import money, plural
 from ratchet.values import count, first
 
@@ -33,7 +32,6 @@ class Reflector:
     say: Callable[[str], None]
     budget: Allowance | None = None
     logged: str | None = None
-    spent: float | None = 0.0  # None once any part is unknown
     _said: set[str] = field(default_factory=set)
 
     @property
@@ -93,7 +91,6 @@ class Reflector:
             fix = " Lower optimize.reflection.input_tokens." if isinstance(error, ContextOverflow) else ""
             self.note(f"Reflection failed, so the search goes on without it: {error}{fix}")
             return None
-        self.spent = known_sum([self.spent, reply.cost])
         if self.budget:
             self.budget.pay(reply.cost)
         if reply.error == "truncated":
