@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 from msgspec.structs import replace
 
-from ratchet.analyzer.watching.alerts import WEEK, Alert
+from ratchet.analyzer.audit.notebook import load_notebook
+from ratchet.analyzer.watching.alerts import HOUR, WEEK, Alert
 from ratchet.analyzer.watching.follow_ups import Aim, FollowUp, follow_up
 from ratchet.analyzer.watching.looking import Sighting, Watching, look
-from ratchet.analyzer.watching.sample_audit import Sampler
+from ratchet.analyzer.watching.sample_audit import Sampler, read_by_audits
 from ratchet.analyzer.watching.watch_file import WatchRecord, load_watches, save_watch
 from ratchet.api.terminal import note
 from ratchet.api.waiting import wait
@@ -22,7 +23,13 @@ from ratchet.files import state_path
 from ratchet.llm.models import LOCAL
 from ratchet.optimizer.proposals.proposals import load_all
 from ratchet.recorder.store.store import Store
-from ratchet.reporting.watch import alert_sentence, follow_up_sentence, message, proposal_sentence
+from ratchet.reporting.watch import (
+    NEEDS_READING,
+    alert_sentence,
+    follow_up_sentence,
+    message,
+    proposal_sentence,
+)
 from ratchet.results import Frame, PathLike, RunReference, frame_of, plain
 from ratchet.values import seconds_in
 
@@ -102,7 +109,10 @@ def watch(
         save_watch(project.root, replace(record, follow_ups=followed))
     if sampler and sampler.capped:
         note("The cost cap cut the analyst's sample short. The next look reads on.")
-    errors = [*dict.fromkeys(sampler.errors if sampler else ()), *filter(None, [_why_blind(seen), failure])]
+    if not sampler and _lacks_an_audit(project, seen):
+        note(f"The audit's patterns were not compared, since no model has read both sides. {NEEDS_READING}")
+    blind = _why_blind(seen, watching)
+    errors = [*dict.fromkeys(sampler.errors if sampler else ()), *filter(None, [blind, failure])]
     for error in errors:
         note(f"Error: {error}")
     lasting = [alert for alert in record.alerts if alert.ended is None]
@@ -235,12 +245,21 @@ def _aims(project: Project) -> Iterator[Aim]:
                 yield Aim(proposal.id, pattern, titles.get(pattern, pattern), proposal.history[-1].at, logs)
 
 
-def _why_blind(seen: Sighting) -> str:
+def _lacks_an_audit(project: Project, seen: Sighting) -> bool:
+    notebook = load_notebook(project.root)
+    return bool(notebook.findings and len(seen.before)) and not any(
+        read_by_audits(notebook, seen.now, seen.before)
+    )
+
+
+def _why_blind(seen: Sighting, watching: Watching) -> str:
     if not len(seen.now):
         return "Nothing was compared: the run has no conversations yet."
-    if not len(seen.before):
-        return (
-            "Nothing was compared: there are no earlier conversations. "
-            "Give a shorter --window, or a --baseline that has some."
-        )
-    return ""
+    if len(seen.before):
+        return ""
+    if watching.baseline:
+        return "Nothing was compared: the baseline has no conversations."
+    times, fix = seen.now.rows["time"], "Give a shorter --window, or"
+    if times[-1] - times[0] < HOUR:
+        fix = "These have no timestamps, or are all from one hour, so"
+    return f"Nothing was compared: there are no earlier conversations. {fix} name an earlier run with --baseline."

@@ -18,6 +18,7 @@ _LIVE_IN_CHAT = re.compile(r"[<>@\[\]]|(?<=:)/(?=/)")  # mentions and links
 _AMOUNTS = {"cost": cost, "latency": duration, "tokens": "{:,.0f}".format}
 _FINDINGS = {"fell": "fell", "rose": "rose", "unclear": "has not clearly changed"}
 
+NEEDS_READING = "Set `analyst` in ratchet.yaml, or run `ratchet audit RUN` on both sides with one model."
 NO_CONTROLLED_TEST = "This is no controlled test: anything else that changed at the time counts too."
 
 
@@ -56,6 +57,8 @@ def follow_up_sentence(follow_up: FollowUp) -> str:
     if not follow_up.pattern:
         return f"Proposal {follow_up.proposal} aimed at no one pattern, so there is none to follow."
     aimed = f"Proposal {follow_up.proposal} aimed at: {shorten(follow_up.title, 160).rstrip('.')}."
+    if follow_up.needs_reading:
+        return f"{aimed} To measure it, a model has to read the traffic before and since. {NEEDS_READING}"
     if follow_up.finding == "unmeasured":
         return f"{aimed} It cannot be measured in this traffic so far."
     return (

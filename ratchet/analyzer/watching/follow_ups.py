@@ -2,10 +2,12 @@
 
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from ratchet.analyzer.audit.notebook import load_notebook
 from ratchet.analyzer.watching.alerts import WEEK
 from ratchet.analyzer.watching.looking import Watching
-from ratchet.analyzer.watching.sample_audit import Sampler, audit_title, in_turn, sample_of
+from ratchet.analyzer.watching.sample_audit import Sampler, audit_title, in_turn, read_by_audits, sample_of
 from ratchet.analyzer.watching.timeline import Timeline, rule_patterns
 from ratchet.recorder.store.store import Store
 from ratchet.records import Record
@@ -38,6 +40,7 @@ class FollowUp(Record, frozen=True, omit_defaults=False):
     finding: Movement
     before: Share
     since: Share
+    needs_reading: bool = False  # it is unmeasured because no model has read both sides
 
 
 async def follow_up(
@@ -46,7 +49,8 @@ async def follow_up(
     """Of the earlier conversations only held-out ones count. Those that led to a patch would flatter it."""
     run, baseline, window = watching
     earlier = list(filter(None, [run.id, baseline.id if baseline else None, aim.logs]))
-    if of_audit := load_notebook(store.project.root).filing.patterns.get(aim.pattern):
+    notebook = load_notebook(store.project.root)
+    if of_audit := notebook.filing.patterns.get(aim.pattern):
         aim = aim._replace(title=audit_title(of_audit))
     with store.read():
         watched = Timeline.load(store, [run.id], at)
@@ -61,6 +65,14 @@ async def follow_up(
     answers = {}
     if can_compare and of_audit and sampler:
         answers = await sampler.ask(aim.pattern, in_turn(since, before, _FOR_THE_ANALYST))
+    elif can_compare and of_audit:
+        filed_as, placed = notebook.filing.find(aim.pattern).id, notebook.filing.placed
+        answers = {
+            e: placed.get(e) == filed_as for ids in read_by_audits(notebook, since, before) for e in ids
+        }
+        return replace(
+            _compared(aim, since.showing(answers), before.showing(answers)), needs_reading=not answers
+        )
     return _compared(aim, since.showing(answers), before.showing(answers))
 
 

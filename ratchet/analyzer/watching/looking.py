@@ -59,7 +59,8 @@ async def look(
         for alert in decide(known, [*measures, *audited(store, now, before)], looks, end)[len(known) :]:
             if _is_of_audit(alert):
                 await sampler.ask(alert.name, sample_of(before))
-        measures += audited(store, now, before)
+    if len(before):
+        measures += audited(store, now, before, sampled=bool(sampler))
     alerts = decide(known, measures, looks, end)
     is_named = any(_is_of_audit(alert) and alert.ended is None for alert in alerts)
     seen = {(one.kind, one.name): one.now for one in measures}

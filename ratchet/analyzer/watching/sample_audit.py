@@ -1,10 +1,11 @@
 """What the analyst adds to a look: it reads a sample of each side, and answers patterns' questions."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 
 from ratchet.analyzer.audit.auditing import Audit, put_question
-from ratchet.analyzer.audit.notebook import AuditPattern, load_notebook
+from ratchet.analyzer.audit.notebook import AuditPattern, Notebook, load_notebook
 from ratchet.analyzer.watching.alerts import ANY_FAULT, Sides
 from ratchet.analyzer.watching.timeline import Timeline
 from ratchet.config.analyst import Analyst
@@ -66,11 +67,33 @@ class Sampler:
         return answers
 
 
-def audited(store: Store, now: Timeline, before: Timeline) -> Iterator[Sides]:
-    """From what is stored. A yes to a pattern's question counts on the earlier side only."""
+def read_by_audits(notebook: Notebook, now: Timeline, before: Timeline) -> tuple[list[str], list[str]]:
+    """The conversations of each side that were in an audit's random sample.
+
+    Only one model's count, since another would flag more or fewer of the same conversations.
+    """
+    drawn = {episode for sample in notebook.samples.values() for episode in sample}
+    readers = {episode: finding.model for episode, finding in notebook.findings.items() if episode in drawn}
+    sides = now.ids, before.ids
+    read_now, read_before = (Counter(readers[e] for e in side if e in readers) for side in sides)
+    if not (on_both := read_now & read_before):
+        return [], []
+    ((model, _),) = on_both.most_common(1)
+    ours, theirs = ([e for e in side if readers.get(e) == model] for side in sides)
+    return ours, theirs
+
+
+def audited(store: Store, now: Timeline, before: Timeline, *, sampled: bool = True) -> Iterator[Sides]:
+    """From the stored findings: on the look's own samples if it has `sampled`, and else on the audits'.
+
+    A yes to a pattern's question counts on the earlier side only.
+    """
     notebook = load_notebook(store.project.root)
     filing, findings = notebook.filing, notebook.findings
-    read_now, read_before = ([e for e in sample_of(side) if e in findings] for side in (now, before))
+    if sampled:
+        read_now, read_before = ([e for e in sample_of(side) if e in findings] for side in (now, before))
+    else:
+        read_now, read_before = read_by_audits(notebook, now, before)
     now, before = now.among({*read_now}), before.among({*read_before})
     faulty = {e: bool(notebook.fault_in(e)) for e in (*read_now, *read_before)}
     for pattern in filing.patterns.values():

@@ -28,7 +28,7 @@ _HELD: dict[str, tuple[str, Tone]] = {
     "fell": ("It held.", "good"),
     "rose": ("It got worse.", "bad"),
     "unclear": ("No clear change.", "warn"),
-    "unmeasured": ("Too early to say.", "plain"),
+    "unmeasured": ("Not measured yet.", "plain"),
 }
 
 

@@ -191,6 +191,9 @@ def test_with_nothing_to_compare_it_does_not_say_that_all_is_well(site):
     site.add(chat, 20, HOUR)
     found = site.cli("watch", "live")
     assert (found.status, found.out) == (3, "") and "no earlier conversations" in found.err
+    assert "no timestamps" in found.err and "--window" not in found.err
+    site.add(chat, 20, DAY)
+    assert "shorter --window" in site.cli("watch", "live").err
 
 
 @pytest.mark.parametrize(
@@ -297,6 +300,23 @@ def test_with_no_analyst_no_model_is_called(site, serve, write):
     assert site.watch().status == 0 and not server.requests
 
 
+def test_with_no_analyst_one_model_s_audits_of_both_sides_are_compared(site, serve, monkeypatch):
+    server = serve(auditor.analyst)
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    site.add(refunding(1000), 40, run="old", kind="import")
+    site.add(refunding(2), 40, run="new", kind="import")
+    for run, model in (("old", "m"), ("new", "another")):
+        site.cli("audit", run, "--model", model)
+        found = site.watch("--baseline", "old", run="new")
+        assert found.status == 0 and "patterns were not compared" in found.err
+    site.cli("audit", "new", "--model", "m")
+    server.requests.clear()
+    found = site.watch("--baseline", "old", run="new")
+    (alert,) = found.json["alerts"]
+    assert (found.status, alert["now"], alert["before"]) == (1, [20, 40], [1, 40])
+    assert not server.requests and "not compared" not in found.err
+
+
 def at_the_desk(site, prompt, run="live"):
     """A day of the order desk's conversations, in which every third order has shipped."""
     first, site.count = site.count, site.count + 90
@@ -337,6 +357,20 @@ def test_from_an_alert_to_a_patch_and_whether_it_held(site, serve, write, monkey
     days = list(site.store.run_episodes(found["run_id"]))[90:180]
     assert followed["before"][1] == sum(conversation_split(episode) == "holdout" for episode in days)
     assert "no controlled test" in followed["text"] and alert["name"] not in site.names()
+
+
+def test_with_no_analyst_a_patch_is_followed_up_once_the_new_traffic_is_audited(site, serve, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", serve(desk.script).url)
+    at_the_desk(site, desk.PROMPT, "old")
+    ratchet.audit("old", model="m")
+    site.now += 1
+    assert site.cli("proposals", "accept", ratchet.optimize(backtest="old").proposals[0].id).status == 0
+    at_the_desk(site, desk.PROMPT + desk.FIX, "new")
+    (followed,) = site.watch("--baseline", "old", run="new").json["follow_ups"]
+    assert followed["finding"] == "unmeasured" and "Set `analyst` in ratchet.yaml" in followed["text"]
+    ratchet.audit("new", model="m")
+    (followed,) = site.watch("--baseline", "old", run="new").json["follow_ups"]
+    assert (followed["finding"], followed["since"]) == ("fell", [0, 90])
 
 
 def test_a_proposal_counts_in_the_cost_of_a_look(site, serve, write, monkeypatch):
