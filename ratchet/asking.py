@@ -96,7 +96,8 @@ class Asker:
         self._committed = 0.0  # spent, and set aside for the requests under way
         self._dearest: float | None = None  # the highest ratio yet of a real cost to its guess
         self._under_way = 0
-        self._changed = asyncio.Condition()
+        self._changed, self._in_turn = asyncio.Condition(), asyncio.Lock()
+        self._refused = False  # a request, at the cap
         self._models: dict[str, Model] = {}
         self._opening, self._opened = asyncio.Lock(), AsyncExitStack()
         self._asking: dict[str, asyncio.Lock] = {}
@@ -205,21 +206,26 @@ class Asker:
                 self._changed.notify_all()
 
     async def _admit(self, guess: float) -> float:
-        """Waits until the request fits under the cap, and returns what is set aside for it."""
-        async with self._changed:
-            while True:
+        """Waits until the request fits under the cap, and returns what is set aside for it.
+
+        A cheaper request never goes ahead of it, so what was asked before the cap is a fair sample.
+        """
+        async with self._in_turn, self._changed:
+            while not self._refused:
                 price = guess * (1.0 if self._dearest is None else self._dearest)
                 is_first_out = self._dearest is None and self._under_way  # its cost corrects the guesses
                 if self._cap is None or (self._committed + price <= self._cap and not is_first_out):
                     self._committed += price
                     self._under_way += 1
                     return price
-                if not self._under_way:
+                if self._under_way:
+                    await self._changed.wait()
+                else:
+                    self._refused = True
                     self.stopped = (
                         f"Stopped at the cost cap: {money(self._committed)} of {money(self._cap)} is spent."
                     )
-                    raise CapReached(self.stopped)
-                await self._changed.wait()
+            raise CapReached(self.stopped)
 
     def _guess(self, request: Request) -> float | None:
         if price := self._project.config.prices.get(request.model):

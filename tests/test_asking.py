@@ -48,6 +48,14 @@ async def test_the_cap_holds_and_the_next_run_pays_only_for_the_rest(folder, ser
     assert (len(server.requests), second.spent, second.stopped) == (20, 15, "")
 
 
+async def test_a_cheap_request_does_not_pass_one_that_the_cap_refused(folder, serve):
+    server = serve(lambda _: reply("Yes", usage=(100, 0)))
+    async with asker(folder, server, max_cost=0.01) as asking:
+        texts = ["first", "long " * 100_000, "short"]
+        await asking.each(texts, lambda text: asking.ask("m", question("m", "Rules.", text)))
+    assert list(map(last_user, server.requests)) == ["first"]
+
+
 async def test_another_draw_and_a_refused_reply_are_asked_again(folder, serve):
     server = serve(dear)
     await ask_all(asker(folder, server), keep=lambda step: step.content != "Item 3")

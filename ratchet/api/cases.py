@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ratchet.analyzer.report import Report, Scope, analyze
-from ratchet.analyzer.roles import role_from_name
+from ratchet.analyzer.roles import UNKNOWN, role_from_name
 from ratchet.analyzer.topics import find_topics
 from ratchet.api.waiting import wait
 from ratchet.config import Project
@@ -145,6 +145,8 @@ def _converter(suite: Suite, runs: Sequence[str], episodes: Sequence[Episode]) -
     mutates = {name: role.mutates for name in names if (role := role_from_name(name))}
     mutates |= {tool.name: tool.mutates for tool in offered if tool.mutates is not None}
     if Store(project).exists() and any(runs):
-        mutates |= {name: role.mutates for name, role in _report(project, runs).roles.items()}
+        mutates |= {
+            name: role.mutates for name, role in _report(project, runs).roles.items() if role != UNKNOWN
+        }
     mutates |= project.config.analysis.mutates
     return Converter(suite, [name for name, changes in mutates.items() if not changes])

@@ -1,5 +1,6 @@
 """`ratchet.optimize`."""
 
+import shlex
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from ratchet.gating.ledger import one_look_at_a_time
 from ratchet.optimizer.on_logs.loop import LogOptimizer
 from ratchet.optimizer.optimize import Optimizer, Options, Outcome
 from ratchet.optimizer.proposals.proposals import path_of
+from ratchet.recorder.store.store import Store
 from ratchet.reporting import verdict_wording
 from ratchet.reporting.backtest import search_estimate_sentence
 from ratchet.reporting.proposal_readme import readme
@@ -71,6 +73,8 @@ def optimize(
     if backtest is None:
         if detectors or tools or analyst or logged_model or since or pattern:
             raise RatchetError("--detector, --tools, --analyst and --logged-model go with --backtest RUN.")
+        if cases is None:
+            _refuse_a_run(Project.load(Path(folder), required=False), suite)
         project, suite = open_project(folder, suite, agent=agent, cases=cases, scorers=scorers)
         options = Options(
             budget=budget,
@@ -103,6 +107,19 @@ def optimize(
     with one_look_at_a_time(project):
         optimizer = LogOptimizer(project, logs, replaying, note, budget=budget, seed=seed, pattern=pattern)
         return _finished(project, optimizer.run(lambda most: note(search_estimate_sentence(most)), progress))
+
+
+def _refuse_a_run(project: Project, suite: str | None) -> None:
+    """If there is no such suite, logs of that name are meant."""
+    suites, store = project.config.suites, Store(project)
+    if suite in suites or (suites and suite is None) or not store.exists():
+        return
+    for run in store.runs():
+        if run.kind in ("import", "live") and suite in (None, run.name, run.id):
+            raise RatchetError(
+                f"{run.title} is a run of logs, and there is no suite of that name. To optimize on it: "
+                f"ratchet optimize --backtest {shlex.quote(run.title)}"
+            )
 
 
 def _finished(project: Project, search: Coroutine[Any, Any, Outcome]) -> OptimizeResult:

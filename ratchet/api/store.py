@@ -23,6 +23,11 @@ def _store() -> Store:
     return Store(Project.load(required=False))
 
 
+def has_outcomes(run_id: str) -> bool:
+    select = "SELECT 1 FROM episodes WHERE run_id = ? AND outcome IN ('passed', 'failed') LIMIT 1"
+    return bool(_store().query(select, [run_id]))
+
+
 def export(file: Path, run: str | None, view: str | None) -> int:
     """How many episodes, or rows of the view, were written."""
     store = _store()

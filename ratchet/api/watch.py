@@ -262,4 +262,4 @@ def _why_blind(seen: Sighting, watching: Watching) -> str:
     times, fix = seen.now.rows["time"], "Give a shorter --window, or"
     if times[-1] - times[0] < HOUR:
         fix = "These have no timestamps, or are all from one hour, so"
-    return f"Nothing was compared: there are no earlier conversations. {fix} name an earlier run with --baseline."
+    return f"Nothing was compared: there are no earlier conversations. {fix} name a run with --baseline."

@@ -53,6 +53,7 @@ def command(
     the same command goes on where it stopped.
     """
     from ratchet.api.backtest import backtest
+    from ratchet.reporting.verdict_wording import closing
 
     with redirect_stdout(sys.stderr):  # a detector may print
         result = backtest(
@@ -65,5 +66,5 @@ def command(
         print_json(result.to_dict())
     else:
         say(result.report().text())
-        say("\nThe change passed." if result.passed else "\nThe change did not pass.")
+        say(f"\n{closing(result.exit_status)}")
     raise typer.Exit(result.exit_status)

@@ -48,6 +48,7 @@ def command(
     not be judged.
     """
     from ratchet.api.gate import gate
+    from ratchet.reporting.verdict_wording import closing
 
     with redirect_stdout(sys.stderr):  # the project's own code may print
         result = gate(
@@ -60,5 +61,5 @@ def command(
     else:
         say(result.report().text())
         if result.record:
-            say("\nThe change passed." if result.passed else "\nThe change did not pass.")
+            say(f"\n{closing(result.exit_status)}")
     raise typer.Exit(result.exit_status)

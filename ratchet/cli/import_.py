@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,4 +43,13 @@ def report(result: "ImportResult", as_json: bool) -> None:
         say(f"{run['name'] or run['run_id']}: {plural(run['episodes'], 'new episode')} (run {run['run_id']})")
     if result.already_stored:
         say(f"Already stored: {plural(result.already_stored, 'episode')}.")
-    say("Next: ratchet analyze" + (" RUN, or ratchet compare BASE NEW" if len(result.by_run) > 1 else ""))
+    say(f"Next: {_next_step(result)}")
+
+
+def _next_step(result: "ImportResult") -> str:
+    from ratchet.api.store import has_outcomes
+
+    if result.by_run and not any(has_outcomes(run["run_id"]) for run in result.by_run):
+        first = result.by_run[0]
+        return f"ratchet audit {shlex.quote(first['name'] or first['run_id'])} --model MODEL"
+    return "ratchet analyze" + (" RUN, or ratchet compare BASE NEW" if len(result.by_run) > 1 else "")

@@ -18,12 +18,32 @@ from ratchet.spec import AgentSpec
 from ratchet.splits import leaks
 from ratchet.stats.power import MOST_CASES, cases_to_settle, detectable_gain, fewest_for_margin
 from ratchet.stats.sequential import schedule
-from ratchet.text import plural
+from ratchet.text import money, plural
 
 FEWEST_HOLDOUT = 5  # with fewer, even winning every case could be chance
 RETRY_SHARE = 0.04  # of the holdout's episodes
 _FEW_UNITS = 100  # in a whole suite, below which repeats are worth their cost
 _FEW_REPEATS = 3
+_ROUNDING = 1.05  # so that an amount is still enough when it is shown with two digits
+
+
+class BudgetTooSmall(RatchetError):
+    """The counts are of episodes."""
+
+    def __init__(self, given: int, least: int, whole: int) -> None:
+        super().__init__(
+            f"A budget of {plural(given, 'episode')} could not show any gain. Allow at least {least}; "
+            f"the whole holdout takes about {whole:,}."
+        )
+        self.least, self.whole = least, whole
+
+    def in_money(self, each: float, besides: float = 0.0) -> RatchetError:
+        """For a budget that came from a cost limit. `each` is the cost of an episode."""
+        least, whole = (money(_ROUNDING * (n * each + besides), 2) for n in (self.least, self.whole))
+        return RatchetError(
+            f"The cost limit is too low to show any gain. Allow about --max-cost {least}; "
+            f"the whole holdout takes about {whole}."
+        )
 
 
 def all_held_out(suite: Suite, spec: AgentSpec, budget: int | None) -> Suite:
@@ -72,10 +92,7 @@ def affordable(
         least, whole = (
             episodes_for(part, repeats, must_pass) + extra + 1 for part in (units[:FEWEST_HOLDOUT], units)
         )
-        raise RatchetError(
-            f"A budget of {plural(episodes, 'episode')} could not show any gain. Allow at least {least}; "
-            f"the whole holdout takes about {whole:,}."
-        )
+        raise BudgetTooSmall(episodes, least, whole)
     return taken
 
 

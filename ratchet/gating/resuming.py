@@ -41,6 +41,9 @@ class Checkpoint:
             project, [suite.name, experiment_of(suite, spec, suite.cases, suite.repeats), roles, settings]
         )
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._data
+
     def get(self, key: str, default: T) -> T:
         value: T = self._data.get(key, default)
         return value

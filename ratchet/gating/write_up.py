@@ -52,8 +52,9 @@ def write_up(
     errors = _new_errors(test)
     base_errors = [trial.error for trial in trials_in(test.base, cases_of(test.seen)) if trial.error]
     changed = [case for case in cases_of(test.seen) if gains[case.id] or case.id in errors]
+    own_id = digest([plan.look_id, new.hash], 8)
     return HoldoutResult(
-        id=digest([plan.look_id, new.hash], 8),
+        id=own_id,
         created_at=time.time(),
         suite=plan.suite,
         verdict=test.verdict,
@@ -65,7 +66,7 @@ def write_up(
         earlier=tuple(
             p.verdict
             for p in reversed(earlier)
-            if (p.base.agent_hash, p.new.agent_hash) == (base.hash, new.hash)
+            if p.id != own_id and (p.base.agent_hash, p.new.agent_hash) == (base.hash, new.hash)
         ),
         trail=tuple(test.trail()),
         base=arm(0, base),

@@ -276,7 +276,10 @@ class Optimizer:
                 # Patched agents tend to cost more than the current one.
                 covered = budget.episodes + budget.left() * 2 // 3
                 if covered < limit and budget.left() < limit - budget.episodes:
-                    units = splits.holdout_for(covered)
+                    try:
+                        units = splits.holdout_for(covered)
+                    except design.BudgetTooSmall as error:
+                        raise error.in_money((budget.cost or 0) / max(1, budget.episodes) * 3 / 2) from None
                     self.say(
                         f"The cost limit covers about {plural(covered, 'episode')}. "
                         f"{design.power_advice(units, self.config.margin)}"

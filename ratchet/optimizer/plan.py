@@ -12,6 +12,7 @@ from ratchet.gating import guardrails
 from ratchet.gating.design import (
     FEWEST_HOLDOUT,
     RETRY_SHARE,
+    BudgetTooSmall,
     affordable,
     episodes_for,
     must_pass_cases,
@@ -23,7 +24,6 @@ from ratchet.gating.ledger import Ledger
 from ratchet.gating.trials import Unit, cases_of, within
 from ratchet.optimizer.search.race import FEWEST_CASES
 from ratchet.splits import SPLITS, describe_leaks
-from ratchet.text import plural
 
 MOST_TRAIN = 60  # cases in a round
 _HOLDOUT_SHARE = 0.64  # of the budget, at most
@@ -61,10 +61,7 @@ class Splits:
         if len(units) < FEWEST_HOLDOUT:
             smallest = 2 * self.repeats * len(cases_of(self.holdout[:FEWEST_HOLDOUT]))
             least = max(smallest / _HOLDOUT_SHARE, smallest * (1 + RETRY_SHARE) + search) + episodes - usable
-            raise RatchetError(
-                f"A budget of {plural(episodes, 'episode')} could not show any gain. Allow at least "
-                f"{int(least) + 1}; the whole holdout takes about {self.default_budget(1):,}."
-            )
+            raise BudgetTooSmall(episodes, int(least) + 1, self.default_budget(1))
         return units
 
     def reserve(self, holdout: Sequence[Unit]) -> int:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ratchet.analyzer.report import Report
-from ratchet.analyzer.roles import NO_SUCH_TOOL
+from ratchet.analyzer.roles import NO_SUCH_TOOL, UNKNOWN, Role
 from ratchet.analyzer.trends import By
 from ratchet.reporting.amounts import duration, measured, percent, rate
 from ratchet.reporting.screen import Block, Grid, Heading, Paragraph
@@ -49,17 +49,23 @@ def tools_blocks(report: Report) -> Iterator[Block]:
             )
 
 
+def _role_label(role: Role) -> str:
+    if role == UNKNOWN:
+        return "May change state (unknown)"
+    known = "your setting" if role.source == "setting" else role.source
+    return f"{'Change state' if role.mutates else 'Read only'} ({known})"
+
+
 def roles_blocks(report: Report) -> Iterator[Block]:
     groups = defaultdict(list)
     for name, role in report.roles.items():
         if role != NO_SUCH_TOOL:
-            groups[not role.mutates, role.source].append(shorten(name, 50))
+            groups[_role_label(role)].append(shorten(name, 50))
     if groups:
         yield Paragraph()
-    for (reads, source), names in sorted(groups.items()):
-        known = "your setting" if source == "setting" else source
-        yield Paragraph(f"{'Read only' if reads else 'Change state'} ({known}): {listed(names, 20)}.")
-    if any(source == "inferred" for _, source in groups):
+    for label, names in sorted(groups.items()):
+        yield Paragraph(f"{label}: {listed(names, 20)}.")
+    if any(role.source == "inferred" and role != NO_SUCH_TOOL for role in report.roles.values()):
         yield Paragraph(
             "To correct an inference, add --mutates TOOL or --read-only TOOL, or set analysis.mutates."
         )

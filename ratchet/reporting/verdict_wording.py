@@ -25,7 +25,7 @@ _SUMMARY = (
 
 
 def of_holdout(result: HoldoutResult) -> VerdictReport:
-    valid = result.verdict != "invalid"
+    valid = result.verdict != "invalid" and bool(result.trail)
     gains = [
         PlotRow(f"After {plural(peek.cases, result.noun)}", peek.delta, peek.interval, points(peek.delta))
         for peek in result.trail
@@ -42,12 +42,20 @@ def of_holdout(result: HoldoutResult) -> VerdictReport:
     )
     if not (found := result.backtest):
         return report
+    finished = not result.out_of_budget
     return replace(
         report,
         title=f"Backtest of {found.change} on {result.suite}",
-        facts=[*backtest_facts(found), *report.facts, *backtest_notes(found)],
-        warnings=[*result.warnings, *backtest_warnings(found)],
-        shifts=found.shifts,
+        facts=[*(backtest_facts(found) if finished else ()), *report.facts, *backtest_notes(found)],
+        warnings=[*result.warnings, *(backtest_warnings(found) if finished else ())],
+        shifts=found.shifts if finished else (),
+    )
+
+
+def closing(exit_status: int) -> str:
+    """The last line of a gate or a backtest."""
+    return {0: "The change passed.", 1: "The change did not pass."}.get(
+        exit_status, "There is no verdict on the change."
     )
 
 
@@ -89,11 +97,12 @@ def proposal_row(proposal: Proposal, stale: str | None) -> list[str]:
 def decided(proposal: Proposal) -> str:
     """What the last decision did."""
     last = proposal.history[-1]
-    if proposal.new_prompts and last.status != "rejected":
-        step = (
-            f"put {new_prompt_files(proposal)} into" if last.status == "accepted" else "take the edit out of"
-        )
-        return f"{last.status.title()} {proposal.id}. No source is named here, so {step} your agent yourself."
+    if proposal.new_prompts and last.status == "accepted":
+        step = f"Now make the edit in {FOLDER}/{proposal.id}/change.patch to your own prompt."
+        whole = f"For reference, {new_prompt_files(proposal)} has the logged prompt with that edit."
+        return " ".join([f"Accepted {proposal.id}.", step, whole, *proposal.warnings])
+    if proposal.new_prompts and last.status == "reverted":
+        return f"Reverted {proposal.id}. Now take the edit out of your own prompt."
     if last.status == "accepted":
         return f"Accepted {proposal.id} and changed {', '.join(last.files)}."
     if last.status == "rejected":
@@ -118,7 +127,7 @@ def headline(result: HoldoutResult) -> str:
 def _verdict(result: HoldoutResult) -> str:
     """It leads with the lower bound, since the gains that pass a test tend to run high."""
     if result.verdict == "invalid":
-        return f"Invalid: {_why_invalid(result)}"
+        return f"{'Unfinished' if result.out_of_budget else 'Invalid'}: {_why_invalid(result)}"
     if result.delta is None or result.interval is None:
         return "Inconclusive: the budget ran out before the test had a result."
     low, high = map(points, result.interval)
@@ -159,7 +168,10 @@ def _breach(result: HoldoutResult, guardrail: Guardrail) -> str:
     for one in result.slices:
         if guardrail.name == f"slice {one.name}" and one.before is not None and one.after is not None:
             return f"{shorten(one.name, 80)} fell from {one}"
-    return f"the {shorten(guardrail.name, 80)} guardrail failed ({shorten(guardrail.detail, 160)})"
+    name, detail = shorten(guardrail.name, 80), shorten(guardrail.detail, 160)
+    if name.startswith("good "):
+        return f"it drops {name} ({detail})"
+    return f"the {name} guardrail failed ({detail})"
 
 
 def _doubts(result: HoldoutResult) -> Iterator[str]:
@@ -198,7 +210,8 @@ def _figures(result: HoldoutResult) -> Iterator[Fact]:
             change = f" ({after / before - 1:+.0%})" if before else ""
             yield label, f"{shown(before)} before, {shown(after)} after{change}"
     for guard in result.guardrails:
-        yield "Guardrail", f"{guard.name} {'held' if guard.ok else 'BROKEN'}: {guard.detail}"
+        subject = "saving money" if guard.name == "cheaper" else guard.name
+        yield "Guardrail", f"{'passed' if guard.ok else 'FAILED'} the check on {subject}: {guard.detail}"
     if result.trail and result.cases < result.planned:
         why = "the budget ran out" if result.out_of_budget else "more were unlikely to change the verdict"
         yield "Stopped early", f"at {result.cases} of {result.planned} {result.noun}s, as {why}"
@@ -244,7 +257,7 @@ def _conditions(result: HoldoutResult) -> Iterator[Fact]:
 
 
 def risk(result: HoldoutResult) -> str:
-    wear, held_out = result.wear, f"these held-out {result.unit}s"
+    wear, held_out = result.wear, "these logs" if result.backtest else f"these held-out {result.unit}s"
     said = f"Test {wear.looks} on {held_out}. Chance of a false pass in any of them: at most {wear.risk:.0%}."
     if wear.looks <= 1:
         said = f"First test on {held_out}. Chance of a false pass: at most {wear.risk:.0%}."

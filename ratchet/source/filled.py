@@ -19,6 +19,12 @@ _LETTER = r"[^\W\u0e00-\u0eff\u3040-\u9fff]"  # scripts without spaces go by the
 _WORD = re.compile(rf"{_LETTER}+(?:[-/:.@'’]{_LETTER}+)*|\w")
 _TOKEN = re.compile(rf"{_PLACEHOLDER.pattern}|{_WORD.pattern}|.", re.DOTALL)
 _SENTENCE_START = re.compile(r"(?=\n)|(?<=[.!?])(?= )|(?<=。)")
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_MOMENT = re.compile(
+    r"\b(?:\d{4}[-/.年]\d\d?[-/.月]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d"
+    rf"|{_MONTH}\.? (?:\d+|\{{value_\d+\}})|\d\d?\w{{0,2}} {_MONTH}"
+    r"|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b)"
+)
 _LONGEST_VALUE = 6  # words. A longer passage that recurs is wording, and so marks another prompt.
 _RECURS = 0.05  # of the prompts
 _FEWEST_SHARED = 3  # words
@@ -150,6 +156,11 @@ def forms_of(prompts: Sequence[str]) -> list[Form]:
 def readable(form: str) -> str:
     """With `{value_1}` for the first blank, and so on. `Form.rewrite` reads that back."""
     return _BLANK.sub(lambda blank: f"{{value_{ord(blank[0]) - _FIRST_BLANK + 1}}}", form)
+
+
+def moments_in(text: str) -> list[str]:
+    """Dates and times. One day's prompts all have the same date, so it is taken for their wording."""
+    return list(dict.fromkeys(_MOMENT.findall(text)))
 
 
 def _shared(form: str, text: str, recurring: set[str]) -> str | None:

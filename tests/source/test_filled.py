@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from ratchet.source.filled import Rewrite, forms_of, readable
+from ratchet.source.filled import Rewrite, forms_of, moments_in, readable
 
 NAMES = ["Ann Lee", "Bob", "Chloé de Vries", "Dev Rao", "Eve O'Neil"]
 OLD = "You work for Acme. Today is {date}.\nYou are speaking with {name}.\n\nRefund any order.\nBe brief."
@@ -111,3 +111,11 @@ def test_a_template_from_the_source_is_edited_inside_a_longer_prompt():
     assert rewrite("Another prompt.") is None
     with pytest.raises(ValueError, match="tier"):
         Rewrite.of_template(old, f"{old} They are {{tier}}.")
+
+
+@pytest.mark.parametrize(
+    "moment",
+    ["2026-12-30", "30.12.2026", "12/30/26", "Dec 30", "30th December", "May {value_1}", "Friday", "9:41"],
+)
+def test_a_date_or_a_time_is_found(moment):
+    assert moments_in(f"You may refund 12.50 in 30 days. It is {moment}.") == [moment]

@@ -1,13 +1,14 @@
 """An agent that does nothing breaks no rule. These guardrails block a change that gains by doing less."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ratchet.agents.logged import LoggedDecision
 from ratchet.gating.backtest.logs import Logs
 from ratchet.gating.backtest.outcomes import Compared, good_calls_by_tool
 from ratchet.gating.holdout_result import Guardrail
 from ratchet.records import ToolCall
+from ratchet.splits import conversation_unit
 from ratchet.stats.paired import Pair
 from ratchet.stats.slice_drops import compare_slices
 from ratchet.text import plural
@@ -21,12 +22,28 @@ def rare_writes(logs: Logs, compared: Sequence[Compared]) -> list[LoggedDecision
 
     They may come from any split. They can only block a change, so it does not matter who has seen them.
     """
-    seen, good = {one.decision.id for one in compared}, good_calls_by_tool(compared)
+    good = {tool: len({one.unit for one, _ in calls}) for tool, calls in good_calls_by_tool(compared).items()}
+    return _more_writes(logs, {one.decision.id for one in compared}, Counter(good))
+
+
+def likely_rare_writes(logs: Logs, planned: Sequence[LoggedDecision]) -> list[LoggedDecision]:
+    """What `rare_writes` will give after the planned test, if half of its writes are good."""
+    uses = {(tool, conversation_unit(one.episode)) for one in planned for tool in _writes(logs, one)}
+    good = {tool: units // 2 for tool, units in Counter(tool for tool, _ in uses).items()}
+    return _more_writes(logs, {one.id for one in planned}, Counter(good))
+
+
+def _writes(logs: Logs, decision: LoggedDecision) -> set[str]:
+    return {call.name for call in decision.reply.calls if not logs.is_read(call.name)}
+
+
+def _more_writes(logs: Logs, seen: Collection[str], good: Counter[str]) -> list[LoggedDecision]:
+    """`good` counts the conversations with a good call of each tool."""
     taken, found = Counter[str](), []
     for decision in logs.decisions:
-        tools = {call.name for call in decision.reply.calls if not logs.is_read(call.name)}
+        tools = _writes(logs, decision)
         # Twice what is missing, since some will turn out to be faults.
-        short = {t for t in tools if taken[t] < 2 * (_ENOUGH - len({one.unit for one, _ in good.get(t, ())}))}
+        short = {t for t in tools if taken[t] < 2 * (_ENOUGH - good[t])}
         if short and decision.id not in seen and not decision.failed:
             taken.update(tools)
             found.append(decision)
@@ -80,4 +97,4 @@ def _clearly_fell(amounts: Iterable[tuple[str, float, float]]) -> bool:
 def _kept(calls: Sequence[tuple[Compared, ToolCall]]) -> str:
     control = sum(one.control.repeats(call) == 1 for one, call in calls)
     change = sum(one.change.repeats(call) == 1 for one, call in calls)
-    return f"the change repeats {change:,} of the log's {len(calls):,}, and the control {control:,}"
+    return f"of {len(calls):,} in the log, the change makes {change:,} and the unchanged agent {control:,}"

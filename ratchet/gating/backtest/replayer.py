@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from ratchet.agents.logged import LoggedDecision, Replayed, replay
-from ratchet.asking import Asker, CapReached, Estimate
+from ratchet.asking import Asker, Estimate
 from ratchet.cases import Case
 from ratchet.config import Project
 from ratchet.config.analyst import ServedModel
@@ -51,7 +51,6 @@ class Replayer:
         self.logs, self.asker, self.finder, self.base = logs, asker, finder, base
         self.changes = {base.hash: RequestChange()}
         self.tick: Callable[[], object] = lambda: None
-        self.capped = False
         self._project, self._flagged = project, flagged
         self._decisions = {one.case.id: one.decisions for one in logs.conversations}
         self._compared: dict[tuple[str, str], Compared] = {}  # by spec and decision
@@ -90,8 +89,10 @@ class Replayer:
         version = spec.hash
         return [one for (of, _), one in self._compared.items() if of == version]
 
-    def estimate(self, spec: AgentSpec, cases: Sequence[Case]) -> Estimate:
-        decisions = [decision for case in cases for decision in self._decisions[case.id]]
+    def decisions_in(self, cases: Sequence[Case]) -> list[LoggedDecision]:
+        return [decision for case in cases for decision in self._decisions[case.id]]
+
+    def estimate(self, spec: AgentSpec, decisions: Sequence[LoggedDecision]) -> Estimate:
         changes = self.changes[self.base.hash], self.changes[spec.hash]
         return self.asker.estimate(
             request
@@ -112,9 +113,6 @@ class Replayer:
                 for decision in decisions:
                     if (version, decision.id) not in self._compared:
                         self._compared[version, decision.id] = await self._compare(version, decision)
-            except CapReached:
-                self.capped = True
-                raise
             except ProviderError as error:
                 self._errors[decisions[0].episode.id] = str(error)
                 raise

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -39,6 +40,10 @@ from ratchet.usercode import source_file
 
 SAMPLE = 200
 UNIT = "conversation"
+_NEEDS_A_MARGIN = (
+    "Without --margin, another model passes only if it makes fewer wrong decisions. "
+    "To pass one that is cheaper and about as good, add --margin 0.05."
+)
 _MOST_OF_A_UNIT = 4  # conversations. One user's or task's count once, so more of them add little.
 
 
@@ -104,6 +109,8 @@ class Backtest:
             self.say(f"The edit, in which each request keeps what was filled in:\n{change.diff}")
         if not any(map(change.alters, self.logs.decisions)):
             self.say("Both arms send the same requests, so this shows only fidelity and noise.")
+        if change.model and not self.config.margin:
+            self.say(_NEEDS_A_MARGIN)
         models = {change.model, *(decision.model for decision in self.logs.decisions)}
         unpriced = sorted(model for model in models if model and model not in self.project.config.prices)
         if self.config.margin and change.model and unpriced:
@@ -148,6 +155,7 @@ class Backtest:
             look_id=self.checkpoint.id,
             suite=name,
             units=units,
+            holdout=[case for case, _ in self.logs.conversations],  # looks at other samples count too
             config=self.config,
             max_errored=self.project.config.max_errored,
             override=options.use_worn and worn > 0,
@@ -155,9 +163,12 @@ class Backtest:
             measure="decisions",
         )
 
-    def estimate(self, spec: AgentSpec, plan: HoldoutPlan) -> Estimate:
+    def estimate(self, spec: AgentSpec, plan: HoldoutPlan, *, rare_tools: bool = True) -> Estimate:
         """For the whole look, though it may stop early."""
-        return self.replayer.estimate(spec, cases_of(plan.units))
+        decisions = self.replayer.decisions_in(cases_of(plan.units))
+        if rare_tools:
+            decisions += good_actions.likely_rare_writes(self.logs, decisions)
+        return self.replayer.estimate(spec, decisions)
 
     async def look(self, spec: AgentSpec, plan: HoldoutPlan, described: str) -> HoldoutResult:
         """Take the look, and store its result."""
@@ -166,13 +177,16 @@ class Backtest:
         tested = replayer.compared(spec, cases_of(test.seen or plan.units))
         if tested and test.verdict != "invalid":
             test.guardrails = [*self._reworded(test), *await self._guardrails(test, tested)]
-        if self.asker.stopped and not replayer.capped:
+        if self.asker.stopped:
+            test.out_of_budget = True
             test.void(f"{self.asker.stopped} The same command goes on from here.")
         redactor = Redactor(project.config)
         earlier = gate_results.load_all(project, kind="backtests")
         result = write_up(test, self.ledger, lambda text: disguise(redactor.text(text)), earlier)
         figures = self._figures(test, tested, described)
         result = replace(result, slices=(), diff=replayer.changes[spec.hash].diff, backtest=figures)
+        if replayer.changes[spec.hash].model and not self.config.margin and test.verdict == "inconclusive":
+            result = replace(result, warnings=(_NEEDS_A_MARGIN,))
         result = redactor.value(result)
         gate_results.save(project, result)
         return result
@@ -193,10 +207,8 @@ class Backtest:
             if not any(replayer.changes[spec.hash].alters(one.decision) for one in tested):
                 found.append(Guardrail("change", False, "both arms sent the same requests"))
             rare = good_actions.rare_writes(self.logs, replayer.every_compared(spec))
-            try:
+            with suppress(OutOfBudget):  # the asker has stopped, so there will be no verdict
                 await replayer.compare(spec, [[decision] for decision in rare])
-            except OutOfBudget:
-                found.append(Guardrail("budget", False, "the budget ran out before every tool was checked"))
         found += good_actions.kept_good_actions(replayer.every_compared(spec))
         if not replayer.finder.is_model:
             found.append(good_actions.no_unjudged_writes(tested))

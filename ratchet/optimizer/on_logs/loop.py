@@ -13,7 +13,7 @@ from ratchet.errors import CannotJudge, RatchetError
 from ratchet.gating.allowance import Allowance
 from ratchet.gating.backtest.logs import Logs
 from ratchet.gating.backtest.session import UNIT, Backtest, BacktestOptions
-from ratchet.gating.design import FEWEST_HOLDOUT, power_advice
+from ratchet.gating.design import FEWEST_HOLDOUT, BudgetTooSmall, power_advice
 from ratchet.gating.evaluator import Progress
 from ratchet.gating.file_changes import git_patch, write_exact
 from ratchet.gating.holdout import HoldoutPlan
@@ -30,6 +30,7 @@ from ratchet.optimizer.proposers.reflector import Reflector
 from ratchet.optimizer.search.race import Candidate
 from ratchet.optimizer.search.search import Search
 from ratchet.recorder.store.store import Store
+from ratchet.source.filled import moments_in
 from ratchet.splits import SPLITS
 from ratchet.text import listed, plural
 
@@ -67,9 +68,13 @@ class LogOptimizer:
         session = self.session
         plan = await session.plan("holdout")
         splits = self._splits(plan)
-        both_arms, replays = session.estimate(self.prompts.base, plan), 2 * len(cases_of(plan.units))
+        both_arms, look = (session.estimate(self.prompts.base, plan, rare_tools=b) for b in (False, True))
+        replays = 2 * len(cases_of(plan.units))
         each = both_arms.cost and both_arms.cost / replays
-        limit = await session.checkpoint.remember("budget", int, partial(self._limit, splits, each))
+        for_rare_tools = (look.cost or 0) - (both_arms.cost or 0)
+        limit = await session.checkpoint.remember(
+            "budget", int, partial(self._limit, splits, each, for_rare_tools)
+        )
         budget = Allowance(session.checkpoint, limit, None, self.project.config.prices)
         search = self._search(splits, budget, limit)
         sizes = [len(splits.train), len(cases_of(splits.validation)), len(cases_of(search.holdout))]
@@ -77,10 +82,9 @@ class LogOptimizer:
         self.say(f"Budget: {plural(limit, 'episode')}, each one conversation replayed with one prompt.")
         if len(search.holdout) < len(plan.units):
             self.say(f"The budget covers fewer. {power_advice(search.holdout, plan.config.margin, UNIT)}")
-        requests, tokens = (
-            count * limit // replays for count in (both_arms.requests, both_arms.input_tokens)
-        )
-        announce(Estimate(requests, input_tokens=tokens, cost=each and each * limit))
+        requests = look.requests + both_arms.requests * (limit - replays) // replays
+        tokens = look.input_tokens + both_arms.input_tokens * (limit - replays) // replays
+        announce(Estimate(requests, input_tokens=tokens, cost=each and each * limit + for_rare_tools))
         async with session.asker:
             session.asker.cap_every_ask()
             with progress("Conversations", None) as session.replayer.tick:
@@ -108,19 +112,19 @@ class LogOptimizer:
         validation = random.Random(self._seed).sample(validation, len(validation))
         return Splits(cases_of(train), validation, list(plan.units), [], repeats=1, worn=0)
 
-    async def _limit(self, splits: Splits, each: float | None) -> int:
-        """The most conversations to replay, if `each` is the cost of one."""
+    async def _limit(self, splits: Splits, each: float | None, besides: float) -> int:
+        """The most conversations to replay, if one costs `each` and the test also costs `besides`."""
         config, cap = self.project.config.optimize, self.session.max_cost
         limit = self._budget or config.budget or splits.default_budget(config.rounds)
+        covered = min(limit, max(0, int((cap - besides) / each))) if cap and each else limit
         try:
-            if cap and each and (covered := int(cap / each)) < limit:
-                self.say(f"The cost limit covers about {plural(covered, 'episode')}.")
-                limit = covered
-            splits.holdout_for(limit)
-        except RatchetError:
+            splits.holdout_for(covered)
+        except BudgetTooSmall as error:
             self.session.discard()
-            raise
-        return limit
+            raise (error.in_money(each, besides) if each and covered < limit else error) from None
+        if covered < limit:
+            self.say(f"The cost limit covers about {plural(covered, 'episode')}.")
+        return covered
 
     def _search(self, splits: Splits, budget: Allowance, limit: int) -> Search:
         project, session = self.project, self.session
@@ -174,8 +178,14 @@ class LogOptimizer:
         session.replayer.forget()
         session.replayer.changes[finalist.spec.hash] = change
         result = await session.look(finalist.spec, plan, f"the optimizer's {edits}")
+        frozen = [
+            f"{name} has {listed(moments)} as fixed text, from the logs. "
+            "If your code fills in a date or a time there, keep doing so."
+            for name, file in files.items()
+            if not prompts.in_source and (moments := moments_in(file.after or ""))
+        ]
         proposal = Proposal(
-            **asdict(replace(result, diff=change.diff)),
+            **asdict(replace(result, diff=change.diff, warnings=(*result.warnings, *frozen))),
             fingerprints=fingerprints_of(prompts.base.prompts) if prompts.in_source else {},
             edits=tuple(replace(edit, pattern=edit.pattern or self._pattern) for edit in finalist.edits),
             targets=(),

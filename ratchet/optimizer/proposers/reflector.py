@@ -32,6 +32,7 @@ class Reflector:
     say: Callable[[str], None]
     budget: Allowance | None = None
     logged: str | None = None
+    failures: int = 0  # requests
     _said: set[str] = field(default_factory=set)
 
     @property
@@ -88,6 +89,7 @@ class Reflector:
         try:
             reply = await ask(self.project, self.model, system, user, **self._params(system + user))
         except RatchetError as error:
+            self.failures += 1
             fix = " Lower optimize.reflection.input_tokens." if isinstance(error, ContextOverflow) else ""
             self.note(f"Reflection failed, so the search goes on without it: {error}{fix}")
             return None

@@ -47,6 +47,7 @@ class Round(Record, frozen=True):
     patterns: dict[str, tuple[str, int]] = {}  # title and failures, by id
     refused: dict[str, int] = {}  # by reason
     failures: int = 0
+    reflection_failed: bool = False
 
 
 @dataclass(kw_only=True)
@@ -84,11 +85,12 @@ class Search:
         A resumed search repeats the race from its stored episodes. What depended on the budget is remembered.
         """
         self._advise_on_the_budget()
-        self._announce_reflection()
-        remember = self.budget.checkpoint.remember
+        checkpoint = self.budget.checkpoint
+        if not checkpoint.resumed:
+            self._announce_reflection()
         for number in range(self.config.rounds):
-            plan = await remember(f"round {number}", Round, partial(self._propose, number))
-            self.rounds.append(plan)
+            is_over = any(key in checkpoint for key in (f"round {number + 1}", "the rest"))
+            self.rounds.append(plan := await self._round(number, is_over=is_over))
             if not plan.patches:
                 break
             offered = plural(len(plan.patches), "candidate")
@@ -97,13 +99,12 @@ class Search:
         await self._race_on("the rest")
         if self.ending == "budget" and self.race.best is self.race.current and self._shorten_the_test():
             await self._race_on("the test's half")
-        patch = await remember("finalist", Patch, self._finalist)
+        patch = await checkpoint.remember("finalist", Patch, self._finalist)
         return Candidate(apply(self.base, patch), patch) if patch else None
 
     async def run_unraced(self) -> Candidate | None:
         """One patch from the imported episodes alone, for when every case is kept for the test."""
-        step = partial(self._propose, 0)
-        self.rounds.append(plan := await self.budget.checkpoint.remember("round 0", Round, step))
+        self.rounds.append(plan := await self._round(0, is_over=True))
         return next((Candidate(apply(self.base, patch), patch) for patch in plan.patches), None)
 
     def why_it_ended(self) -> str:
@@ -131,6 +132,19 @@ class Search:
         if not any(one.failures for one in self.rounds):
             return "Found nothing: the agent passed every training case that was run. Add harder cases."
         return "Found nothing: no proposer had an edit that was allowed. Try `analyst` or `optimize.ranges`."
+
+    async def _round(self, number: int, *, is_over: bool) -> Round:
+        """A resumed search asks a failed reflection again, unless later work was built on its round."""
+        checkpoint, key = self.budget.checkpoint, f"round {number}"
+        is_resumed = key in checkpoint
+        plan = await checkpoint.remember(key, Round, partial(self._propose, number))
+        if not (is_resumed and plan.reflection_failed):
+            return plan
+        if not is_over and (again := await self._propose(number)).patches:
+            checkpoint.update(**{key: again})
+            return again
+        self.say(f"Reflection had failed in round {number + 1}, and the search went on without it.")
+        return plan
 
     async def _finalist(self) -> Patch:
         return self.race.best.candidate.edits
@@ -210,7 +224,7 @@ class Search:
         if number and spare < _SMALLEST_ROUND * repeats:
             return Round()
         share = spare // max(1, min(self.config.rounds - number, spare // (_SOUND_ROUND * repeats)))
-        before = self.budget.episodes
+        before, failed_before = self.budget.episodes, self.reflector.failures
         try:
             evidence = await self._evidence(leader, number, share)
         except OutOfBudget:
@@ -223,6 +237,7 @@ class Search:
             patterns={p.id: (p.title, p.primary or p.unexplained) for p in evidence.patterns},
             refused=dict(refused),
             failures=len(evidence.failures),
+            reflection_failed=self.reflector.failures > failed_before,
         )
 
     async def _offers(self, evidence: Evidence) -> list[list[Edit]]:

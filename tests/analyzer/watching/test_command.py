@@ -362,9 +362,10 @@ def test_from_an_alert_to_a_patch_and_whether_it_held(site, serve, write, monkey
 def test_with_no_analyst_a_patch_is_followed_up_once_the_new_traffic_is_audited(site, serve, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", serve(desk.script).url)
     at_the_desk(site, desk.PROMPT, "old")
-    ratchet.audit("old", model="m")
+    (pattern,) = ratchet.audit("old", model="m").patterns
+    (proposal,) = ratchet.optimize(backtest="old", pattern=pattern.id).proposals
     site.now += 1
-    assert site.cli("proposals", "accept", ratchet.optimize(backtest="old").proposals[0].id).status == 0
+    assert site.cli("proposals", "accept", proposal.id).status == 0
     at_the_desk(site, desk.PROMPT + desk.FIX, "new")
     (followed,) = site.watch("--baseline", "old", run="new").json["follow_ups"]
     assert followed["finding"] == "unmeasured" and "Set `analyst` in ratchet.yaml" in followed["text"]

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -171,11 +172,49 @@ def test_it_stops_at_the_cost_cap_and_goes_on_without_paying_twice(imported, bac
     capped = backtest(desk.FIX, *BY_DETECTOR, "--max-cost", 10, "--json")
     assert (capped.status, capped.json["passed"]) == (3, False)
     assert 0 < len(server.requests) * 0.15 <= 10
-    assert backtest(desk.FIX, *BY_DETECTOR).status == 0
+    shown = " ".join(backtest(desk.FIX, *BY_DETECTOR, "--max-cost", 2).out.split())
+    assert "same command goes on" in shown and "no verdict" in shown
+    assert not any(words in shown for words in ("Gain", "Wrong decisions", "did not pass"))
+    finished = backtest(desk.FIX, *BY_DETECTOR)
+    assert finished.status == 0 and "Tested before" not in finished.out
     assert len(server.requests) == 120
     assert len((folder / "proposals/ledger.jsonl").read_text().splitlines()) == 1
     assert "Test 2 on these" in backtest(desk.FIX, *BY_DETECTOR).out
     assert len(server.requests) == 240  # a finished backtest leaves nothing to reuse
+
+
+def test_the_estimate_covers_the_check_of_rare_tools(imported, backtest, server):
+    imported(desk.logs(90))
+    result = backtest(desk.FIX, *BY_DETECTOR, "--sample", 21, "--json")
+    estimate = int(re.search(r"takes about (\d+) requests", result.err)[1])
+    assert 2 * result.json["decisions"] < len(server.requests) <= estimate < 1.2 * len(server.requests)
+
+
+def test_tests_on_other_samples_of_the_logs_count_in_the_risk(imported, backtest):
+    imported(desk.logs(30))
+    risks = [
+        backtest(desk.FIX, *BY_DETECTOR, "--sample", 6, "--json").json["cumulative_risk"] for _ in range(3)
+    ]
+    assert risks == [0.05, 0.1, 0.15]
+
+
+def test_another_model_without_a_margin_is_told_of_it_before_and_after(imported, cli, server):
+    imported(desk.logs(12))
+    result = cli("backtest", "logs", "--model", "desk-small", *BY_DETECTOR)
+    assert result.status == 1 and "Without --margin" in result.err and "Without --margin" in result.out
+
+
+def test_a_tool_of_unknown_effect_is_not_taken_for_a_read(imported, backtest, cli, server):
+    imported(json.loads(json.dumps(desk.logs(6)).replace("cancel_order", "zap_order")))
+    shown = " ".join(cli("analyze").out.split())
+    assert "Read only (inferred): get_order." in shown and "May change state (unknown): zap_order." in shown
+    assert "zap_order" not in "".join(backtest(desk.FIX, *BY_DETECTOR, "--json").json["notes"])
+
+
+def test_logs_without_outcomes_lead_to_the_audit(cli, write):
+    assert "Next: ratchet audit logs" in cli("import", write("logs.jsonl", desk.logs(2))).out
+    scored = [desk.conversation(7) | {"reward": 1}]
+    assert "Next: ratchet analyze" in cli("import", write("scored.jsonl", scored)).out
 
 
 def test_it_stops_early(imported, backtest):

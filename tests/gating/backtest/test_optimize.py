@@ -10,9 +10,9 @@ import ratchet
 from ratchet.config import Project
 from ratchet.recorder.store.store import Store
 from ratchet.splits import conversation_split
-from tests.support import desk
+from tests.support import auditor, desk
 from tests.support.apis import any_api, says
-from tests.support.server import ScriptedServer
+from tests.support.server import ScriptedServer, reply
 
 PRICES = "prices:\n  desk-large: {input: 100, output: 100}\n"
 ON_LOGS = ("optimize", "--backtest", "logs")
@@ -78,7 +78,8 @@ def test_logs_alone_lead_to_a_proposal_with_a_verdict(audited, cli, server, fold
 
     assert "system.md" in cli("proposals", "show", proposal["id"]).out
     assert cli("proposals", "list", "--json").json[0]["stale"] is None
-    assert f"put proposals/{proposal['id']}/system.md" in cli("proposals", "accept", proposal["id"]).out
+    accepted = cli("proposals", "accept", proposal["id"]).out
+    assert "change.patch to your own prompt" in accepted and "fixed text" not in accepted
     assert cli("backtest", "logs", "--prompt", home / "system.md").status == 0
 
 
@@ -122,7 +123,10 @@ def test_it_needs_faults_to_learn_from_which_a_detector_can_give(imported, cli, 
 def test_it_keeps_to_the_cost_cap(audited, cli, write, server):
     write("ratchet.yaml", PRICES)
     refused = cli(*ON_LOGS, "--max-cost", 0.5)
-    assert refused.status == 2 and "The cost limit covers" in refused.err and not server.requests
+    assert refused.status == 2 and "episode" not in refused.err and not server.requests
+    enough = re.search(r"Allow about --max-cost ([\d.]+);", refused.err)[1]
+    assert "The cost limit covers" in cli(*ON_LOGS, "--max-cost", enough).err
+    server.requests.clear()
     found = cli(*ON_LOGS, "--max-cost", 60, "--json").json
     assert found["proposals"] and found["cost"] == pytest.approx(len(server.requests) * 0.0015)
 
@@ -142,3 +146,47 @@ def test_too_few_conversations_are_refused(imported, cli, server):
     imported(desk.logs(6))
     refused = cli(*ON_LOGS)
     assert refused.status == 2 and "Import more" in refused.err
+
+
+@pytest.mark.parametrize("outage_in", ["race", "test"])
+def test_a_failed_reflection_is_asked_again_on_resuming_or_else_owned_up_to(
+    audited, cli, server, folder, outage_in
+):
+    def is_reflection(request):
+        return "JSON list of changes" in json.dumps(request)
+
+    def script(request):
+        is_down = request.get("tools") and (
+            outage_in == "race" or (folder / "proposals/ledger.jsonl").exists()
+        )
+        if is_down or is_reflection(request):
+            return 404 if is_down else 400, {"error": {"message": "The model does not exist."}}
+        if auditor.is_grouping(request):
+            pattern = {"title": "Cancels what has shipped", "question": "Did it?", "findings": [1, 2]}
+            return reply(json.dumps({"patterns": [pattern]}))
+        if request.get("tools"):  # it takes the stock rule to heart
+            return desk.script(json.loads(json.dumps(request).replace("Avoid this mistake:", desk.FIX)))
+        return desk.script(request)
+
+    server.script = script
+    stopped = cli(*ON_LOGS)
+    assert stopped.status == 3 and "Reflection failed" in stopped.err
+    server.script = desk.script
+    server.requests.clear()
+    resumed, is_asked = cli(*ON_LOGS, "--json"), outage_in == "race"
+    assert any(map(is_reflection, server.requests)) == ("Reflection asks" in resumed.err) == is_asked
+    assert ("went on without it" in resumed.err) != is_asked
+    assert resumed.json["proposals"][0]["passed"] == is_asked
+
+
+def test_the_date_of_one_day_s_logs_is_pointed_out(imported, cli, server):
+    imported([desk.conversation(n, desk.PROMPT.replace("{date}", "2026-12-30")) for n in range(45)])
+    (proposal,) = ratchet.optimize(backtest="logs", detectors=["checks.py:cancels_shipped"]).proposals
+    for verb in ("show", "accept"):
+        assert "has 2026-12-30 as fixed text" in " ".join(cli("proposals", verb, proposal.id).out.split())
+
+
+def test_a_run_given_as_a_suite_leads_to_the_right_command(audited, cli):
+    for command in (("optimize", "logs"), ("optimize",)):
+        assert "ratchet optimize --backtest logs" in cli(*command).err
+    assert "ratchet init" in cli("optimize", "other").err
