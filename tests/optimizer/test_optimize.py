@@ -108,6 +108,8 @@ def test_the_cost_limit_is_hard_and_needs_prices(shop, cli, folder):
     unpriced = cli("optimize", "--max-cost", 1.5)
     assert (unpriced.status, "prices" in unpriced.err, len(server.requests)) == (2, True, 1)
     server = shop(extra=EXAMPLES + PRICES, cases=shop_cases(holdout=80))
+    assert "Allow about --max-cost" in cli("optimize", "--max-cost", 0.1).err
+    server.requests.clear()
     result = cli("optimize", "--max-cost", 1.4)
     assert "Better by" in result.out, result
     assert len(server.requests) * 0.015 <= 1.4
