@@ -113,9 +113,9 @@ def draw(
             versions = {"writes": visit.written(), "results": progress.news_version(site, visit)}
             # One connection, so that all of a page's figures agree.
             with nullcontext() if view.slow else visit.store.read():
+                versions["results"] = versions["results"], progress.runs_version(visit)
                 content = render(view.draw(visit) if visit.runs or not view.needs_runs else _NO_RUNS)
                 body: Content = _tabs(visit), Html(content)
-                versions["results"] = versions["results"], progress.runs_version(visit)
             drawing = Drawing(drawing.turn, visit.follows, visit.follows and versions[visit.follows])
         except (RatchetError, OSError) as error:
             body = notice("bad", ticked(str(error)), " ", link(url.to(address.path), "Start again"))
