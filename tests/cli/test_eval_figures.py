@@ -52,8 +52,8 @@ def test_a_rare_class_that_is_wiped_out_is_named(cli, write, serve):
     make_project(write, tickets(40), serve(script))
     assert "Confused: refund as ok (8)." in cli("eval", "--name", "a").out
     wiped = True
-    out = cli("eval", "--name", "b", "--baseline", "a").out
-    assert "Clearly worse in this run: expected fraud, 100% to 0% on 8 cases." in out
+    result = cli("eval", "--name", "b", "--baseline", "a")
+    assert result.status == 1 and "expected fraud (100% to 0% on 8 cases)" in result.err, result.err
     assert "expected fraud: 100% to 0% on 8 cases, CLEARLY WORSE" in cli("compare", "a", "b").out
 
 

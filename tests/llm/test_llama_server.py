@@ -66,7 +66,8 @@ async def test_a_call_cut_off_by_the_token_limit_is_not_run(url, folder):
         "stop_at_first_call": True,
     }
     episode = await run(url, folder, "What is the weather in Paris?", **settings)
-    assert episode.steps[2].error == "truncated", episode.steps
+    first_reply = next(step for step in episode.steps if step.kind == "assistant")
+    assert first_reply.error == "truncated", episode.steps
     assert not any(step.kind == "tool" and not step.error for step in episode.steps)
 
 

@@ -95,15 +95,18 @@ def test_a_bad_key_on_a_worker_gives_the_usual_message(write, serve):
     assert "OPENAI_API_KEY" in result["error"]
 
 
-def test_optimize_hands_its_candidates_to_an_outside_agent_on_the_workers(write):
-    source = """
-        import ray
+def test_optimize_races_on_the_workers_and_tests_its_finalist_in_a_copy(write, tmp_path_factory):
+    raced = tmp_path_factory.mktemp("outside") / "raced"
+    source = f"""
+        import sys
 
         def run(question, examples):
-            on_worker = ray.get_runtime_context().get_actor_id()
-            return question if examples and on_worker else "no"
+            ray = sys.modules.get("ray")
+            if examples and ray and ray.is_initialized() and ray.get_runtime_context().get_actor_id():
+                open({str(raced)!r}, "w").close()
+            return question if examples else "no"
     """
     write("my_agent.py", source)
     make_project(write, echo_cases(60), entry="my_agent:run")
     status, result = evaluate("--executor", "ray:2", verb="optimize")
-    assert (status, result["proposals"][0]["verdict"]) == (0, "better")
+    assert (status, result["proposals"][0]["verdict"], raced.exists()) == (0, "better", True)
