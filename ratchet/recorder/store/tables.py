@@ -50,7 +50,10 @@ def as_arrow(rows: Rows, schema: "pa.Schema") -> "pa.Table":
 
 
 def add_arrow(connection: DuckDBPyConnection, table: str, rows: "pa.Table", statement: str) -> None:
-    connection.register("batch", rows)
+    """DuckDB holds what is registered until the transaction ends. A stream that was read holds nothing."""
+    import pyarrow as pa
+
+    connection.register("batch", pa.RecordBatchReader.from_batches(rows.schema, iter(rows.to_batches())))
     connection.execute(statement.format(table=f"data.{table}", rows="batch"))
     connection.unregister("batch")
 

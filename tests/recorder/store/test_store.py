@@ -297,3 +297,17 @@ def test_the_latest_run_passes_over_empty_ones(store):
     ]
     store.write(runs=runs, episodes=[Episode(run_id="full"), Episode(run_id="search")])
     assert [store.run(reference).id for reference in (None, "emp")] == ["full", "empty"]
+
+
+def test_a_transaction_does_not_hold_the_arrow_tables_that_it_added():
+    import duckdb
+    import pyarrow as pa
+
+    from ratchet.recorder.store.tables import INSERT, add_arrow
+
+    connection = duckdb.connect()
+    connection.execute("CREATE SCHEMA data; CREATE TABLE data.texts (text VARCHAR); BEGIN")
+    before = pa.total_allocated_bytes()
+    add_arrow(connection, "texts", pa.table({"text": ["x" * 1000] * 5000}), INSERT)
+    assert pa.total_allocated_bytes() - before < 1_000_000
+    assert connection.sql("SELECT count(*) FROM data.texts").fetchall() == [(5000,)]
