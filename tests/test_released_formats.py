@@ -139,7 +139,7 @@ def test_proposals_of_a_named_prompt_and_of_files_and_a_gate_result_open(unpack,
 
 
 def test_format_2_opens_with_its_audit_backtests_labels_and_baseline(cli, folder):
-    from ratchet.api.backtest import stored_backtests
+    from ratchet.gating.gate_results import load_all
 
     with tarfile.open(Path(__file__).parent / "fixtures/format-2.tar.xz") as packed:
         packed.extractall(folder, filter="data")
@@ -148,6 +148,9 @@ def test_format_2_opens_with_its_audit_backtests_labels_and_baseline(cli, folder
     assert cli("sql", labels, "--json").json == said["labels"]
     assert holds(cli("audit", "logs", "--estimate", "--json").json, said["audit"])
     assert holds(cli("proposals", "list", "--json").json, said["proposals"])
-    assert any(holds(result.to_dict(), said["backtest"]) for result in stored_backtests(Project.load()))
+    stored = {result.id: result for result in load_all(Project.load(), pytest.fail, kind="backtests")}
+    tested = stored[said["backtest"]["id"]]
+    figures = {key: getattr(tested, key) for key in ("id", "verdict", "passed", "delta")}
+    assert figures | {"dropped": tested.backtest.dropped} == said["backtest"]
     result = cli("eval", "--baseline", "baseline.json", "--json")
     assert (result.status, result.json["passed"], result.json["baseline"]["changed"]) == (0, 10, [])
