@@ -16,10 +16,10 @@ class Webhook:
         """A redirect is a failure, since following one drops the message."""
         try:
             async with (
-                aiohttp.ClientSession(
-                    timeout=aiohttp.ClientTimeout(_SECONDS), proxy=self._http_proxy
-                ) as session,
-                session.post(self._url, json={"text": text}, allow_redirects=False) as reply,
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_SECONDS)) as session,
+                session.post(
+                    self._url, json={"text": text}, proxy=self._http_proxy, allow_redirects=False
+                ) as reply,
             ):
                 problem = "" if reply.status < 300 else f"it answered {reply.status}"
         except (aiohttp.ClientError, TimeoutError) as error:
