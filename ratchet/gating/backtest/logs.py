@@ -49,6 +49,19 @@ class LoggedConversation(NamedTuple):
         return cls(case, tuple(decisions))
 
 
+def distinct(conversations: Sequence[LoggedConversation]) -> list[LoggedConversation]:
+    """Copies, such as a health check's, are one piece of evidence. If a proposer may see one, it is kept."""
+    first: dict[object, LoggedConversation] = {}
+    for one in sorted(
+        conversations, key=lambda one: (one.case.split != "train", one.case.split == "holdout")
+    ):
+        steps = one.decisions[0].episode.steps if one.decisions else ()
+        said = [(s.content, [(c.name, c.arguments) for c in s.calls]) for s in steps if s.kind != "system"]
+        first.setdefault(repr(said), one)
+    kept = {one.case.id for one in first.values()}
+    return [one for one in conversations if one.case.id in kept]
+
+
 @dataclass(frozen=True)
 class Logs:
     """A random draw from a run."""

@@ -1,5 +1,6 @@
 """What the two arms did at each decision, and what that adds up to. Nothing here asks a model."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -75,7 +76,8 @@ class Compared(NamedTuple):
     def unjudged_writes(self, arm: Action) -> int:
         """Those that the log did not have, unless they correct a flagged call to the same tool."""
         enough = 0.5 if self.logged.fault else 1
-        return sum(self.logged.repeats(call) < enough for call in arm.writes)
+        unlike = sum(self.logged.repeats(call) < enough for call in arm.writes)
+        return max(unlike, len(arm.writes) - len(self.logged.writes))  # the same call twice is new too
 
 
 def wrong_decisions(compared: Sequence[Compared]) -> dict[str, tuple[int, int]]:
@@ -114,6 +116,10 @@ def _sign(value: float) -> int:
     return (value > 0) - (value < 0)
 
 
+def _numbers(text: str) -> set[str]:
+    return set(re.findall(r"\d+", text))
+
+
 def _alike(one: Any, other: Any) -> bool:
     """Equal, apart from the wording of sentences."""
     if isinstance(one, dict) and isinstance(other, dict):
@@ -121,5 +127,6 @@ def _alike(one: Any, other: Any) -> bool:
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(_alike, one, other))
     if isinstance(one, str) and isinstance(other, str):
-        return one == other or max(len(one.split()), len(other.split())) > _LONGEST_VALUE
+        are_sentences = min(len(one.split()), len(other.split())) > _LONGEST_VALUE
+        return one == other or (are_sentences and _numbers(one) == _numbers(other))
     return bool(one == other)

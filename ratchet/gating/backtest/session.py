@@ -20,7 +20,7 @@ from ratchet.gating.backtest import good_actions, stored
 from ratchet.gating.backtest.change import RequestChange
 from ratchet.gating.backtest.faults import ByAnalyst, ByDetectors, FaultFinder
 from ratchet.gating.backtest.figures import BacktestFigures, SliceShift
-from ratchet.gating.backtest.logs import Logs
+from ratchet.gating.backtest.logs import Logs, distinct
 from ratchet.gating.backtest.outcomes import Compared, dropped
 from ratchet.gating.backtest.replayer import Replayer
 from ratchet.gating.backtest.shifts import shifts
@@ -121,7 +121,7 @@ class Backtest:
 
     def units(self, split: Split | None = None) -> list[Unit]:
         """In a random order."""
-        units = units_of(case for case, _ in self.logs.conversations if split in (None, case.split))
+        units = units_of(case for case, _ in distinct(self.logs.conversations) if split in (None, case.split))
         units.sort(key=lambda unit: digest([unit[0].unit, "order"]))
         return [unit[:_MOST_OF_A_UNIT] for unit in units]
 
@@ -209,6 +209,9 @@ class Backtest:
             rare = good_actions.rare_writes(self.logs, replayer.every_compared(spec))
             with suppress(OutOfBudget):  # the asker has stopped, so there will be no verdict
                 await replayer.compare(spec, [[decision] for decision in rare])
+            done = {one.decision.id for one in replayer.every_compared(spec)}
+            if errored := sum(decision.id not in done for decision in rare):
+                found.append(Guardrail("rare tools", False, f"{errored:,} of their decisions got no reply"))
         found += good_actions.kept_good_actions(replayer.every_compared(spec))
         if not replayer.finder.is_model:
             found.append(good_actions.no_unjudged_writes(tested))
