@@ -19,7 +19,9 @@ from ratchet.gating.holdout_result import HoldoutResult
 from ratchet.gating.ledger import one_look_at_a_time
 from ratchet.gating.trials import cases_of
 from ratchet.keys import hide_keys
+from ratchet.optimizer.proposals.proposals import load_all
 from ratchet.recorder.store.store import Store
+from ratchet.records import Split
 from ratchet.reporting import page, pages
 from ratchet.reporting.backtest import estimate_sentence
 from ratchet.reporting.paths import prepare
@@ -154,7 +156,11 @@ def read_logs(
 
 async def _test(session: Backtest, change: RequestChange, described: str) -> HoldoutResult:
     session.check(change)
-    spec, plan = session.spec_for(change), await session.plan()
+    searched = {p.backtest.run_id for p in load_all(session.project, note) if p.backtest}
+    split: Split | None = "holdout" if session.logs.run.id in searched else None
+    if split:
+        note("A proposal was learnt from these logs, so only their held-out conversations are tested.")
+    spec, plan = session.spec_for(change), await session.plan(split)
     note(estimate_sentence(session.estimate(spec, plan), len(cases_of(plan.units))))
     async with session.asker:
         with progress("Conversations", None) as session.replayer.tick:
